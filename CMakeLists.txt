@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(cairn VERSION 0.1.0 LANGUAGES CXX)
+
+set(CAIRN_CUDA AUTO CACHE STRING "Build for CUDA and NCCL: ON, OFF, or AUTO to follow LibTorch")
+option(CAIRN_TESTS "Define the test programs (target cairn_test_programs)" OFF)
+option(CAIRN_UNITY "Compile each folder as one source, which is several times faster" ON)
+option(CAIRN_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+include(cmake/libtorch.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(lib/cairn)
+add_subdirectory(apps/cairn)
+if(CAIRN_TESTS)
+  add_subdirectory(tests)
+endif()

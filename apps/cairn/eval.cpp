@@ -1,0 +1,41 @@
+#include <iostream>
+
+#include "cairn/core/log.h"
+#include "cairn/report/console.h"
+#include "cairn/train/commands.h"
+#include "subcommands.h"
+
+namespace cairn::app {
+
+Subcommand add_eval(CLI::App& app) {
+  struct Arguments {
+    EvalRequest request;
+    std::string path;
+    std::optional<std::string> data;
+    bool json = false;
+  };
+  const auto args = std::make_shared<Arguments>();
+  CLI::App* parser = app.add_subcommand("eval", "Score a checkpoint's live and EMA weights");
+  parser->add_option("path", args->path, "A run folder or a checkpoint")->required();
+  parser->add_option("--data", args->data, "Other data than the run's validation set")
+      ->type_name("DIR");
+  add_overrides(*parser, args->request.overrides);
+  parser->add_flag("--json", args->json, "Print one JSON object");
+
+  return {.parser = parser, .run = [args] {
+            log::send_info_to_stderr();
+            args->request.path = absolute_path(args->path);
+            if (args->data)
+              args->request.overrides.push_back("data.val=" + absolute_path(*args->data).string());
+            const Json event = evaluate(local_file_system(), args->request);
+            if (!event.is_null()) {
+              std::cout << (args->json
+                                ? event.dump()
+                                : cat("step ", event.at("step"), ": ", describe_scores(event)))
+                        << '\n';
+            }
+            return ExitCode::kDone;
+          }};
+}
+
+}  // namespace cairn::app

@@ -1,0 +1,85 @@
+#include "cairn/core/file_system.h"
+#include "cairn/core/host.h"
+#include "cairn/device/cuda.h"
+#include "cairn/launch/launcher.h"
+#include "subcommands.h"
+
+namespace cairn::app {
+namespace {
+
+constexpr int kMostRanksPerNode = 1024;
+constexpr int kMostNodes = 100'000;
+
+int count_processes(const std::string& text) {
+  if (text == "cpu") return usable_cores();
+  if (text == "gpu" || text == "auto") {
+    const GpuSurvey gpus = survey_gpus();
+    if (gpus.count > 0) return gpus.count;
+    if (text == "auto") return usable_cores();
+    refuse("--nproc-per-node gpu, but no GPU is usable: ", gpus.why_none);
+  }
+  const auto count = parse_integer(text);
+  if (!count || *count < 1 || *count > kMostRanksPerNode) {
+    refuse("--nproc-per-node must be gpu, cpu, auto or a number from 1 to ", kMostRanksPerNode,
+           ", not ", in_quotes(text));
+  }
+  return static_cast<int>(*count);
+}
+
+int count_nodes(const std::string& text) {
+  const size_t colon = text.find(':');
+  const auto count = parse_integer(text.substr(0, colon));
+  if (colon != std::string::npos && count != parse_integer(text.substr(colon + 1))) {
+    refuse("--nnodes ", text,
+           " is a range, which needs torchrun: torchrun --no-python cairn train ...");
+  }
+  if (!count || *count < 1 || *count > kMostNodes) {
+    refuse("--nnodes must be a number from 1 to ", kMostNodes, ", not ", in_quotes(text));
+  }
+  return static_cast<int>(*count);
+}
+
+}  // namespace
+
+Subcommand add_run(CLI::App& app) {
+  struct Arguments {
+    LaunchOptions options;
+    std::string processes = "1";
+    std::string nodes = "1";
+  };
+  const auto args = std::make_shared<Arguments>();
+  LaunchOptions& options = args->options;
+  CLI::App* parser =
+      app.add_subcommand("run", "Start `train` or `eval` on several ranks, as torchrun does");
+  parser->prefix_command();
+  parser->footer("The command follows the flags: cairn run --nproc-per-node gpu train -c run.yaml");
+  parser
+      ->add_option("--nproc-per-node,--nproc_per_node", args->processes,
+                   "Ranks on this node: a number, gpu (one a GPU), cpu (one a core), or auto "
+                   "(gpu if there is one)")
+      ->type_name("N");
+  parser->add_option("--nnodes", args->nodes, "The number of nodes")->type_name("N");
+  parser->add_option("--node-rank,--node_rank", options.node_rank, "This node's number, from 0")
+      ->check(CLI::Range(0, kMostNodes));
+  parser->add_option("--master-addr,--master_addr", options.master_addr, "The address of node 0");
+  parser
+      ->add_option("--master-port,--master_port", options.master_port,
+                   "Its port; by default a free one on one node, and 29500 on several")
+      ->check(CLI::Range(1, 65535));
+  parser->add_flag("--standalone", options.standalone, "One node, on loopback and a free port");
+
+  return {.parser = parser, .run = [args, parser] {
+            std::vector<std::string> command = parser->remaining();
+            if (command.empty() || (command.front() != "train" && command.front() != "eval")) {
+              refuse("`cairn run` takes its flags and then `train` or `eval`",
+                     command.empty() ? "" : ", not " + in_quotes(command.front()),
+                     "; see `cairn run --help`");
+            }
+            args->options.processes_per_node = count_processes(args->processes);
+            args->options.nodes = count_nodes(args->nodes);
+            command.insert(command.begin(), local_file_system().resolve("/proc/self/exe"));
+            return launch(args->options, command);
+          }};
+}
+
+}  // namespace cairn::app

@@ -1,0 +1,64 @@
+# Finds LibTorch (conda, a wheel or the zip) and defines cairn::torch, and cairn::torch_cuda when
+# CAIRN_WITH_CUDA comes out true.
+#
+# TorchConfig.cmake is located but not loaded. With a CUDA LibTorch it demands nvcc and a list of
+# GPU architectures. Cairn compiles no kernels, and its CPU build has to work against PyPI's wheel,
+# which is a CUDA one, on hosts with no toolkit.
+
+find_path(Torch_DIR TorchConfig.cmake PATH_SUFFIXES share/cmake/Torch cmake/Torch Torch)
+if(NOT EXISTS "${Torch_DIR}/TorchConfigVersion.cmake")
+  message(FATAL_ERROR "LibTorch was not found. Set CMAKE_PREFIX_PATH to its folder or to "
+                      "torch.utils.cmake_prefix_path, or run scripts/build.sh, which installs it.")
+endif()
+get_filename_component(torch_root "${Torch_DIR}/../../.." ABSOLUTE)
+
+file(STRINGS "${Torch_DIR}/TorchConfigVersion.cmake" torch_version REGEX "^set\\(PACKAGE_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" CAIRN_TORCH_VERSION "${torch_version}")
+if(CAIRN_TORCH_VERSION VERSION_LESS 2.10)
+  message(FATAL_ERROR "Cairn needs LibTorch 2.10 or later; ${torch_root} is ${CAIRN_TORCH_VERSION}.")
+endif()
+
+add_library(cairn::torch INTERFACE IMPORTED GLOBAL)
+target_include_directories(cairn::torch INTERFACE
+  "${torch_root}/include" "${torch_root}/include/torch/csrc/api/include")
+target_compile_definitions(cairn::torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
+target_link_libraries(cairn::torch INTERFACE
+  "${torch_root}/lib/libtorch_cpu.so" "${torch_root}/lib/libc10.so")
+# LibTorch's own dependencies are found at run time through its RPATH, or come with the driver.
+target_link_options(cairn::torch INTERFACE "LINKER:--allow-shlib-undefined")
+
+if(CAIRN_CUDA STREQUAL "AUTO")
+  set(CAIRN_WITH_CUDA OFF)
+  if(EXISTS "${torch_root}/lib/libtorch_cuda.so")
+    find_package(CUDAToolkit QUIET)
+    set(CAIRN_WITH_CUDA ${CUDAToolkit_FOUND})
+  endif()
+else()
+  set(CAIRN_WITH_CUDA ${CAIRN_CUDA})
+endif()
+message(STATUS "LibTorch ${CAIRN_TORCH_VERSION} in ${torch_root}; CUDA: ${CAIRN_WITH_CUDA}")
+
+if(CAIRN_WITH_CUDA)
+  if(NOT EXISTS "${torch_root}/lib/libtorch_cuda.so")
+    message(FATAL_ERROR "The CUDA build needs a CUDA LibTorch, and ${torch_root} is a CPU one.")
+  endif()
+  find_package(CUDAToolkit REQUIRED)
+  # The size of c10d's NCCL classes depends on nccl.h, so take the copy that came with LibTorch.
+  find_path(CAIRN_NCCL_INCLUDE_DIR nccl.h NO_DEFAULT_PATH
+    PATHS "${torch_root}/../nvidia/nccl/include" "${torch_root}/include")
+  find_path(CAIRN_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  # Likewise the runtime: a process loads only one, and it should be the one a wheel was built for.
+  file(GLOB wheel_cudart "${torch_root}/../nvidia/*/lib/libcudart.so.${CUDAToolkit_VERSION_MAJOR}")
+  if(NOT wheel_cudart)
+    set(wheel_cudart CUDA::cudart)
+  endif()
+
+  add_library(cairn::torch_cuda INTERFACE IMPORTED GLOBAL)
+  target_include_directories(cairn::torch_cuda INTERFACE
+    "${CAIRN_NCCL_INCLUDE_DIR}" ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(cairn::torch_cuda INTERFACE USE_C10D_NCCL)
+  target_link_libraries(cairn::torch_cuda INTERFACE cairn::torch
+    "${torch_root}/lib/libtorch_cuda.so" "${torch_root}/lib/libc10_cuda.so" ${wheel_cudart})
+  # libtorch_cuda registers its kernels on loading, whether or not a symbol of it is used.
+  target_link_options(cairn::torch_cuda INTERFACE "LINKER:--no-as-needed")
+endif()

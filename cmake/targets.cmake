@@ -1,0 +1,16 @@
+# What all of Cairn's own targets share.
+
+function(cairn_configure_target target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wnon-virtual-dtor
+    $<$<BOOL:${CAIRN_WERROR}>:-Werror>)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${CAIRN_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# cairn_folder(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) makes the library cairn_NAME.
+function(cairn_folder name)
+  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(cairn_${name} STATIC ${arg_SOURCES})
+  target_include_directories(cairn_${name} PUBLIC "${PROJECT_SOURCE_DIR}/lib")
+  target_link_libraries(cairn_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  cairn_configure_target(cairn_${name})
+endfunction()

@@ -1,0 +1,15 @@
+# The tests' oracle (PyTorch and timm) and the linters. Cairn itself needs none of this.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=2.10.0=cpu_mkl*
+  - torchvision=0.25.0
+  - timm=1.0.27
+  - safetensors=0.8.0
+  - pytest=9.1.1
+  - clang-tools=22.1.0
+  - shellcheck=0.11.0
+  - ruff=0.16.9
+  - mypy=1.20.0

@@ -1,0 +1,6 @@
+# A folder uses only the folders before it. LibTorch is used from `device` on.
+foreach(folder core config launch device dist formats checkpoint data models optim tasks report train)
+  add_subdirectory(${folder})
+endforeach()
+
+add_library(cairn::cairn ALIAS cairn_train)

@@ -1,0 +1,3 @@
+cairn_folder(checkpoint
+  SOURCES checkpoint.cpp restore.cpp run_folder.cpp
+  PUBLIC cairn_dist cairn_formats)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cairn/checkpoint/state.h"
+#include "cairn/core/error.h"
+#include "cairn/core/file_system.h"
+
+// One checkpoint's folder. docs/checkpoints.md describes the format.
+namespace cairn {
+
+inline constexpr int kFormatVersion = 1;
+inline constexpr const char* kManifestName = "manifest.json";
+
+struct Checkpoint {
+  Path folder;
+  Json manifest;
+
+  int64_t step() const { return manifest.at("step").get<int64_t>(); }
+  bool has_file(const std::string& name) const { return manifest.at("files").contains(name); }
+  /// Of the tensor files.
+  uint64_t bytes() const;
+};
+
+/// A file is missing, or differs from what was written. Other errors, such as a denied permission
+/// or a newer format, say nothing against the checkpoint and must not cause it to be passed over.
+class DamageError : public Error {
+ public:
+  explicit DamageError(const std::string& message) : Error(ExitCode::kFailed, message) {}
+};
+
+/// Writes and syncs the files in `folder`, which exists. `details` go into the manifest.
+Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
+                            const StateList& state, const Json& details);
+
+/// Reads the manifest and checks its own checksum, but not the other files.
+Checkpoint open_checkpoint(FileSystem& files, const Path& folder);
+
+/// Checks every byte of every file.
+Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder);
+
+}  // namespace cairn

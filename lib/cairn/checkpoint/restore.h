@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cairn/checkpoint/checkpoint.h"
+#include "cairn/dist/group.h"
+
+// Rank 0 reads a chunk at a time and broadcasts it into tensors that already exist. So restoring
+// allocates nothing on the device, and only rank 0 needs to see the files. All ranks call these.
+namespace cairn {
+
+/// Refuses a file whose names or shapes differ from those of `into`.
+void restore_tensors(FileSystem& files, Group& group, const Path& file, const NamedTensors& into);
+
+/// Returns false, and leaves the part alone, if the checkpoint has nothing for it.
+bool restore_part(FileSystem& files, Group& group, const Checkpoint& checkpoint,
+                  const StatePart& part);
+
+}  // namespace cairn

@@ -1,0 +1,63 @@
+#include "cairn/config/config.h"
+
+#include <algorithm>
+
+#include "cairn/config/key.h"
+
+namespace cairn {
+namespace {
+
+Json::json_pointer pointer_to(const Key& key) {
+  std::string path = "/" + key.name;
+  std::ranges::replace(path, '.', '/');
+  return Json::json_pointer(path);
+}
+
+void require_rising(const Config& config, const std::string& key, const std::vector<double>& pair) {
+  if (pair.front() > pair.back()) {
+    config.refuse_key(key, "must have the smaller number first: [", pair.back(), ", ", pair.front(),
+                      "]");
+  }
+}
+
+}  // namespace
+
+Config::Config() {
+  for (const Key& key : bind_keys(*this)) key.set(key.default_value);
+}
+
+Json config_to_json(const Config& config) {
+  Config copy = config;
+  Json json;
+  for (const Key& key : bind_keys(copy)) json[pointer_to(key)] = key.get();
+  return json;
+}
+
+Config config_from_json(const Json& json, const std::string& origin) {
+  Config config;
+  for (const Key& key : bind_keys(config)) {
+    // A key that an earlier release lacked stays at its default.
+    if (!json.contains(pointer_to(key))) continue;
+    key.set(json.at(pointer_to(key)));
+    if (key.get() != key.default_value) config.origins[key.name] = origin;
+  }
+  return config;
+}
+
+void validate(const Config& config, const std::string& source) {
+  Config copy = config;
+  for (const Key& key : bind_keys(copy)) {
+    if (key.required && key.get() == key.default_value) {
+      refuse(source, ": ", key.name, " is missing, and has no default; add it, or pass --set ",
+             key.name, "=...");
+    }
+  }
+  require_rising(config, "augment.scale", config.augment.scale);
+  require_rising(config, "augment.ratio", config.augment.ratio);
+  if (config.optimizer.lr && config.schedule.min_lr > *config.optimizer.lr) {
+    config.refuse_key("schedule.min_lr", "is ", config.schedule.min_lr, ", above optimizer.lr (",
+                      *config.optimizer.lr, "); lower it");
+  }
+}
+
+}  // namespace cairn

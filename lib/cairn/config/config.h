@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cairn/core/error.h"
+#include "cairn/core/json.h"
+
+// Defaults, ranges and meanings are declared in keys.cpp. An empty optional is `auto` or `null`.
+namespace cairn {
+
+struct ModelConfig {
+  std::string name;
+  std::optional<std::string> weights;
+  double dropout{};
+  std::optional<int64_t> width;
+  bool batch_norm{};
+};
+
+struct DataConfig {
+  std::string train;
+  std::optional<std::string> val;
+  std::optional<int64_t> image_size;
+  std::optional<double> crop_pct;
+  std::string interpolation;
+  std::vector<double> mean;
+  std::vector<double> std;
+  int64_t workers{};
+  int64_t prefetch{};
+};
+
+struct AugmentConfig {
+  std::optional<std::string> crop;
+  std::vector<double> scale;
+  std::vector<double> ratio;
+  int64_t padding{};
+  double flip{};
+};
+
+struct TrainConfig {
+  int64_t epochs{};
+  int64_t global_batch{};
+  std::optional<int64_t> micro_batch;
+  std::string precision;
+  double label_smoothing{};
+  std::optional<double> clip_grad;
+  bool deterministic{};
+  int64_t max_skipped_steps{};
+};
+
+struct OptimizerConfig {
+  std::string name;
+  std::optional<double> lr;
+  double weight_decay{};
+  double momentum{};
+  std::vector<double> betas;
+  std::optional<double> eps;
+};
+
+struct ScheduleConfig {
+  std::string name;
+  std::string update;
+  double warmup_epochs{};
+  double warmup_lr{};
+  bool warmup_prefix{};
+  double min_lr{};
+  double decay_epochs{};
+  double decay_rate{};
+};
+
+struct EmaConfig {
+  std::optional<double> decay;
+  bool warmup{};
+};
+
+struct ScalerConfig {
+  double initial_scale{};
+  int64_t growth_interval{};
+};
+
+struct CheckpointConfig {
+  int64_t every_steps{};
+  double every_minutes{};
+  int64_t keep{};
+};
+
+struct DistConfig {
+  std::string backend;
+  double bucket_mb{};
+  double timeout_s{};
+};
+
+struct LogConfig {
+  int64_t every_steps{};
+};
+
+struct Config {
+  /// Every key at its default.
+  Config();
+
+  int64_t seed{};
+  std::string output;
+  std::string device;
+  std::optional<std::vector<int64_t>> device_map;
+  std::optional<int64_t> threads;
+  std::string task;
+  ModelConfig model;
+  DataConfig data;
+  AugmentConfig augment;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  ScheduleConfig schedule;
+  EmaConfig ema;
+  ScalerConfig scaler;
+  CheckpointConfig checkpoint;
+  DistConfig dist;
+  LogConfig log;
+
+  /// Where each key that is not at its default was set, as "run.yaml:14" or "--set seed=3".
+  std::map<std::string, std::string> origins;
+
+  /// Refuses the value of `key`, naming where it was set.
+  template <class... Parts>
+  [[noreturn]] void refuse_key(const std::string& key, const Parts&... problem) const {
+    const auto origin = origins.find(key);
+    refuse(origin == origins.end() ? "" : origin->second + ": ", key, " ", problem...);
+  }
+};
+
+/// Sections are nested objects, as in YAML.
+Json config_to_json(const Config& config);
+
+/// Reads what `config_to_json` wrote, in this release or an earlier one. `origin` is for errors.
+Config config_from_json(const Json& json, const std::string& origin);
+
+/// Checks what no key can check alone. Required keys are reported as missing from `source`.
+void validate(const Config& config, const std::string& source);
+
+/// The entry of `table` whose `name` is `name`, the value of `key`.
+template <class Table>
+const auto& find_named(const Table& table, const std::string& name, const Config& config,
+                       const char* key) {
+  std::vector<std::string> names;
+  for (const auto& entry : table) {
+    if (entry.name == name) return entry;
+    names.emplace_back(entry.name);
+  }
+  config.refuse_key(key, "cannot be ", in_quotes(name), "; ", suggest(name, names));
+}
+
+}  // namespace cairn

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cairn/config/key.h"
+
+namespace cairn {
+
+/// One way in which a resumed run differs from its checkpoint.
+struct Difference {
+  OnResume effect;
+  std::string text;  ///< "optimizer.lr: 0.1 -> 0.05 (run.yaml:7)"
+};
+
+std::vector<Difference> compare_configs(Config saved, Config given);
+
+}  // namespace cairn

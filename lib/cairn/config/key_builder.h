@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "cairn/config/key.h"
+
+namespace cairn {
+
+/// Makes a `Key` from a member of `Config`, taking the value's type from the member's.
+class KeyBuilder {
+ public:
+  template <class T>
+  KeyBuilder(const char* name, T& member, Json default_value, const char* meaning) {
+    key_.name = name;
+    key_.meaning = meaning;
+    key_.default_value = std::move(default_value);
+    bind(member);
+  }
+
+  KeyBuilder& within(Range range) { return with(key_.range, range); }
+  KeyBuilder& within(double low, double high) { return within({.low = low, .high = high}); }
+  KeyBuilder& one_of(std::vector<std::string> words) {
+    return with(key_.choices, std::move(words));
+  }
+  KeyBuilder& length(size_t count) { return with(key_.list_length, count); }
+  KeyBuilder& path() { return with(key_.type, ValueType::kPath); }
+  KeyBuilder& required() { return with(key_.required, true); }
+  KeyBuilder& on_resume(OnResume effect) { return with(key_.on_resume, effect); }
+
+  const Key& key() const { return key_; }
+
+ private:
+  template <class T>
+  KeyBuilder& with(T& field, T value) {
+    field = std::move(value);
+    return *this;
+  }
+
+  template <class T>
+  void bind(T& member) {
+    describe(member);
+    key_.get = [&member] { return Json(member); };
+    key_.set = [&member](const Json& value) { member = value.get<T>(); };
+  }
+
+  /// An optional's default is the word for "no value": "auto" or null.
+  template <class T>
+  void bind(std::optional<T>& member) {
+    describe(T{});
+    key_.may_be_null = key_.default_value.is_null();
+    key_.may_be_auto = !key_.may_be_null;
+    const bool is_auto = key_.may_be_auto;
+    key_.get = [&member, is_auto] {
+      if (member) return Json(*member);
+      return is_auto ? Json("auto") : Json();
+    };
+    key_.set = [&member, is_auto](const Json& value) {
+      member.reset();
+      if (is_auto ? value != "auto" : !value.is_null()) member = value.get<T>();
+    };
+  }
+
+  void describe(bool /*example*/) { key_.type = ValueType::kBoolean; }
+  void describe(int64_t /*example*/) { key_.type = ValueType::kInteger; }
+  void describe(double /*example*/) { key_.type = ValueType::kNumber; }
+  void describe(const std::string& /*example*/) { key_.type = ValueType::kWord; }
+  template <class T>
+  void describe(const std::vector<T>& /*example*/) {
+    describe(T{});
+    key_.is_list = true;
+  }
+
+  Key key_;
+};
+
+}  // namespace cairn

@@ -1,0 +1,163 @@
+#include <deque>
+
+#include "cairn/config/key.h"
+#include "cairn/config/key_builder.h"
+
+namespace cairn {
+
+std::vector<Key> bind_keys(Config& config) {
+  using enum OnResume;
+  constexpr Range kPositive{.excludes_low = true};
+  constexpr Range kBelowOne{.high = 1, .excludes_high = true};
+  constexpr Range kUpToOne{.high = 1, .excludes_low = true};
+  const Json null;
+
+  std::deque<KeyBuilder> all;
+  const auto key = [&all](const char* name, auto& member, const Json& default_value,
+                          const char* meaning) -> KeyBuilder& {
+    return all.emplace_back(name, member, default_value, meaning);
+  };
+  Config& c = config;
+
+  // clang-format off
+  key("seed", c.seed, 1, "Decides the initial weights, the sample order, augmentation and dropout.");
+  key("output", c.output, "runs/default", "The run folder.").path().on_resume(kFree);
+  key("device", c.device, "auto", "`auto` is `cuda` where a GPU is usable.")
+      .one_of({"auto", "cpu", "cuda"}).on_resume(kFree);
+  key("device_map", c.device_map, null,
+      "The GPU of each local rank, counted among the visible ones. Null gives rank i GPU i.")
+      .within(0, 127).on_resume(kFree);
+  key("threads", c.threads, "auto",
+      "Compute threads per rank. `auto` is the checkpoint's count, or `OMP_NUM_THREADS`, or the "
+      "rank's share of the cores.").within(1, 1024).on_resume(kFree);
+  key("task", c.task, "classification", "What the model learns: `classification`.").on_resume(kFixed);
+
+  key("model.name", c.model.name, "",
+      "`resnet18`, `resnet34`, `resnet50`, `mobilenetv3_large_100`, or `smallnet` for images of "
+      "28 to 32 pixels.").required().on_resume(kFixed);
+  key("model.weights", c.model.weights, null,
+      "A safetensors file, checkpoint or run folder that a new run takes its weights from. A "
+      "resume does not read it.").path().on_resume(kFree);
+  key("model.dropout", c.model.dropout, 0.0, "Dropout before the classifier.").within(kBelowOne);
+  key("model.width", c.model.width, "auto",
+      "`smallnet` only: channels in the first stage. `auto` is 32.").within(1, 4096).on_resume(kFixed);
+  key("model.batch_norm", c.model.batch_norm, true,
+      "`smallnet` only: false uses biases in place of BatchNorm.").on_resume(kFixed);
+
+  key("data.train", c.data.train, "",
+      "A folder of class folders, or an IDX file of images. The data may move, but not change.")
+      .path().required().on_resume(kFree);
+  key("data.val", c.data.val, null, "The same for validation. Null trains without it.")
+      .path().on_resume(kFree);
+  key("data.image_size", c.data.image_size, "auto",
+      "The side of the model's input. `auto` is an IDX file's own size, or else 224 (32 for "
+      "`smallnet`).").within(8, 4096);
+  key("data.crop_pct", c.data.crop_pct, "auto",
+      "The share of the short side that the centre crop keeps. `auto` is 1 up to 64 pixels and "
+      "0.875 above.").within(0.25, 1);
+  key("data.interpolation", c.data.interpolation, "bilinear", "The antialiased resizing filter.")
+      .one_of({"bilinear", "bicubic"});
+  key("data.mean", c.data.mean, {0.485, 0.456, 0.406},
+      "Subtracted from red, green and blue, on a scale of 0 to 1.").length(3).within(0, 1);
+  key("data.std", c.data.std, {0.229, 0.224, 0.225}, "What they are then divided by.")
+      .length(3).within(kUpToOne);
+  key("data.workers", c.data.workers, 2, "Loader threads per rank. 0 loads on the training thread.")
+      .within(0, 256).on_resume(kFree);
+  key("data.prefetch", c.data.prefetch, 3, "Micro-batches loaded ahead of the one in use.")
+      .within(1, 256).on_resume(kFree);
+
+  key("augment.crop", c.augment.crop, "auto",
+      "`none` crops as validation does. `auto` is `padded` up to 64 pixels and `random_resized` "
+      "above.").one_of({"random_resized", "padded", "none"});
+  key("augment.scale", c.augment.scale, {0.08, 1.0},
+      "`random_resized`: the least and greatest share of the area.").length(2).within(kUpToOne);
+  key("augment.ratio", c.augment.ratio, {0.75, 4.0 / 3},
+      "`random_resized`: the least and greatest width over height.").length(2).within(0.01, 100);
+  key("augment.padding", c.augment.padding, 4,
+      "`padded`: the most pixels by which the image shifts over black.").within(0, 4096);
+  key("augment.flip", c.augment.flip, 0.5, "The chance of a left-right flip.").within(0, 1);
+
+  key("train.epochs", c.train.epochs, 10, "Passes over the data. A short last batch is dropped.")
+      .within(1, 1e6);
+  key("train.global_batch", c.train.global_batch, 128, "Samples per optimizer step, over all ranks.")
+      .within(1, 1e7);
+  key("train.micro_batch", c.train.micro_batch, "auto",
+      "The most samples in one forward pass. `auto` is a rank's share of the global batch, or the "
+      "checkpoint's size if that is smaller.").within(1, 1e7).on_resume(kFree);
+  key("train.precision", c.train.precision, "fp32",
+      "Of the forward pass. Weights and optimizer state are always fp32.")
+      .one_of({"fp32", "bf16", "fp16"});
+  key("train.label_smoothing", c.train.label_smoothing, 0.0,
+      "The share of the target spread over all classes. Validation uses none.").within(kBelowOne);
+  key("train.clip_grad", c.train.clip_grad, null, "The greatest norm of the whole gradient.")
+      .within(kPositive);
+  key("train.deterministic", c.train.deterministic, true,
+      "Use only deterministic kernels. Without it, runs on a GPU do not repeat bit for bit.")
+      .on_resume(kReported);
+  key("train.max_skipped_steps", c.train.max_skipped_steps, 20,
+      "Fail after this many non-finite steps in a row, not counting those that halve a loss scale "
+      "above 1.").within(1, 1e9).on_resume(kFree);
+
+  key("optimizer.name", c.optimizer.name, "sgd",
+      "`sgd` (Nesterov), `momentum` (classical), `adamw` or `rmsproptf`, named as in timm.")
+      .on_resume(kFixed);
+  key("optimizer.lr", c.optimizer.lr, "auto",
+      "The peak learning rate. `auto` is 0.1, but 0.001 for `adamw` and 0.01 for `rmsproptf`.");
+  key("optimizer.weight_decay", c.optimizer.weight_decay, 0.0,
+      "Not applied to biases or to tensors of fewer than two dimensions.");
+  key("optimizer.momentum", c.optimizer.momentum, 0.9, "For all but `adamw`.").within(kBelowOne);
+  key("optimizer.betas", c.optimizer.betas, {0.9, 0.999}, "For `adamw`.").length(2).within(kBelowOne);
+  key("optimizer.eps", c.optimizer.eps, "auto",
+      "`auto` is 1e-8 for `adamw` and 1e-10 for `rmsproptf`.").within(kPositive);
+
+  key("schedule.name", c.schedule.name, "cosine", "`cosine`, `step` or `constant`.");
+  key("schedule.update", c.schedule.update, "step",
+      "How often the learning rate moves. timm's default is `epoch`.").one_of({"step", "epoch"});
+  key("schedule.warmup_epochs", c.schedule.warmup_epochs, 0.0, "The length of the linear warmup.");
+  key("schedule.warmup_lr", c.schedule.warmup_lr, 1e-5, "Where the warmup starts.");
+  key("schedule.warmup_prefix", c.schedule.warmup_prefix, false,
+      "Start the decay's clock after the warmup, and not with it.");
+  key("schedule.min_lr", c.schedule.min_lr, 0.0, "`cosine`: where it ends.");
+  key("schedule.decay_epochs", c.schedule.decay_epochs, 30.0, "`step`: epochs between decays.")
+      .within(kPositive);
+  key("schedule.decay_rate", c.schedule.decay_rate, 0.1, "`step`: the factor of each decay.")
+      .within(kUpToOne);
+
+  key("ema.decay", c.ema.decay, null, "Of the moving average of the weights. Null keeps none.")
+      .within(kBelowOne);
+  key("ema.warmup", c.ema.warmup, false, "Ramp the decay up, so that early weights fade sooner.");
+
+  key("scaler.initial_scale", c.scaler.initial_scale, 65536.0,
+      "fp16: the first loss scale. A resume takes the saved one.").within(1, 1e30).on_resume(kFree);
+  key("scaler.growth_interval", c.scaler.growth_interval, 2000,
+      "fp16: the scale doubles after this many finite steps in a row, and halves on an overflow.")
+      .within(1, 1e9);
+
+  key("checkpoint.every_steps", c.checkpoint.every_steps, 500,
+      "Save at multiples of this step. 0 turns it off.").on_resume(kFree);
+  key("checkpoint.every_minutes", c.checkpoint.every_minutes, 15.0,
+      "Save when this long has passed since the last save. 0 turns it off.").on_resume(kFree);
+  key("checkpoint.keep", c.checkpoint.keep, 3,
+      "How many of the newest checkpoints stay. The best one stays as well.")
+      .within(1, 1e9).on_resume(kFree);
+
+  key("dist.backend", c.dist.backend, "auto",
+      "For gradients. `auto` is `nccl` where each rank has its own GPU, and otherwise `gloo`.")
+      .one_of({"auto", "gloo", "nccl"}).on_resume(kReported);
+  key("dist.bucket_mb", c.dist.bucket_mb, 25.0, "MiB of gradients per all-reduce.")
+      .within({.high = 4096, .excludes_low = true}).on_resume(kReported);
+  key("dist.timeout_s", c.dist.timeout_s, 600.0,
+      "How long a rank waits for the others, once all have joined.").within(1, 1e6).on_resume(kFree);
+
+  key("log.every_steps", c.log.every_steps, 10,
+      "Steps between progress lines when the output is not a terminal. `metrics.jsonl` has every "
+      "step.").within(1, 1e9).on_resume(kFree);
+  // clang-format on
+
+  std::vector<Key> keys;
+  keys.reserve(all.size());
+  for (const KeyBuilder& builder : all) keys.push_back(builder.key());
+  return keys;
+}
+
+}  // namespace cairn

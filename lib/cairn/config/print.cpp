@@ -1,0 +1,68 @@
+#include "cairn/config/print.h"
+
+#include "cairn/config/key.h"
+#include "cairn/config/value.h"
+
+namespace cairn {
+namespace {
+
+/// JSON is YAML, but readers of YAML 1.1 take an exponent for a number only after a point.
+std::string yaml_value(const Json& value) {
+  if (value.is_array()) {
+    std::vector<std::string> items;
+    for (const Json& item : value) items.push_back(yaml_value(item));
+    return "[" + join(items, ", ") + "]";
+  }
+  std::string text = value.dump();
+  if (value.is_number_float() && text.find('.') == std::string::npos) {
+    text.insert(text.find('e'), ".0");
+  }
+  return text;
+}
+
+const char* describe_effect(OnResume effect) {
+  switch (effect) {
+    case OnResume::kFree:
+      return "free";
+    case OnResume::kReported:
+      return "reported";
+    case OnResume::kGuarded:
+      return "guarded";
+    default:
+      return "fixed";
+  }
+}
+
+}  // namespace
+
+std::string config_to_yaml(const Config& config) {
+  const Json json = config_to_json(config);
+  std::string text;
+  for (const auto& [name, value] : json.items()) {
+    if (!value.is_object()) {
+      text += cat(name, ": ", yaml_value(value), "\n");
+      continue;
+    }
+    text += name + ":\n";
+    for (const auto& member : value.items()) {
+      text += cat("  ", member.key(), ": ", yaml_value(member.value()), "\n");
+    }
+  }
+  return text;
+}
+
+std::string key_reference() {
+  Config config;
+  std::string text = "| Key | Default | Values | On resume | Meaning |\n";
+  text += "| --- | --- | --- | --- | --- |\n";
+  for (const Key& key : bind_keys(config)) {
+    const Json& value = key.default_value;
+    const std::string shown = value.is_string() ? value.get<std::string>() : yaml_value(value);
+    text += cat("| `", key.name, "` | ", key.required ? "required" : "`" + shown + "`", " | ",
+                describe_values(key), " | ", describe_effect(key.on_resume), " | ", key.meaning,
+                " |\n");
+  }
+  return text;
+}
+
+}  // namespace cairn

@@ -1,0 +1,157 @@
+#include "cairn/config/value.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <iomanip>
+
+#include "cairn/core/file_system.h"
+
+namespace cairn {
+namespace {
+
+constexpr size_t kLongestList = 1024;
+
+std::string describe_range(const Range& range) {
+  const auto shown = [](double bound) { return cat(std::setprecision(10), bound); };
+  const std::string low = (range.excludes_low ? "above " : "from ") + shown(range.low);
+  if (std::isinf(range.high)) return low;
+  if (range.excludes_high) return low + " to below " + shown(range.high);
+  return low + (range.excludes_low ? " up to " : " to ") + shown(range.high);
+}
+
+bool is_within(double value, const Range& range) {
+  return (range.excludes_low ? value > range.low : value >= range.low) &&
+         (range.excludes_high ? value < range.high : value <= range.high);
+}
+
+/// Decimal, with an optional sign, exponent, and underscores between digits.
+std::string plain_digits(std::string text) {
+  if (text.starts_with('+')) text.erase(0, 1);
+  if (!text.starts_with('_')) std::erase(text, '_');
+  return text;
+}
+
+std::optional<double> parse_number(const std::string& written) {
+  const std::string text = plain_digits(written);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return {};
+  return value;
+}
+
+class ValueParser {
+ public:
+  ValueParser(const Key& key, const std::string& origin) : key_(key), origin_(origin) {}
+
+  Json parse(const YAML::Node& node) const {
+    if (key_.may_be_null && node.IsNull()) return nullptr;
+    if (key_.may_be_auto && node.IsScalar() && node.Scalar() == "auto") return "auto";
+    if (!key_.is_list) return parse_one(node);
+    if (!node.IsSequence()) reject(node, cat("write it in brackets, as in ", example_list()));
+    if (node.size() == 0 || node.size() > kLongestList ||
+        (key_.list_length != 0 && node.size() != key_.list_length)) {
+      reject(node, cat("write it as in ", example_list()));
+    }
+    Json list = Json::array();
+    for (const YAML::Node& item : node) list.push_back(parse_one(item));
+    return list;
+  }
+
+ private:
+  std::string example_list() const {
+    return key_.default_value.is_array() ? key_.default_value.dump() : "[0, 1]";
+  }
+
+  [[noreturn]] void reject(const YAML::Node& node, std::string hint = "") const {
+    std::string found = "an empty value";
+    if (node.IsScalar()) found = in_quotes(node.Scalar().substr(0, 200));
+    if (node.IsSequence()) found = cat("a list of ", node.size());
+    if (node.IsMap()) found = "a section";
+    if (hint.empty() && !key_.required) hint = cat("the default is ", key_.default_value.dump());
+    refuse(origin_, ": ", key_.name, " must be ", describe_values(key_), ", not ", found,
+           hint.empty() ? "" : "; ", hint);
+  }
+
+  Json parse_one(const YAML::Node& node) const {
+    if (!node.IsScalar() || node.Scalar().empty()) reject(node);
+    if (!is_utf8(node.Scalar()) || node.Scalar().find('\0') != std::string::npos) {
+      refuse(origin_, ": ", key_.name, " is not valid UTF-8 text; save the file as UTF-8");
+    }
+    switch (key_.type) {
+      case ValueType::kWord:
+        return parse_word(node);
+      case ValueType::kPath:
+        return absolute_path(node.Scalar()).string();
+      case ValueType::kBoolean:
+        return parse_boolean(node);
+      default:
+        return parse_numeric(node);
+    }
+  }
+
+  Json parse_word(const YAML::Node& node) const {
+    const std::string& word = node.Scalar();
+    if (key_.choices.empty() || std::ranges::count(key_.choices, word) != 0) return word;
+    reject(node, closest(word, key_.choices) ? suggest(word, key_.choices) : "");
+  }
+
+  Json parse_boolean(const YAML::Node& node) const {
+    bool value = false;
+    if (!YAML::convert<bool>::decode(node, value)) reject(node);
+    reject_if_quoted(node);
+    return value;
+  }
+
+  Json parse_numeric(const YAML::Node& node) const {
+    const std::string& text = node.Scalar();
+    const auto value = parse_number(text);
+    if (!value && text.find(',') != std::string::npos) {
+      reject(node, "use a point for decimals, and no commas");
+    }
+    if (!value && key_.may_be_auto && closest(text, {"auto"}))
+      reject(node, suggest(text, {"auto"}));
+    if (!value || !is_within(*value, key_.range)) reject(node);
+    reject_if_quoted(node);
+    if (key_.type == ValueType::kNumber) return *value;
+    if (const auto exact = parse_integer(plain_digits(text))) return *exact;
+    if (*value != std::floor(*value) || std::abs(*value) > 0x1p53) reject(node);
+    return static_cast<int64_t>(*value);
+  }
+
+  void reject_if_quoted(const YAML::Node& node) const {
+    if (node.Tag() == "!") reject(node, "remove the quotes");
+  }
+
+  const Key& key_;
+  const std::string& origin_;
+};
+
+}  // namespace
+
+std::string describe_values(const Key& key) {
+  std::string text;
+  if (key.type == ValueType::kBoolean) {
+    text = "true or false";
+  } else if (key.type == ValueType::kPath) {
+    text = "a path";
+  } else if (key.type == ValueType::kWord) {
+    text = key.choices.empty() ? "a name" : "one of " + join(key.choices, ", ");
+  } else {
+    const char* noun = key.type == ValueType::kInteger ? "whole number" : "number";
+    const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");
+    text = key.is_list ? cat("a list of ", count, noun, "s") : cat("a ", noun);
+    text += " " + describe_range(key.range);
+  }
+  if (key.may_be_auto) text += ", or auto";
+  if (key.may_be_null) text += ", or null";
+  return text;
+}
+
+Json parse_value(const Key& key, const YAML::Node& node, const std::string& origin) {
+  return ValueParser(key, origin).parse(node);
+}
+
+}  // namespace cairn

@@ -1,0 +1,50 @@
+#include "cairn/core/file_system.h"
+
+#include "cairn/core/error.h"
+#include "cairn/core/host.h"
+
+namespace cairn {
+
+std::string read_file(FileSystem& files, const Path& path, uint64_t limit) {
+  const auto file = files.open(path);
+  if (file->size() > limit) {
+    fail(path, " is ", format_bytes(file->size()), ", over the limit of ", format_bytes(limit));
+  }
+  std::string bytes(file->size(), '\0');
+  file->read(0, bytes);
+  return bytes;
+}
+
+void write_file(FileSystem& files, const Path& path, std::string_view bytes) {
+  const auto file = files.write(path, 0);
+  file->append(bytes);
+  file->sync();
+}
+
+void replace_file(FileSystem& files, const Path& path, std::string_view bytes) {
+  const Path partial = path.parent_path() / cat(".partial-", path.filename());
+  write_file(files, partial, bytes);
+  files.rename(partial, path);
+  files.sync_folder(path.parent_path());
+}
+
+void copy_file(FileSystem& files, const Path& from, const Path& to) {
+  const auto source = files.open(from);
+  const auto target = files.write(to, 0);
+  for_each_block(*source, source->size(), [&](std::string_view block) { target->append(block); });
+  target->sync();
+}
+
+Path absolute_path(const std::string& text) {
+  Path given = text;
+  const auto home = environment_variable("HOME");
+  if (home && (text == "~" || text.starts_with("~/"))) given = *home + text.substr(1);
+  // ".." stays: after a symbolic link it is not the lexical parent.
+  Path path;
+  for (const Path& part : std::filesystem::current_path() / given) {
+    if (!part.empty() && part != ".") path /= part;
+  }
+  return path;
+}
+
+}  // namespace cairn

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cairn {
+
+using Path = std::filesystem::path;
+
+class ReadableFile {
+ public:
+  virtual ~ReadableFile() = default;
+  virtual uint64_t size() const = 0;
+  /// Fills all of `into`, or throws.
+  virtual void read(uint64_t offset, std::span<char> into) const = 0;
+};
+
+class WritableFile {
+ public:
+  virtual ~WritableFile() = default;
+  /// Not buffered: other processes see the bytes on return.
+  virtual void append(std::string_view bytes) = 0;
+  /// What was appended survives a power cut on return.
+  virtual void sync() = 0;
+};
+
+/// Held until destroyed, or until the process dies.
+class FileLock {
+ public:
+  virtual ~FileLock() = default;
+};
+
+struct FileInfo {
+  enum class Kind : uint8_t { kMissing, kFile, kFolder, kOther };
+  Kind kind = Kind::kMissing;
+  uint64_t bytes = 0;
+};
+
+/// All access to users' files goes through here, so that tests can make any operation fail.
+/// Errors are thrown as `Error` and name the path. Reading is safe from several threads.
+class FileSystem {
+ public:
+  virtual ~FileSystem() = default;
+
+  /// Of what a symbolic link points to.
+  virtual FileInfo info(const Path& path) = 0;
+  /// The absolute path of something that exists, without links.
+  virtual Path resolve(const Path& path) = 0;
+  /// The names in a folder, sorted by their bytes.
+  virtual std::vector<std::string> list(const Path& folder) = 0;
+  virtual std::unique_ptr<ReadableFile> open(const Path& path) = 0;
+  /// Opens for appending after the first `keep` bytes, creating the file if need be.
+  virtual std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) = 0;
+
+  virtual void make_folders(const Path& folder) = 0;
+  virtual void make_link(const Path& target, const Path& link) = 0;
+  virtual void rename(const Path& from, const Path& to) = 0;
+  /// Removes a file, a link or a whole folder, if it is there.
+  virtual void remove(const Path& path) = 0;
+  /// Makes the folder's entries survive a power cut.
+  virtual void sync_folder(const Path& folder) = 0;
+  /// Null if another process holds the lock.
+  virtual std::unique_ptr<FileLock> try_lock(const Path& path) = 0;
+
+  bool exists(const Path& path) { return info(path).kind != FileInfo::Kind::kMissing; }
+  bool is_file(const Path& path) { return info(path).kind == FileInfo::Kind::kFile; }
+  bool is_folder(const Path& path) { return info(path).kind == FileInfo::Kind::kFolder; }
+};
+
+FileSystem& local_file_system();
+
+/// Throws, without reading, if the file is larger than `limit`.
+std::string read_file(FileSystem& files, const Path& path, uint64_t limit);
+
+/// Writes a new file and syncs it.
+void write_file(FileSystem& files, const Path& path, std::string_view bytes);
+
+/// After a crash the file has either its old or its new contents.
+void replace_file(FileSystem& files, const Path& path, std::string_view bytes);
+
+/// Writes a copy and syncs it.
+void copy_file(FileSystem& files, const Path& from, const Path& to);
+
+/// Calls `use(std::string_view)` with the first `length` bytes of the file, a block at a time.
+template <class Use>
+void for_each_block(const ReadableFile& file, uint64_t length, const Use& use) {
+  constexpr uint64_t kBlockBytes = uint64_t{1} << 20U;
+  std::string block;
+  for (uint64_t offset = 0; offset < length; offset += block.size()) {
+    block.resize(length - offset < kBlockBytes ? length - offset : kBlockBytes);
+    file.read(offset, block);
+    use(std::string_view(block));
+  }
+}
+
+/// Expands a leading `~`, makes the path absolute, and drops `.` and a trailing slash.
+Path absolute_path(const std::string& text);
+
+}  // namespace cairn

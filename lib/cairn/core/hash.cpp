@@ -1,0 +1,39 @@
+#include "cairn/core/hash.h"
+
+#include <xxhash.h>
+
+#include <iomanip>
+#include <new>
+
+#include "cairn/core/text.h"
+
+namespace cairn {
+
+void Hasher::Free::operator()(XXH3_state_s* state) const {
+  XXH3_freeState(state);
+}
+
+Hasher::Hasher() : state_(XXH3_createState()) {
+  if (!state_) throw std::bad_alloc();
+  XXH3_64bits_reset(state_.get());
+}
+
+void Hasher::add(std::string_view bytes) {
+  XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+}
+
+void Hasher::add_number(int64_t number) {
+  XXH3_64bits_update(state_.get(), &number, sizeof number);
+}
+
+std::string Hasher::hex() const {
+  return cat(std::hex, std::setfill('0'), std::setw(16), XXH3_64bits_digest(state_.get()));
+}
+
+std::string hash_hex(std::string_view bytes) {
+  Hasher hasher;
+  hasher.add(bytes);
+  return hasher.hex();
+}
+
+}  // namespace cairn

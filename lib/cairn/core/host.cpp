@@ -1,0 +1,44 @@
+#include "cairn/core/host.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+#include <thread>
+
+#include "cairn/core/error.h"
+
+namespace cairn {
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::optional<int> environment_integer(const char* name, int least) {
+  const auto text = environment_variable(name);
+  if (!text) return std::nullopt;
+  const auto value = parse_integer(*text);
+  if (!value || *value < least || *value > std::numeric_limits<int>::max()) {
+    refuse("the variable ", name, " is ", in_quotes(*text), "; it must be a whole number from ",
+           least);
+  }
+  return static_cast<int>(*value);
+}
+
+int usable_cores() {
+  int64_t cores = std::thread::hardware_concurrency();
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) == 0) cores = CPU_COUNT(&mask);
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
+    cores = std::min(cores, (quota + period - 1) / period);
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+}  // namespace cairn

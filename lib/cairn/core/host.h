@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace cairn {
+
+/// An empty variable counts as unset.
+std::optional<std::string> environment_variable(const char* name);
+
+/// Refuses a value that is not an integer of at least `least`.
+std::optional<int> environment_integer(const char* name, int least);
+
+/// The cores that this process may use, given its affinity mask and its container's quota.
+int usable_cores();
+
+}  // namespace cairn

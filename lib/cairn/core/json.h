@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace cairn {
+
+/// Objects keep the order in which their keys were added.
+using Json = nlohmann::ordered_json;
+
+/// Parses text from a file. The result `is_discarded()` if the text is not JSON or is nested more
+/// than 32 deep, since copying and printing a value recurse.
+template <class Value = Json>
+Value parse_json(std::string_view text) {
+  constexpr int kDeepest = 32;
+  bool too_deep = false;
+  const auto check = [&too_deep](int depth, typename Value::parse_event_t, Value&) {
+    too_deep = too_deep || depth > kDeepest;
+    return !too_deep;
+  };
+  Value value = Value::parse(text, check, /*allow_exceptions=*/false);
+  return too_deep ? Value(Value::value_t::discarded) : value;
+}
+
+}  // namespace cairn

@@ -1,0 +1,79 @@
+#include "cairn/core/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <memory>
+#include <mutex>
+
+#include "cairn/core/host.h"
+
+namespace cairn::log {
+namespace {
+
+struct Output {
+  Output() {
+    out.set_pattern("%H:%M:%S %v");
+    err.set_pattern("%H:%M:%S %v");
+    problems.set_pattern("%^%l:%$ %v");
+  }
+
+  std::mutex mutex;
+  spdlog::logger out{"out", std::make_shared<spdlog::sinks::stdout_color_sink_st>()};
+  spdlog::logger err{"err", std::make_shared<spdlog::sinks::stderr_color_sink_st>()};
+  spdlog::logger problems{"problems", std::make_shared<spdlog::sinks::stderr_color_sink_st>()};
+  bool quiet = false;
+  bool info_to_stderr = false;
+  std::string status;
+};
+
+Output& output() {
+  static Output instance;
+  return instance;
+}
+
+void redraw_line(const std::string& line) {
+  std::cout << '\r' << line << "\x1b[K" << std::flush;
+}
+
+}  // namespace
+
+void set_rank(int rank) {
+  output().quiet = rank != 0;
+}
+
+void send_info_to_stderr() {
+  output().info_to_stderr = true;
+}
+
+int terminal_columns() {
+  if (output().quiet || output().info_to_stderr || isatty(STDOUT_FILENO) == 0) return 0;
+  if (environment_variable("TERM") == "dumb") return 0;
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void set_status(const std::string& line) {
+  Output& to = output();
+  const std::scoped_lock lock(to.mutex);
+  if (line != to.status) redraw_line(line);
+  to.status = line;
+}
+
+void write(Level level, const std::string& message) {
+  Output& to = output();
+  if (to.quiet && level != Level::kError) return;
+  const std::scoped_lock lock(to.mutex);
+  if (!to.status.empty()) redraw_line("");
+  if (level == Level::kInfo) {
+    (to.info_to_stderr ? to.err : to.out).log(spdlog::level::info, message);
+  } else {
+    to.problems.log(level == Level::kWarning ? spdlog::level::warn : spdlog::level::err, message);
+  }
+  if (!to.status.empty()) redraw_line(to.status);
+}
+
+}  // namespace cairn::log

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "cairn/core/text.h"
+
+/// Progress goes to standard output, and warnings and errors to standard error.
+namespace cairn::log {
+
+enum class Level : uint8_t { kInfo, kWarning, kError };
+
+/// Ranks other than 0 write only errors: whatever else the user needs, rank 0 knows too.
+void set_rank(int rank);
+
+/// Keeps standard output free for a command's result.
+void send_info_to_stderr();
+
+/// The width of the terminal that shows info lines, or 0 if they do not go to a terminal.
+int terminal_columns();
+
+/// Shows `line` below all other output until it is replaced. An empty line removes it.
+void set_status(const std::string& line);
+
+void write(Level level, const std::string& message);
+
+template <class... Parts>
+void info(const Parts&... parts) {
+  write(Level::kInfo, cat(parts...));
+}
+
+template <class... Parts>
+void warn(const Parts&... parts) {
+  write(Level::kWarning, cat(parts...));
+}
+
+}  // namespace cairn::log

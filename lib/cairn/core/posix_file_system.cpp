@@ -1,0 +1,176 @@
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "cairn/core/error.h"
+#include "cairn/core/file_descriptor.h"
+#include "cairn/core/file_system.h"
+#include "cairn/core/log.h"
+
+namespace cairn {
+namespace {
+
+[[noreturn]] void fail_to(const char* action, const Path& path, int error_number = errno) {
+  fail("cannot ", action, " ", path, ": ", system_message(error_number));
+}
+
+FileDescriptor open_descriptor(const char* action, const Path& path, int flags) {
+  FileDescriptor file(::open(path.c_str(), flags | O_CLOEXEC, 0666));
+  if (!file.is_open()) fail_to(action, path);
+  return file;
+}
+
+class PosixReadableFile final : public ReadableFile {
+ public:
+  // O_NONBLOCK, so that opening a named pipe does not hang before it can be refused.
+  explicit PosixReadableFile(const Path& path)
+      : path_(path), file_(open_descriptor("read", path, O_RDONLY | O_NONBLOCK)) {
+    struct stat status{};
+    if (::fstat(file_.number(), &status) != 0) fail_to("read", path);
+    if (!S_ISREG(status.st_mode)) fail("cannot read ", path, ": it is not a regular file");
+    size_ = static_cast<uint64_t>(status.st_size);
+  }
+
+  uint64_t size() const override { return size_; }
+
+  void read(uint64_t offset, std::span<char> into) const override {
+    while (!into.empty()) {
+      const ssize_t got =
+          ::pread(file_.number(), into.data(), into.size(), static_cast<off_t>(offset));
+      if (got < 0 && errno == EINTR) continue;
+      if (got < 0) fail_to("read", path_);
+      if (got == 0) fail("cannot read ", path_, ": it ends early, at byte ", offset);
+      offset += static_cast<uint64_t>(got);
+      into = into.subspan(static_cast<size_t>(got));
+    }
+  }
+
+ private:
+  Path path_;
+  FileDescriptor file_;
+  uint64_t size_ = 0;
+};
+
+class PosixWritableFile final : public WritableFile {
+ public:
+  PosixWritableFile(const Path& path, uint64_t keep)
+      : path_(path), file_(open_descriptor("write", path, O_WRONLY | O_CREAT | O_APPEND)) {
+    if (::ftruncate(file_.number(), static_cast<off_t>(keep)) != 0) fail_to("write", path);
+  }
+
+  void append(std::string_view bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t put = ::write(file_.number(), bytes.data(), bytes.size());
+      if (put < 0 && errno == EINTR) continue;
+      if (put < 0) fail_to("write", path_);
+      bytes.remove_prefix(static_cast<size_t>(put));
+    }
+  }
+
+  void sync() override {
+    if (::fsync(file_.number()) != 0) fail_to("sync", path_);
+  }
+
+ private:
+  Path path_;
+  FileDescriptor file_;
+};
+
+class PosixFileLock final : public FileLock {
+ public:
+  explicit PosixFileLock(FileDescriptor file) : file_(std::move(file)) {}
+
+ private:
+  FileDescriptor file_;
+};
+
+class PosixFileSystem final : public FileSystem {
+ public:
+  FileInfo info(const Path& path) override {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) {
+      if (errno == ENOENT || errno == ENOTDIR) return {};
+      fail_to("look at", path);
+    }
+    if (S_ISDIR(status.st_mode)) return {.kind = FileInfo::Kind::kFolder};
+    if (!S_ISREG(status.st_mode)) return {.kind = FileInfo::Kind::kOther};
+    return {.kind = FileInfo::Kind::kFile, .bytes = static_cast<uint64_t>(status.st_size)};
+  }
+
+  Path resolve(const Path& path) override {
+    std::error_code error;
+    Path resolved = std::filesystem::canonical(path, error);
+    if (error) fail_to("look at", path, error.value());
+    return resolved;
+  }
+
+  std::vector<std::string> list(const Path& folder) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    if (error) fail_to("list", folder, error.value());
+    std::ranges::sort(names);
+    return names;
+  }
+
+  std::unique_ptr<ReadableFile> open(const Path& path) override {
+    return std::make_unique<PosixReadableFile>(path);
+  }
+
+  std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {
+    return std::make_unique<PosixWritableFile>(path, keep);
+  }
+
+  void make_folders(const Path& folder) override {
+    std::error_code error;
+    std::filesystem::create_directories(folder, error);
+    if (error) fail_to("create the folder", folder, error.value());
+  }
+
+  void make_link(const Path& target, const Path& link) override {
+    if (::symlink(target.c_str(), link.c_str()) != 0) fail_to("create the link", link);
+  }
+
+  void rename(const Path& from, const Path& to) override {
+    if (::rename(from.c_str(), to.c_str()) != 0) fail_to("rename", from);
+  }
+
+  void remove(const Path& path) override {
+    std::error_code error;
+    std::filesystem::remove_all(path, error);
+    if (error) fail_to("remove", path, error.value());
+  }
+
+  void sync_folder(const Path& folder) override {
+    const FileDescriptor file = open_descriptor("sync", folder, O_RDONLY | O_DIRECTORY);
+    // EINVAL: this kind of file system has no such operation.
+    if (::fsync(file.number()) != 0 && errno != EINVAL) fail_to("sync", folder);
+  }
+
+  std::unique_ptr<FileLock> try_lock(const Path& path) override {
+    FileDescriptor file = open_descriptor("lock", path, O_RDWR | O_CREAT);
+    if (::flock(file.number(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno == EWOULDBLOCK) return nullptr;
+      if (errno != ENOSYS && errno != ENOLCK && errno != EOPNOTSUPP) fail_to("lock", path);
+      log::warn(path, ": this file system has no locks, so nothing keeps a second job out");
+    }
+    return std::make_unique<PosixFileLock>(std::move(file));
+  }
+};
+
+}  // namespace
+
+FileSystem& local_file_system() {
+  static PosixFileSystem files;
+  return files;
+}
+
+}  // namespace cairn

@@ -1,0 +1,125 @@
+#include "cairn/core/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <iomanip>
+#include <numeric>
+
+#include "cairn/core/json.h"
+
+namespace cairn {
+namespace {
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), size_t{0});
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (i > 0) text += separator;
+    text += parts[i];
+  }
+  return text;
+}
+
+std::string join_some(std::vector<std::string> parts) {
+  constexpr size_t kShown = 10;
+  if (parts.size() <= kShown) return join(parts, ", ");
+  const size_t rest = parts.size() - kShown;
+  parts.resize(kShown);
+  return cat(join(parts, ", "), " and ", rest, " more");
+}
+
+std::string counted(int64_t count, std::string_view one, std::string_view many) {
+  if (count == 1) return cat("1 ", one);
+  return many.empty() ? cat(count, " ", one, "s") : cat(count, " ", many);
+}
+
+std::string in_quotes(std::string_view text) {
+  return cat('"', text, '"');
+}
+
+std::string lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+std::string fixed(double value, int decimals) {
+  return cat(std::fixed, std::setprecision(decimals), value);
+}
+
+std::string format_bytes(uint64_t bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  auto amount = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  return cat(fixed(amount, unit == 0 ? 0 : 1), " ", kUnits.at(unit));
+}
+
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 60) return cat(whole, "s");
+  if (whole < 3600) return cat(whole / 60, "m", std::setfill('0'), std::setw(2), whole % 60, "s");
+  return cat(whole / 3600, "h", std::setfill('0'), std::setw(2), whole / 60 % 60, "m");
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  int64_t value = 0;
+  const char* const end = std::to_address(text.end());
+  const auto result = std::from_chars(std::to_address(text.begin()), end, value);
+  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  return value;
+}
+
+bool is_utf8(const std::string& text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
+std::optional<std::string> closest(std::string_view word,
+                                   const std::vector<std::string>& candidates) {
+  constexpr size_t kLongestWord = 100;
+  if (word.size() > kLongestWord) return std::nullopt;
+  const std::string lower = lowercase(word);
+  std::optional<std::string> best;
+  size_t best_distance = std::string::npos;
+  for (const std::string& candidate : candidates) {
+    const size_t distance = edit_distance(lower, candidate);
+    const bool near = distance <= (lower.size() + 2) / 3 ||
+                      (lower.size() >= 3 && candidate.find(lower) != std::string::npos);
+    if (near && distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best;
+}
+
+std::string suggest(std::string_view word, const std::vector<std::string>& candidates) {
+  if (const auto match = closest(word, candidates)) {
+    return cat("did you mean ", in_quotes(*match), "?");
+  }
+  return cat("choose from ", join(candidates, ", "));
+}
+
+}  // namespace cairn

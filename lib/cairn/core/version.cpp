@@ -1,0 +1,9 @@
+#include "cairn/core/version.h"
+
+namespace cairn {
+
+const char* version() {
+  return CAIRN_VERSION;
+}
+
+}  // namespace cairn

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <array>
+
+#include "cairn/core/hash.h"
+#include "cairn/data/dataset.h"
+#include "cairn/formats/idx.h"
+
+namespace cairn {
+namespace {
+
+Path find_idx_labels(FileSystem& files, const Path& images) {
+  std::string name = images.filename();
+  const auto replace_last = [&name](std::string_view from, std::string_view to) {
+    const size_t at = name.rfind(from);
+    if (at != std::string::npos) name.replace(at, from.size(), to);
+    return at != std::string::npos;
+  };
+  if (!replace_last("images", "labels")) {
+    refuse(images, ": an IDX file needs \"images\" in its name, so that its labels can be found");
+  }
+  if (!replace_last("idx3", "idx1")) replace_last("idx4", "idx1");
+  const std::string other = name.ends_with(".gz") ? name.substr(0, name.size() - 3) : name + ".gz";
+  for (const std::string& candidate : {name, other}) {
+    if (files.exists(images.parent_path() / candidate)) return images.parent_path() / candidate;
+  }
+  refuse(images, " has no labels: ", images.parent_path() / name, " is missing");
+}
+
+class IdxDataset final : public Dataset {
+ public:
+  IdxDataset(FileSystem& files, const Path& path, ClassList classes)
+      : images_(read_idx(files, path)), classes_(std::move(classes)) {
+    if (images_.shape.size() == 3) images_.shape.push_back(1);
+    if (images_.shape.size() != 4 || (channels() != 1 && channels() != 3)) {
+      refuse(path, " does not hold images, which are N x height x width, or that x 3 for colour");
+    }
+    if (images_.shape[1] * images_.shape[2] > Image::kMostPixels) {
+      refuse(path, ": its images have more than ", Image::kMostPixels, " pixels each");
+    }
+    const Path labels_path = find_idx_labels(files, path);
+    IdxArray labels = read_idx(files, labels_path);
+    if (labels.shape.size() != 1 || labels.shape[0] != images_.shape[0]) {
+      refuse(labels_path, " has ", labels.values.size(), " labels for the ", images_.shape[0],
+             " images of ", path);
+    }
+    labels_ = std::move(labels.values);
+    name_classes(labels_path);
+  }
+
+  int64_t size() const override { return std::ssize(labels_); }
+  const ClassList& classes() const override { return classes_; }
+
+  int64_t label(int64_t index) const override {
+    return class_of_.at(labels_.at(static_cast<size_t>(index)));
+  }
+
+  Image image(int64_t index) const override {
+    Image image(images_.shape[2], images_.shape[1]);
+    const size_t copies = Image::kChannels / static_cast<size_t>(channels());
+    const size_t count = image.pixels.size() / copies;
+    const uint8_t* values = &images_.values.at(static_cast<size_t>(index) * count);
+    uint8_t* out = image.pixels.data();
+    for (size_t i = 0; i < count; ++i) out = std::fill_n(out, copies, values[i]);
+    return image;
+  }
+
+  std::string fingerprint() const override {
+    Hasher hasher;
+    for (const int64_t length : images_.shape) hasher.add_number(length);
+    for (const auto* bytes : {&images_.values, &labels_}) {
+      hasher.add({reinterpret_cast<const char*>(bytes->data()), bytes->size()});
+    }
+    return hasher.hex();
+  }
+
+  std::optional<int64_t> native_size() const override {
+    return std::min(images_.shape[1], images_.shape[2]);
+  }
+
+ private:
+  int64_t channels() const { return images_.shape[3]; }
+
+  /// A class is named by its number. Those of the training data run from 0 to its highest label.
+  void name_classes(const Path& source) {
+    if (classes_.empty()) {
+      const int highest = std::ranges::max(labels_);
+      for (int number = 0; number <= highest; ++number) classes_.push_back(cat(number));
+    }
+    for (size_t number = 0; number < class_of_.size(); ++number) {
+      if (std::ranges::find(labels_, number) == labels_.end()) continue;
+      class_of_.at(number) = map_classes({cat(number)}, classes_, source).front();
+    }
+  }
+
+  IdxArray images_;
+  std::vector<uint8_t> labels_;
+  ClassList classes_;
+  std::array<int64_t, 256> class_of_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Dataset> open_idx_dataset(FileSystem& files, const Path& images,
+                                          ClassList classes) {
+  return std::make_unique<IdxDataset>(files, images, std::move(classes));
+}
+
+}  // namespace cairn

@@ -1,0 +1,112 @@
+#include "cairn/data/loader.h"
+
+#include <algorithm>
+
+namespace cairn {
+
+Loader::Loader(std::unique_ptr<SampleSource> source, Device& device, const Options& options)
+    : source_(std::move(source)),
+      device_(device),
+      capacity_(options.capacity),
+      slots_(static_cast<size_t>(options.prefetch) + 1) {
+  for (Slot& slot : slots_) slot.buffers = source_->allocate(device, capacity_);
+  for (int64_t i = 0; i < options.workers; ++i) {
+    workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  }
+}
+
+Loader::~Loader() {
+  for (std::jthread& worker : workers_) worker.request_stop();
+}
+
+void Loader::start(int64_t count, Plan plan) {
+  {
+    std::unique_lock lock(mutex_);
+    scheduled_ = claiming_ = 0;
+    has_loaded_.wait(lock, [this] { return busy_threads_ == 0; });
+  }
+  plan_ = std::move(plan);
+  count_ = count;
+  delivered_ = 0;
+  schedule_up_to(std::ssize(slots_));
+}
+
+Batch Loader::next() {
+  TORCH_CHECK(delivered_ < count_, "the loader has no batch left");
+  schedule_up_to(delivered_ + std::ssize(slots_));  // Reuses the slot of the batch before.
+  upload_ahead();
+  const Slot& slot = slot_of(delivered_++);
+  if (slot.error) std::rethrow_exception(slot.error);
+  return slot.upload->take();
+}
+
+void Loader::upload_ahead() {
+  Slot& slot = slot_of(delivered_);
+  if (delivered_ == count_ || slot.upload) return;
+  {
+    std::unique_lock lock(mutex_);
+    while (workers_.empty() && slot.claimed < slot.samples.size()) load_some(lock);
+    has_loaded_.wait(lock, [&slot] { return slot.loaded == slot.samples.size(); });
+  }
+  if (slot.error) return;
+  Batch rows;
+  for (const at::Tensor& buffer : slot.buffers) {
+    rows.push_back(buffer.narrow(0, 0, std::ssize(slot.samples)));
+  }
+  slot.upload = device_.upload(std::move(rows));
+}
+
+void Loader::schedule_up_to(int64_t end) {
+  // Only this thread writes `scheduled_`, and no worker touches a slot that is not scheduled.
+  while (scheduled_ < std::min(end, count_)) {
+    Slot& slot = slot_of(scheduled_);
+    if (slot.upload) slot.upload->wait_until_read();
+    slot.upload.reset();
+    slot.samples = plan_(scheduled_);
+    TORCH_CHECK(!slot.samples.empty() && std::ssize(slot.samples) <= capacity_, "bad batch size");
+    slot.claimed = slot.loaded = 0;
+    slot.error = nullptr;
+    const std::scoped_lock lock(mutex_);
+    ++scheduled_;
+    has_work_.notify_all();
+  }
+}
+
+void Loader::load_some(std::unique_lock<std::mutex>& lock) {
+  constexpr size_t kSamplesPerClaim = 4;
+  Slot& slot = slot_of(claiming_);
+  const size_t first = slot.claimed;
+  const size_t end = std::min(first + kSamplesPerClaim, slot.samples.size());
+  slot.claimed = end;
+  if (end == slot.samples.size()) ++claiming_;
+  ++busy_threads_;
+
+  lock.unlock();
+  std::exception_ptr error;
+  try {
+    device_.bind_thread();
+    for (size_t row = first; row < end; ++row) {
+      source_->load(slot.samples[row], slot.buffers, static_cast<int64_t>(row));
+    }
+  } catch (...) {
+    error = std::current_exception();
+  }
+  lock.lock();
+
+  if (error && (!slot.error || first < slot.error_row)) {
+    slot.error = error;
+    slot.error_row = first;
+  }
+  slot.loaded += end - first;
+  if (--busy_threads_ == 0 || slot.loaded == slot.samples.size()) has_loaded_.notify_all();
+}
+
+void Loader::work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (has_work_.wait(lock, stop, [this] { return claiming_ < scheduled_; }) &&
+         !stop.stop_requested()) {
+    load_some(lock);
+  }
+}
+
+}  // namespace cairn

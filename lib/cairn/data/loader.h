@@ -1,0 +1,94 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "cairn/data/sample_order.h"
+#include "cairn/device/device.h"
+
+namespace cairn {
+
+/// Tensors with one row for each sample. What they mean is up to the task.
+using Batch = std::vector<at::Tensor>;
+
+/// Turns samples into rows of a batch.
+class SampleSource {
+ public:
+  virtual ~SampleSource() = default;
+  /// Staging buffers for `capacity` samples.
+  virtual Batch allocate(Device& device, int64_t capacity) const = 0;
+  /// Called from several threads at once, for different rows.
+  virtual void load(const SampleRef& sample, const Batch& batch, int64_t row) const = 0;
+};
+
+/// Loads a sequence of batches ahead of their use, into buffers that are allocated once.
+///
+/// Threads share the work by sample, and a sample's row is fixed beforehand, so the batches do not
+/// depend on the number of threads or their timing. Neither does which error is thrown.
+class Loader {
+ public:
+  /// The samples of batch `number`, of which there are at least one and at most the capacity.
+  using Plan = std::function<std::vector<SampleRef>(int64_t number)>;
+
+  struct Options {
+    int64_t capacity = 1;
+    int64_t workers = 0;  ///< With none, `next` does the loading.
+    int64_t prefetch = 1;
+  };
+
+  Loader(std::unique_ptr<SampleSource> source, Device& device, const Options& options);
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader();
+
+  int64_t capacity() const { return capacity_; }
+
+  /// Drops whatever was under way, and begins a sequence of `count` batches.
+  void start(int64_t count, Plan plan);
+
+  /// The next batch, on the device. It is valid until `next` or `start` is called again.
+  Batch next();
+
+  /// Starts uploading the batch that `next` will return, if there is one. Call it when the device
+  /// has work queued, which the copy then overlaps.
+  void upload_ahead();
+
+ private:
+  struct Slot {
+    Batch buffers;
+    std::vector<SampleRef> samples;
+    size_t claimed = 0;
+    size_t loaded = 0;
+    std::exception_ptr error;  ///< That of the lowest failed row.
+    size_t error_row = 0;
+    std::unique_ptr<Upload> upload;
+  };
+
+  Slot& slot_of(int64_t number) { return slots_[static_cast<size_t>(number) % slots_.size()]; }
+  void schedule_up_to(int64_t end);
+  void load_some(std::unique_lock<std::mutex>& lock);
+  void work(const std::stop_token& stop);
+
+  std::unique_ptr<SampleSource> source_;
+  Device& device_;
+  int64_t capacity_;
+  std::vector<Slot> slots_;  ///< A ring.
+  Plan plan_;
+  int64_t count_ = 0;
+  int64_t delivered_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable_any has_work_;
+  std::condition_variable has_loaded_;
+  int64_t scheduled_ = 0;
+  int64_t claiming_ = 0;  ///< The first batch with a sample that no thread has claimed.
+  int busy_threads_ = 0;
+  std::vector<std::jthread> workers_;
+};
+
+}  // namespace cairn

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cairn/formats/image.h"
+
+namespace cairn {
+
+enum class Filter : uint8_t { kBilinear, kBicubic };
+
+/// One direction of a crop, a resize and a second crop.
+struct ResizeAxis {
+  int source_start = 0;
+  int source_length = 0;
+  int64_t scaled_length = 0;  ///< What the source's span is resized to.
+  int64_t kept_start = 0;     ///< Only this part of the result is computed.
+  int kept_length = 0;
+};
+
+/// Antialiased, with Pillow's filters and rounding, which are what timm's models were trained on.
+/// ATen has the same, but would start a thread pool inside each loader thread.
+Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& down, Filter filter);
+
+}  // namespace cairn

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "cairn/config/config.h"
+#include "cairn/core/random.h"
+#include "cairn/data/resize.h"
+
+namespace cairn {
+
+/// Gives `data.image_size`, `data.crop_pct` and `augment.crop` values where they are `auto`.
+void resolve_image_settings(Config& config, int64_t default_size);
+
+struct Rectangle {
+  int left = 0;
+  int top = 0;
+  int width = 0;
+  int height = 0;
+};
+
+/// Inception's crop: an area and a shape drawn from `augment.scale` and `augment.ratio`.
+Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random& random);
+
+/// Makes the model's square input from an image. It stays in 8 bits; see `Normaliser`.
+class ImageTransform {
+ public:
+  /// The settings must be resolved.
+  explicit ImageTransform(const Config& config);
+
+  int size() const { return size_; }
+
+  /// Resizes the short side to `size / crop_pct`, and crops the centre.
+  Image for_validation(Image image) const;
+
+  /// The result depends on nothing but the arguments.
+  Image for_training(Image image, Random random) const;
+
+ private:
+  int size_;
+  double crop_pct_;
+  Filter filter_;
+  AugmentConfig augment_;
+};
+
+}  // namespace cairn

@@ -1,0 +1,9 @@
+cairn_folder(device
+  SOURCES autocast.cpp cpu.cpp select.cpp tensors.cpp
+  PUBLIC cairn_config cairn_launch cairn::torch)
+if(CAIRN_WITH_CUDA)
+  target_sources(cairn_device PRIVATE cuda.cpp)
+  target_link_libraries(cairn_device PUBLIC cairn::torch_cuda)
+else()
+  target_sources(cairn_device PRIVATE no_cuda.cpp)
+endif()

@@ -1,0 +1,103 @@
+#include "cairn/device/cuda.h"
+
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAEvent.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+#include <cuda_runtime_api.h>
+
+#include <cstdlib>
+
+#include "cairn/core/error.h"
+#include "cairn/device/device.h"
+
+namespace cairn {
+namespace {
+
+class CudaUpload final : public Upload {
+ public:
+  CudaUpload(const std::vector<at::Tensor>& host, c10::cuda::CUDAStream side)
+      : index_(side.device_index()) {
+    const c10::cuda::CUDAStreamGuard on_side(side);
+    for (const at::Tensor& tensor : host) {
+      tensors_.push_back(tensor.to(side.device(), tensor.scalar_type(), /*non_blocking=*/true));
+    }
+    copied_.record(side);
+  }
+
+  std::vector<at::Tensor> take() override {
+    const c10::cuda::CUDAStream compute = c10::cuda::getCurrentCUDAStream(index_);
+    copied_.block(compute);
+    // They belong to the side stream, which must not reuse them while this one still reads.
+    for (const at::Tensor& tensor : tensors_) tensor.record_stream(compute);
+    return std::move(tensors_);
+  }
+
+  void wait_until_read() override { copied_.synchronize(); }
+
+ private:
+  c10::DeviceIndex index_;
+  std::vector<at::Tensor> tensors_;
+  at::cuda::CUDAEvent copied_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(c10::DeviceIndex index)
+      : index_(index), side_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, index)) {}
+
+  at::Device where() const override { return {at::kCUDA, index_}; }
+
+  std::string hardware() const override {
+    cudaDeviceProp properties{};
+    C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index_));
+    return std::data(properties.name);
+  }
+
+  void bind_thread() override { C10_CUDA_CHECK(cudaSetDevice(index_)); }
+
+  at::Tensor staging_buffer(at::IntArrayRef sizes, at::ScalarType type) override {
+    return at::empty(sizes, at::TensorOptions(type).pinned_memory(true));
+  }
+
+  std::unique_ptr<Upload> upload(std::vector<at::Tensor> host) override {
+    return std::make_unique<CudaUpload>(host, side_);
+  }
+
+  void seed_random(uint64_t key) override {
+    at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(index_);
+    generator.set_current_seed(key);  // Also rewinds the Philox offset.
+  }
+
+ private:
+  c10::DeviceIndex index_;
+  c10::cuda::CUDAStream side_;
+};
+
+}  // namespace
+
+GpuSurvey survey_gpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return {.count = count, .why_none = ""};
+  cudaGetLastError();  // Clears it, or the next call would report it again.
+  if (status == cudaErrorInsufficientDriver) {
+    return {.why_none = cat("there is no NVIDIA driver, or it is too old for CUDA ",
+                            CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10)};
+  }
+  return {.why_none = cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
+}
+
+std::unique_ptr<Device> make_cuda_device(int index) {
+  // cuBLAS is deterministic only with a fixed workspace, which it sizes on first use.
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
+  C10_CUDA_CHECK(cudaSetDevice(index));
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index));
+}
+
+}  // namespace cairn

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace cairn {
+
+/// Host tensors on their way to the device.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+  /// The tensors on the device, ready for any work queued after this call. Call it once. On the
+  /// CPU they are the host tensors themselves.
+  virtual std::vector<at::Tensor> take() = 0;
+  /// Returns when the copy no longer reads the host tensors.
+  virtual void wait_until_read() = 0;
+};
+
+/// The one device that a rank computes on.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual at::Device where() const = 0;
+  /// The hardware's name, or "CPU" and its vector instructions. Kernels, and so bits, depend on it.
+  virtual std::string hardware() const = 0;
+
+  /// CUDA's current device is per thread, so each new thread calls this before anything else.
+  virtual void bind_thread() = 0;
+
+  /// Host memory that uploads quickly.
+  virtual at::Tensor staging_buffer(at::IntArrayRef sizes, at::ScalarType type) = 0;
+  /// Starts a copy that overlaps the work already queued.
+  virtual std::unique_ptr<Upload> upload(std::vector<at::Tensor> host) = 0;
+
+  /// Restarts the generator that dropout draws from.
+  virtual void seed_random(uint64_t key) = 0;
+
+  bool is_cuda() const { return where().is_cuda(); }
+  std::string kind() const { return is_cuda() ? "cuda" : "cpu"; }
+};
+
+std::unique_ptr<Device> make_cpu_device();
+
+}  // namespace cairn

@@ -1,0 +1,78 @@
+#include "cairn/device/select.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <torch/version.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "cairn/core/version.h"
+#include "cairn/device/device.h"
+
+namespace cairn {
+namespace {
+
+std::string visibility_note() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return visible == nullptr ? "" : cat(" (CUDA_VISIBLE_DEVICES is ", in_quotes(visible), ")");
+}
+
+}  // namespace
+
+std::optional<int> choose_gpu(const Config& config, const Placement& place, const GpuSurvey& gpus) {
+  if (config.device == "cpu" || (config.device == "auto" && gpus.count == 0)) return std::nullopt;
+  if (gpus.count == 0) {
+    config.refuse_key("device", "is cuda, but no GPU is usable: ", gpus.why_none, visibility_note(),
+                      "; set device to cpu or auto to train on the CPU");
+  }
+  const int ranks = std::max(place.local_world_size, place.local_rank + 1);
+  const std::string visible = cat(counted(gpus.count, "visible GPU"), visibility_note());
+  if (!config.device_map) {
+    if (ranks > gpus.count) {
+      refuse("this node has ", ranks, " ranks but ", visible,
+             "; lower --nproc-per-node, or share GPUs with device_map");
+    }
+    return place.local_rank;
+  }
+  const std::vector<int64_t>& map = *config.device_map;
+  if (std::ssize(map) < ranks) {
+    config.refuse_key("device_map", "names ", counted(std::ssize(map), "GPU"),
+                      ", but this node has ", ranks, " ranks; give one for each");
+  }
+  const int64_t highest = *std::max_element(map.begin(), map.begin() + ranks);
+  if (highest >= gpus.count) {
+    config.refuse_key("device_map", "names GPU ", highest, ", but this node has ", visible,
+                      ", counted from 0");
+  }
+  return static_cast<int>(map.at(static_cast<size_t>(place.local_rank)));
+}
+
+bool ranks_share_a_gpu(const Config& config, const Placement& place) {
+  if (!config.device_map) return false;
+  const std::vector<int64_t>& map = *config.device_map;
+  const int64_t ranks = std::min<int64_t>(place.local_world_size, std::ssize(map));
+  return std::ssize(std::set(map.begin(), map.begin() + ranks)) < ranks;
+}
+
+std::unique_ptr<Device> bind_device(const Config& config, const Placement& place) {
+  const auto gpu = choose_gpu(config, place, config.device == "cpu" ? GpuSurvey() : survey_gpus());
+  return gpu ? make_cuda_device(*gpu) : make_cpu_device();
+}
+
+void configure_kernels(int threads, bool deterministic) {
+  at::set_num_threads(threads);
+  at::Context& context = at::globalContext();
+  context.setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
+  context.setDeterministicCuDNN(deterministic);
+  context.setDeterministicMkldnn(deterministic);
+  context.setBenchmarkCuDNN(!deterministic);
+  context.setDeterministicFillUninitializedMemory(false);
+}
+
+std::string build_description() {
+  return cat("Cairn ", version(), ", LibTorch ", TORCH_VERSION, ", compiler ", __VERSION__);
+}
+
+}  // namespace cairn

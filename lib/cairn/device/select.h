@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cairn/config/config.h"
+#include "cairn/device/cuda.h"
+#include "cairn/launch/placement.h"
+
+namespace cairn {
+
+/// The visible GPU that this rank takes, or nothing for the CPU. Refuses if any rank of this node
+/// would lack one, so that all of them give the same answer at once.
+std::optional<int> choose_gpu(const Config& config, const Placement& place, const GpuSurvey& gpus);
+
+/// Whether `device_map` puts two ranks of this node on one GPU.
+bool ranks_share_a_gpu(const Config& config, const Placement& place);
+
+/// Chooses this rank's device and binds the calling thread to it.
+std::unique_ptr<Device> bind_device(const Config& config, const Placement& place);
+
+/// Sets what decides which kernels run, for the whole process.
+void configure_kernels(int threads, bool deterministic);
+
+/// Cairn's version, LibTorch's and the compiler's.
+std::string build_description();
+
+}  // namespace cairn

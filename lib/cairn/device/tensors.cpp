@@ -1,0 +1,66 @@
+#include "cairn/device/tensors.h"
+
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+
+namespace cairn {
+
+std::vector<at::Tensor> without_names(const NamedTensors& named) {
+  std::vector<at::Tensor> tensors;
+  tensors.reserve(named.size());
+  for (const NamedTensor& entry : named) tensors.push_back(entry.tensor);
+  return tensors;
+}
+
+at::Tensor flat_view(const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.is_non_overlapping_and_dense(), "a flat view needs a dense tensor");
+  return tensor.detach().as_strided({tensor.numel()}, {1});
+}
+
+std::span<char> bytes_of(const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous(), "bytes need a contiguous host tensor");
+  return {static_cast<char*>(tensor.data_ptr()), tensor.nbytes()};
+}
+
+FlatTensors::FlatTensors(const std::vector<at::Tensor>& like) {
+  // Vectorised kernels want each tensor to start on a cache line.
+  const auto padded = [](int64_t elements) { return (elements + 15) / 16 * 16; };
+  int64_t total = 0;
+  for (const at::Tensor& tensor : like) total += padded(tensor.numel());
+  all = at::zeros({total}, like.front().options());
+  int64_t offset = 0;
+  for (const at::Tensor& tensor : like) {
+    views.push_back(all.as_strided(tensor.sizes(), tensor.strides(), offset));
+    offset += padded(tensor.numel());
+  }
+}
+
+void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& use) {
+  constexpr int64_t kChunkBytes = int64_t{4} << 20;
+  const int64_t bytes = tensor.numel() * tensor.element_size();
+  if (bytes <= kChunkBytes) {
+    if (bytes > 0) use(tensor.detach());
+    return;
+  }
+  const int64_t rows = tensor.size(0);
+  const int64_t rows_per_chunk = kChunkBytes / (bytes / rows);
+  for (int64_t row = 0; row < rows; row += std::max<int64_t>(rows_per_chunk, 1)) {
+    if (rows_per_chunk == 0) {
+      for_each_chunk(tensor.detach().select(0, row), use);
+    } else {
+      use(tensor.detach().narrow(0, row, std::min(rows_per_chunk, rows - row)));
+    }
+  }
+}
+
+at::Tensor to_host(const at::Tensor& tensor) {
+  return tensor.cpu().contiguous();
+}
+
+void copy_from_host(const at::Tensor& host, const at::Tensor& into) {
+  into.copy_(into.is_cpu() ? host : at::empty_like(into, at::kCPU).copy_(host));
+}
+
+}  // namespace cairn

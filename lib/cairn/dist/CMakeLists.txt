@@ -1,0 +1,12 @@
+cairn_folder(dist
+  SOURCES batch_plan.cpp bucketed_sync.cpp gloo.cpp gradient_buckets.cpp group.cpp
+  PUBLIC cairn_device)
+if(CAIRN_WITH_CUDA)
+  target_sources(cairn_dist PRIVATE nccl.cpp)
+else()
+  target_sources(cairn_dist PRIVATE no_nccl.cpp)
+endif()
+
+# Only gloo.cpp sees the stand-ins for Gloo's headers; it says why they exist.
+set_source_files_properties(gloo.cpp PROPERTIES
+  INCLUDE_DIRECTORIES "${CMAKE_CURRENT_SOURCE_DIR}/gloo_stubs" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,44 @@
+// ProcessGroupGloo.hpp includes five of Gloo's headers, which LibTorch does not ship. The class
+// holds Gloo's types only through pointers, and all that uses them is compiled into LibTorch, so
+// the declarations in gloo_stubs/ are enough. They are not the real types: do not use them, and do
+// not let another source file include that header.
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "cairn/core/host.h"
+#include "cairn/core/text.h"
+#include "cairn/dist/backends.h"
+#include "cairn/launch/sockets.h"
+
+namespace cairn {
+
+StorePtr join_store(const Placement& place, std::chrono::milliseconds timeout) {
+  c10d::TCPStoreOptions options;
+  options.port = static_cast<uint16_t>(place.master_port);
+  options.isServer = place.rank == 0 && !place.agent_has_store;
+  options.waitWorkers = false;
+  options.timeout = timeout;
+  if (options.isServer) options.masterListenFd = place.store_socket;
+  // torchrun's store outlives a restart, and still holds the addresses of the dead ranks.
+  return c10::make_intrusive<c10d::PrefixStore>(
+      cat("cairn/attempt-", place.restart_count),
+      c10::make_intrusive<c10d::TCPStore>(place.master_addr, options));
+}
+
+BackendPtr join_gloo(const StorePtr& store, const Placement& place,
+                     std::chrono::milliseconds timeout) {
+  using Gloo = c10d::ProcessGroupGloo;
+  const auto options = Gloo::Options::create(timeout);
+  if (const auto interfaces = environment_variable("GLOO_SOCKET_IFNAME")) {
+    options->devices.push_back(
+        Gloo::createDeviceForInterface(interfaces->substr(0, interfaces->find(','))));
+  } else {
+    options->devices.push_back(Gloo::createDeviceForHostname(
+        place.is_single_node() ? "127.0.0.1" : local_address_towards(place.master_addr)));
+  }
+  return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store),
+                                   place.rank, place.world_size, options);
+}
+
+}  // namespace cairn

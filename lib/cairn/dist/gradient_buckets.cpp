@@ -1,0 +1,48 @@
+#include "cairn/dist/gradient_buckets.h"
+
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace cairn {
+
+GradientBuckets::GradientBuckets(const NamedTensors& parameters, int64_t bucket_bytes) {
+  // Backward reaches the last parameters first. A small first bucket starts the traffic early.
+  constexpr int64_t kFirstBucketBytes = int64_t{1} << 20;
+  int64_t room = 0;
+  for (const NamedTensor& parameter : std::views::reverse(parameters)) {
+    if (!parameter.tensor.requires_grad()) continue;
+    if (room <= 0) {
+      room = buckets_.empty() ? std::min(bucket_bytes, kFirstBucketBytes) : bucket_bytes;
+      buckets_.emplace_back();
+    }
+    buckets_.back().parameters.push_back(parameter.tensor);
+    room -= static_cast<int64_t>(parameter.tensor.nbytes());
+  }
+  for (Bucket& bucket : buckets_) {
+    const FlatTensors flat(bucket.parameters);
+    bucket.flat = flat.all;
+    for (size_t i = 0; i < flat.views.size(); ++i) {
+      bucket.parameters[i].mutable_grad() = flat.views[i];
+      gradients_.push_back(flat_view(flat.views[i]));
+    }
+  }
+}
+
+void GradientBuckets::zero() {
+  for (const Bucket& bucket : buckets_) bucket.flat.zero_();
+}
+
+void GradientBuckets::multiply(double factor) {
+  for (const Bucket& bucket : buckets_) bucket.flat.mul_(factor);
+}
+
+at::Tensor GradientBuckets::norm() const {
+  // By parameter and not by bucket, so that the bucket size does not change its rounding.
+  return at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients_)));
+}
+
+}  // namespace cairn

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "cairn/device/tensors.h"
+
+namespace cairn {
+
+/// The gradients of the trainable parameters, as views of fixed flat buckets.
+///
+/// Backward accumulates straight into the buckets. Their layout follows from the parameters and the
+/// bucket size alone, so sums keep their order from step to step and from start to start.
+class GradientBuckets {
+ public:
+  struct Bucket {
+    at::Tensor flat;
+    std::vector<at::Tensor> parameters;
+  };
+
+  /// Sets each parameter's `grad`, with the parameter's own strides.
+  GradientBuckets(const NamedTensors& parameters, int64_t bucket_bytes);
+
+  /// In the order in which backward fills them.
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+
+  void zero();
+  void multiply(double factor);
+
+  /// The Euclidean norm, on the device. It is finite only if every element is.
+  at::Tensor norm() const;
+
+ private:
+  std::vector<Bucket> buckets_;
+  std::vector<at::Tensor> gradients_;
+};
+
+}  // namespace cairn

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cairn/dist/gradient_buckets.h"
+#include "cairn/dist/group.h"
+
+namespace cairn {
+
+/// Sums the gradients over the ranks, once in each optimizer step.
+///
+/// A rank issues the same collectives in every step, whether it ran many micro-batches, had none,
+/// or failed half-way through one. So a failure never leaves its peers waiting.
+class GradientSync {
+ public:
+  virtual ~GradientSync() = default;
+
+  /// Zeroes the gradients.
+  virtual void begin_step() = 0;
+
+  /// The next backward is this rank's last of the step, so sums may start while it runs.
+  virtual void before_last_backward() = 0;
+
+  /// Sums what has not been summed, and waits. A rank that `failed` sends zeros for those.
+  virtual void finish_step(bool failed) = 0;
+};
+
+using StartSum = std::function<Completion(const at::Tensor&)>;
+
+/// Starts each bucket's sum as soon as it and those before it are full. `gradients` must outlive
+/// it.
+std::unique_ptr<GradientSync> attach_bucketed_sync(GradientBuckets& gradients, StartSum start_sum);
+
+}  // namespace cairn

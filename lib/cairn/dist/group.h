@@ -1,0 +1,69 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cairn/config/config.h"
+#include "cairn/launch/placement.h"
+
+namespace cairn {
+
+class Device;
+
+/// Completes a collective. On a GPU it makes the current stream wait, and not the host.
+using Completion = std::function<void()>;
+
+/// All ranks of a run. One process started by hand is a group of one, and opens no socket.
+///
+/// Every rank must make the same calls in the same order. Host tensors travel over Gloo, and those
+/// on the device over the backend of `connect_device`. Losing a peer throws `PeerError`.
+class Group {
+ public:
+  /// Joins the store and the Gloo control group. It touches no GPU.
+  explicit Group(Placement place);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  const Placement& place() const { return place_; }
+  int rank() const { return place_.rank; }
+  int size() const { return place_.world_size; }
+  bool is_leader() const { return rank() == 0; }
+
+  /// Applies `config.dist`, joining NCCL if that is the backend. Returns the backend's name.
+  std::string connect_device(const Config& config, const Device& device);
+
+  /// Starts summing a contiguous tensor over the ranks, in place.
+  Completion start_sum(const at::Tensor& tensor);
+
+  /// Overwrites a contiguous tensor with rank 0's.
+  void broadcast(const at::Tensor& tensor);
+
+  /// Rank 0's text.
+  std::string share(const std::string& text);
+
+  /// Each rank's text, in rank order.
+  std::vector<std::string> gather(const std::string& text);
+
+  /// Runs `work`, which must issue no collective. If it throws on any rank, this throws on all.
+  void together(const std::function<void()>& work);
+
+  /// The same, with `work` run by rank 0 alone.
+  void on_leader(const std::function<void()>& work);
+
+  /// Waits for all ranks and closes the connections. Without it, as after an error, they are left
+  /// for the process's exit to close, since closing may wait for peers that are gone.
+  void leave();
+
+ private:
+  struct Connections;
+
+  Placement place_;
+  std::unique_ptr<Connections> connections_;
+};
+
+}  // namespace cairn

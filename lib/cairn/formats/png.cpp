@@ -1,0 +1,75 @@
+#include <png.h>
+
+#include <csetjmp>
+#include <cstring>
+
+#include "cairn/core/error.h"
+#include "cairn/formats/image.h"
+
+namespace cairn {
+namespace {
+
+class PngDecoder {
+ public:
+  explicit PngDecoder(std::string_view bytes)
+      : unread_(bytes),
+        codec_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, escape, ignore_warning)),
+        info_(png_create_info_struct(codec_)) {}
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&codec_, &info_, nullptr); }
+
+  Image decode() {
+    if (info_ == nullptr) throw std::bad_alloc();
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): libpng's only way to report an error
+    if (setjmp(png_jmpbuf(codec_)) != 0) fail(message_);
+    read_pixels();
+    return std::move(image_);
+  }
+
+ private:
+  [[noreturn]] static void escape(png_structp codec, png_const_charp message) {
+    static_cast<PngDecoder*>(png_get_error_ptr(codec))->message_ = message;
+    png_longjmp(codec, 1);
+  }
+
+  static void ignore_warning(png_structp /*codec*/, png_const_charp /*message*/) {}
+
+  static void supply(png_structp codec, png_bytep into, size_t length) {
+    std::string_view& unread = static_cast<PngDecoder*>(png_get_io_ptr(codec))->unread_;
+    if (length > unread.size()) png_error(codec, "the file is cut short");
+    std::memcpy(into, unread.data(), length);
+    unread.remove_prefix(length);
+  }
+
+  /// An error jumps out of this, so it keeps no local with a destructor.
+  void read_pixels() {
+    png_set_read_fn(codec_, this, supply);
+    png_read_info(codec_, info_);
+    image_ = Image(png_get_image_width(codec_, info_), png_get_image_height(codec_, info_));
+    png_set_expand(codec_);
+    png_set_scale_16(codec_);
+    png_set_strip_alpha(codec_);
+    png_set_gray_to_rgb(codec_);
+    const int passes = png_set_interlace_handling(codec_);
+    png_read_update_info(codec_, info_);
+    if (png_get_rowbytes(codec_, info_) != image_.row_bytes()) png_error(codec_, "unknown layout");
+    for (int pass = 0; pass < passes; ++pass) {
+      for (int y = 0; y < image_.height; ++y) png_read_row(codec_, image_.row(y), nullptr);
+    }
+  }
+
+  std::string_view unread_;
+  std::string message_;
+  Image image_;
+  png_structp codec_;
+  png_infop info_;
+};
+
+}  // namespace
+
+Image decode_png(std::string_view bytes) {
+  return PngDecoder(bytes).decode();
+}
+
+}  // namespace cairn

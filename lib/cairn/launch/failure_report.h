@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "cairn/core/error.h"
+#include "cairn/core/file_descriptor.h"
+
+// When one rank fails, its peers fail too, with errors that only distract. So under `cairn run` a
+// rank hands its error to the launcher, which shows the one that caused the rest.
+namespace cairn {
+
+inline constexpr const char* kReportVariable = "CAIRN_REPORT_FD";
+
+/// Hands the failure to the launcher, or prints it where there is none.
+void report_failure(const Failure& failure);
+
+/// A file in memory for one rank's report.
+FileDescriptor make_report_file();
+
+/// What the rank reported before it ended, if anything.
+std::optional<Failure> read_report(const FileDescriptor& file);
+
+}  // namespace cairn

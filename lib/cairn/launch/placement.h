@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace cairn {
+
+/// Where this process stands in its group, as torchrun's variables describe it. The defaults are
+/// a process that was started by hand.
+struct Placement {
+  bool launched = false;
+  int rank = 0;
+  int world_size = 1;
+  int local_rank = 0;
+  int local_world_size = 1;
+  std::string master_addr;
+  int master_port = 0;
+  int restart_count = 0;
+  /// torchrun's agent serves the store, so rank 0 is a client like the others.
+  bool agent_has_store = false;
+  /// A listening socket that `cairn run` opened for rank 0's store.
+  std::optional<int> store_socket;
+
+  bool is_single_node() const { return local_world_size == world_size; }
+};
+
+/// Refuses variables that are incomplete or contradict each other.
+Placement placement_from_environment();
+
+}  // namespace cairn

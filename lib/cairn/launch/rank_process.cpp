@@ -1,0 +1,102 @@
+#include "cairn/launch/rank_process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "cairn/launch/failure_report.h"
+#include "cairn/launch/stop_signal.h"
+
+namespace cairn {
+namespace {
+
+std::vector<std::string> environment_with(Variables variables) {
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back(cat(name, "=", value));
+  return entries;
+}
+
+std::vector<char*> null_terminated(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1, nullptr);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  return pointers;
+}
+
+}  // namespace
+
+RankProcess::RankProcess(int rank, std::vector<std::string> command, Variables variables,
+                         const FileDescriptor& socket)
+    : rank_(rank), report_(make_report_file()) {
+  variables[kReportVariable] = cat(report_.number());
+  variables["CAIRN_STORE_FD"] = socket.is_open() ? cat(socket.number()) : "";
+  std::vector<std::string> environment = environment_with(std::move(variables));
+  const std::vector<char*> argv = null_terminated(command);
+  const std::vector<char*> envp = null_terminated(environment);
+  const pid_t launcher = getpid();
+
+  pid_ = fork();
+  if (pid_ < 0) fail("cannot start rank ", rank, ": ", system_message(errno));
+  if (pid_ > 0) return;
+
+  // The child: only system calls from here on.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != launcher) _exit(1);
+  fcntl(report_.number(), F_SETFD, 0);
+  if (socket.is_open()) fcntl(socket.number(), F_SETFD, 0);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  execve(argv.front(), argv.data(), envp.data());
+  _exit(127);
+}
+
+RankProcess::~RankProcess() {
+  if (has_ended()) return;
+  send(SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+bool RankProcess::has_ended() {
+  ended_ = ended_ || waitpid(pid_, &status_, WNOHANG) == pid_;
+  return ended_;
+}
+
+void RankProcess::send(int signal) {
+  if (!has_ended()) kill(pid_, signal);
+}
+
+bool RankProcess::was_interrupted() const {
+  return WIFEXITED(status_) && WEXITSTATUS(status_) == static_cast<int>(ExitCode::kInterrupted);
+}
+
+std::optional<Failure> RankProcess::failure() const {
+  if (auto report = read_report(report_)) {
+    if (!report->caused_by_peer) report->message = cat("rank ", rank_, ": ", report->message);
+    return report;
+  }
+  if (WIFSIGNALED(status_)) {
+    const int signal = WTERMSIG(status_);
+    // A rank dies of a stop signal only with nothing to save: in `eval`, or before its handler is
+    // set.
+    const bool asked = std::ranges::count(kStopSignals, signal) != 0;
+    return Failure{.code = asked ? ExitCode::kInterrupted : ExitCode::kFailed,
+                   .message = cat("rank ", rank_, " was killed by signal ", signal, " (",
+                                  strsignal(signal), ")")};
+  }
+  const int code = WEXITSTATUS(status_);
+  if (code == 0 || was_interrupted()) return std::nullopt;
+  return Failure{.message = cat("rank ", rank_, " exited with code ", code)};
+}
+
+}  // namespace cairn

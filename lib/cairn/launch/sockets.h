@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "cairn/core/file_descriptor.h"
+
+namespace cairn {
+
+struct Listener {
+  FileDescriptor socket;
+  int port = 0;
+};
+
+/// Port 0 takes a free one. Keeping the socket open keeps the port from other jobs.
+Listener listen_on(const std::string& host, int port);
+
+/// This machine's address on the route to `host`, which others can reach it by. Nothing is sent.
+std::string local_address_towards(const std::string& host);
+
+}  // namespace cairn

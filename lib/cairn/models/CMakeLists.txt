@@ -1,0 +1,4 @@
+cairn_folder(models
+  SOURCES architectures.cpp buffer_journal.cpp layers.cpp mobilenetv3.cpp model.cpp resnet.cpp
+          smallnet.cpp
+  PUBLIC cairn_checkpoint)

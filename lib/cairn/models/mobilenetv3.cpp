@@ -1,0 +1,157 @@
+// Howard et al., "Searching for MobileNetV3", table 1.
+#include <cmath>
+
+#include "cairn/models/architectures.h"
+#include "cairn/models/layers.h"
+#include "cairn/models/network.h"
+
+namespace cairn {
+namespace {
+
+struct MobileBlockShape {
+  int64_t kernel;
+  int64_t expanded;
+  int64_t out;
+  int64_t stride;
+  int64_t squeezed;  ///< 0 for no squeeze-and-excite.
+};
+
+struct MobileStage {
+  bool hard_swish;  ///< Or else ReLU.
+  std::vector<MobileBlockShape> blocks;
+};
+
+std::vector<MobileStage> large_stages() {
+  // NOLINTBEGIN(modernize-use-designated-initializers): a table
+  return {
+      {false, {{3, 16, 16, 1, 0}}},
+      {false, {{3, 64, 24, 2, 0}, {3, 72, 24, 1, 0}}},
+      {false, {{5, 72, 40, 2, 24}, {5, 120, 40, 1, 32}, {5, 120, 40, 1, 32}}},
+      {true, {{3, 240, 80, 2, 0}, {3, 200, 80, 1, 0}, {3, 184, 80, 1, 0}, {3, 184, 80, 1, 0}}},
+      {true, {{3, 480, 112, 1, 120}, {3, 672, 112, 1, 168}}},
+      {true, {{5, 672, 160, 2, 168}, {5, 960, 160, 1, 240}, {5, 960, 160, 1, 240}}},
+  };
+  // NOLINTEND(modernize-use-designated-initializers)
+}
+
+class SqueezeExcite : public torch::nn::Module {
+ public:
+  SqueezeExcite(int64_t channels, int64_t squeezed)
+      : reduce_(register_module("conv_reduce",
+                                make_conv({.in = channels, .out = squeezed, .bias = true}))),
+        expand_(register_module("conv_expand",
+                                make_conv({.in = squeezed, .out = channels, .bias = true}))) {}
+
+  at::Tensor forward(const at::Tensor& input) {
+    return input * at::hardsigmoid(expand_(reduce_(global_average(input)).relu_()));
+  }
+
+ private:
+  torch::nn::Conv2d reduce_;
+  torch::nn::Conv2d expand_;
+};
+
+/// Expands, filters each channel alone, and projects. The first block does not expand, and timm
+/// then numbers and names its layers differently.
+class InvertedResidual : public torch::nn::Module {
+ public:
+  InvertedResidual(int64_t in, const MobileBlockShape& shape, bool hard_swish)
+      : hard_swish_(hard_swish), adds_input_(shape.stride == 1 && in == shape.out) {
+    const int64_t mid = shape.expanded;
+    if (mid != in) add_layer("conv_pw", {.in = in, .out = mid});
+    add_layer(
+        "conv_dw",
+        {.in = mid, .out = mid, .kernel = shape.kernel, .stride = shape.stride, .groups = mid});
+    if (shape.squeezed > 0) {
+      excite_ = register_module("se", std::make_shared<SqueezeExcite>(mid, shape.squeezed));
+    }
+    add_layer(mid != in ? "conv_pwl" : "conv_pw", {.in = mid, .out = shape.out});
+  }
+
+  at::Tensor forward(const at::Tensor& input) {
+    at::Tensor x = input;
+    for (size_t i = 0; i + 1 < convs_.size(); ++i) {
+      x = norms_[i](convs_[i](x));
+      x = hard_swish_ ? at::hardswish(x) : x.relu_();
+    }
+    if (excite_) x = excite_->forward(x);
+    x = norms_.back()(convs_.back()(x));
+    return adds_input_ ? x.add_(input) : x;
+  }
+
+ private:
+  void add_layer(const std::string& name, const ConvShape& shape) {
+    convs_.push_back(register_module(name, make_conv(shape)));
+    norms_.push_back(register_module(cat("bn", convs_.size()), BatchNorm(shape.out)));
+  }
+
+  bool hard_swish_;
+  bool adds_input_;
+  std::vector<torch::nn::Conv2d> convs_;
+  std::vector<BatchNorm> norms_;
+  std::shared_ptr<SqueezeExcite> excite_;
+};
+
+class LastConv : public torch::nn::Module {
+ public:
+  explicit LastConv(const ConvShape& shape)
+      : conv_(register_module("conv", make_conv(shape))),
+        norm_(register_module("bn1", BatchNorm(shape.out))) {}
+
+  at::Tensor forward(const at::Tensor& input) { return at::hardswish(norm_(conv_(input))); }
+
+ private:
+  torch::nn::Conv2d conv_;
+  BatchNorm norm_;
+};
+
+class MobileNetV3 final : public Network {
+ public:
+  MobileNetV3(const ModelConfig& config, int64_t classes)
+      : dropout_(config.dropout),
+        stem_(register_module("conv_stem",
+                              make_conv({.in = 3, .out = 16, .kernel = 3, .stride = 2}))),
+        stem_norm_(register_module("bn1", BatchNorm(16))),
+        blocks_(register_module("blocks", Chain())),
+        head_(register_module("conv_head", make_conv({.in = 960, .out = 1280, .bias = true}))),
+        classifier_(register_module("classifier", torch::nn::Linear(1280, classes))) {
+    int64_t channels = 16;
+    for (const MobileStage& shapes : large_stages()) {
+      Chain stage;
+      for (const MobileBlockShape& shape : shapes.blocks) {
+        stage->push_back(std::make_shared<InvertedResidual>(channels, shape, shapes.hard_swish));
+        channels = shape.out;
+      }
+      blocks_->push_back(stage);
+    }
+    Chain last;
+    last->push_back(std::make_shared<LastConv>(ConvShape{.in = channels, .out = 960}));
+    blocks_->push_back(last);
+
+    const double bound = 1 / std::sqrt(static_cast<double>(classes));
+    classifier_->weight.detach().uniform_(-bound, bound);
+    classifier_->bias.detach().zero_();
+  }
+
+  at::Tensor forward(const at::Tensor& images) override {
+    const at::Tensor features = blocks_(at::hardswish(stem_norm_(stem_(images))));
+    const at::Tensor pooled = at::hardswish(head_(global_average(features))).flatten(1);
+    return classifier_(at::dropout(pooled, dropout_, is_training()));
+  }
+
+ private:
+  double dropout_;
+  torch::nn::Conv2d stem_;
+  BatchNorm stem_norm_;
+  Chain blocks_;
+  torch::nn::Conv2d head_;
+  torch::nn::Linear classifier_;
+};
+
+}  // namespace
+
+std::shared_ptr<Network> build_mobilenetv3_large(const ModelConfig& config, int64_t classes) {
+  return std::make_shared<MobileNetV3>(config, classes);
+}
+
+}  // namespace cairn

@@ -1,0 +1,104 @@
+// He et al., "Deep Residual Learning for Image Recognition", with the stride on the 3x3
+// convolution.
+#include <array>
+
+#include "cairn/models/architectures.h"
+#include "cairn/models/layers.h"
+#include "cairn/models/network.h"
+
+namespace cairn {
+namespace {
+
+class ResidualBlock : public torch::nn::Module {
+ public:
+  ResidualBlock(const std::vector<ConvShape>& shapes, int64_t stride) {
+    for (const ConvShape& shape : shapes) {
+      const size_t number = convs_.size() + 1;
+      convs_.push_back(register_module(cat("conv", number), make_conv(shape)));
+      norms_.push_back(register_module(cat("bn", number), BatchNorm(shape.out)));
+    }
+    norms_.back()->weight.detach().zero_();  // As in timm: a new block passes its input through.
+    const int64_t in = shapes.front().in;
+    const int64_t out = shapes.back().out;
+    if (stride != 1 || in != out) {
+      downsample_ = register_module("downsample", Chain());
+      downsample_->push_back(make_conv({.in = in, .out = out, .stride = stride}));
+      downsample_->push_back(BatchNorm(out));
+    }
+  }
+
+  at::Tensor forward(const at::Tensor& input) {
+    at::Tensor x = norms_[0](convs_[0](input));
+    for (size_t i = 1; i < convs_.size(); ++i) x = norms_[i](convs_[i](x.relu_()));
+    return x.add_(downsample_ ? downsample_(input) : input).relu_();
+  }
+
+ private:
+  std::vector<torch::nn::Conv2d> convs_;
+  std::vector<BatchNorm> norms_;
+  Chain downsample_{nullptr};
+};
+
+std::vector<ConvShape> basic_block(int64_t in, int64_t width, int64_t stride) {
+  return {{.in = in, .out = width, .kernel = 3, .stride = stride},
+          {.in = width, .out = width, .kernel = 3}};
+}
+
+std::vector<ConvShape> bottleneck_block(int64_t in, int64_t width, int64_t stride) {
+  return {{.in = in, .out = width},
+          {.in = width, .out = width, .kernel = 3, .stride = stride},
+          {.in = width, .out = 4 * width}};
+}
+
+class ResNet final : public Network {
+ public:
+  ResNet(decltype(&basic_block) block, const std::array<int, 4>& depths, const ModelConfig& config,
+         int64_t classes)
+      : dropout_(config.dropout),
+        conv1_(register_module("conv1", make_conv({.in = 3, .out = 64, .kernel = 7, .stride = 2}))),
+        bn1_(register_module("bn1", BatchNorm(64))) {
+    int64_t channels = 64;
+    int64_t width = 64;
+    for (const int depth : depths) {
+      Chain stage;
+      for (int i = 0; i < depth; ++i) {
+        const int64_t stride = i == 0 && !stages_.empty() ? 2 : 1;
+        const std::vector<ConvShape> shapes = block(channels, width, stride);
+        stage->push_back(std::make_shared<ResidualBlock>(shapes, stride));
+        channels = shapes.back().out;
+      }
+      stages_.push_back(register_module(cat("layer", stages_.size() + 1), stage));
+      width *= 2;
+    }
+    fc_ = register_module("fc", torch::nn::Linear(channels, classes));
+  }
+
+  at::Tensor forward(const at::Tensor& images) override {
+    at::Tensor x = at::max_pool2d(bn1_(conv1_(images)).relu_(), 3, /*stride=*/2, /*padding=*/1);
+    for (Chain& stage : stages_) x = stage(x);
+    return fc_(at::dropout(global_average(x).flatten(1), dropout_, is_training()));
+  }
+
+ private:
+  double dropout_;
+  torch::nn::Conv2d conv1_;
+  BatchNorm bn1_;
+  std::vector<Chain> stages_;
+  torch::nn::Linear fc_{nullptr};
+};
+
+}  // namespace
+
+std::shared_ptr<Network> build_resnet18(const ModelConfig& config, int64_t classes) {
+  return std::make_shared<ResNet>(basic_block, std::array{2, 2, 2, 2}, config, classes);
+}
+
+std::shared_ptr<Network> build_resnet34(const ModelConfig& config, int64_t classes) {
+  return std::make_shared<ResNet>(basic_block, std::array{3, 4, 6, 3}, config, classes);
+}
+
+std::shared_ptr<Network> build_resnet50(const ModelConfig& config, int64_t classes) {
+  return std::make_shared<ResNet>(bottleneck_block, std::array{3, 4, 6, 3}, config, classes);
+}
+
+}  // namespace cairn

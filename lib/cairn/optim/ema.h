@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "cairn/models/model.h"
+
+namespace cairn {
+
+/// A moving average of a model's parameters and buffers, as timm's ModelEmaV3 keeps it.
+class Ema final : public Stateful {
+ public:
+  /// `average` is a second instance of the model, which it takes over. `ema.decay` must be set.
+  Ema(const Model& live, Model average, const EmaConfig& config);
+
+  Model& model() { return average_; }
+
+  /// Makes the average a copy of the live model.
+  void copy_live();
+
+  /// Call it after each optimizer update. The first one copies.
+  void update();
+
+  /// Whether over half of the average comes from the first half of the updates so far.
+  bool is_mostly_early() const;
+
+  NamedTensors tensors() const override { return average_.tensors(); }
+  Json scalars() const override { return {{"updates", updates_}}; }
+  void restore_scalars(const Json& saved) override { saved.at("updates").get_to(updates_); }
+
+ private:
+  struct Pairs {
+    std::vector<at::Tensor> average;
+    std::vector<at::Tensor> live;
+  };
+
+  double decay_after(int64_t updates) const;
+
+  Model average_;
+  double decay_;
+  bool warmup_;
+  Pairs floating_;
+  Pairs integer_;
+  int64_t updates_ = 0;
+};
+
+}  // namespace cairn

@@ -1,0 +1,38 @@
+#include "cairn/optim/optimizers.h"
+
+#include <array>
+
+namespace cairn {
+namespace {
+
+struct OptimizerKind {
+  std::string_view name;
+  decltype(&make_adamw) make;
+  double default_lr;
+  std::optional<double> default_eps;
+};
+
+constexpr std::array<OptimizerKind, 4> kOptimizers{{
+    {.name = "sgd", .make = make_nesterov, .default_lr = 0.1, .default_eps = {}},
+    {.name = "momentum", .make = make_momentum, .default_lr = 0.1, .default_eps = {}},
+    {.name = "adamw", .make = make_adamw, .default_lr = 1e-3, .default_eps = 1e-8},
+    {.name = "rmsproptf", .make = make_rmsprop_tf, .default_lr = 1e-2, .default_eps = 1e-10},
+}};
+
+const OptimizerKind& find_optimizer(const Config& config) {
+  return find_named(kOptimizers, config.optimizer.name, config, "optimizer.name");
+}
+
+}  // namespace
+
+void resolve_optimizer_settings(Config& config) {
+  const OptimizerKind& kind = find_optimizer(config);
+  if (!config.optimizer.lr) config.optimizer.lr = kind.default_lr;
+  if (!config.optimizer.eps) config.optimizer.eps = kind.default_eps;
+}
+
+std::unique_ptr<Optimizer> make_optimizer(const NamedTensors& parameters, const Config& config) {
+  return find_optimizer(config).make(parameters, config.optimizer);
+}
+
+}  // namespace cairn

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "cairn/optim/optimizer.h"
+
+namespace cairn {
+
+/// Refuses an unknown `optimizer.name`, and gives `lr` and `eps` values where they are `auto`.
+void resolve_optimizer_settings(Config& config);
+
+/// The settings must be resolved.
+std::unique_ptr<Optimizer> make_optimizer(const NamedTensors& parameters, const Config& config);
+
+std::unique_ptr<Optimizer> make_nesterov(const NamedTensors& parameters,
+                                         const OptimizerConfig& config);
+std::unique_ptr<Optimizer> make_momentum(const NamedTensors& parameters,
+                                         const OptimizerConfig& config);
+std::unique_ptr<Optimizer> make_adamw(const NamedTensors& parameters,
+                                      const OptimizerConfig& config);
+std::unique_ptr<Optimizer> make_rmsprop_tf(const NamedTensors& parameters,
+                                           const OptimizerConfig& config);
+
+}  // namespace cairn

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cairn/config/config.h"
+
+namespace cairn {
+
+/// The learning rate as a function of how many batches the run has used. It has no state.
+class Schedule {
+ public:
+  /// Refuses an unknown `schedule.name`. `optimizer.lr` must be resolved.
+  Schedule(const Config& config, int64_t steps_per_epoch);
+
+  /// For the step that follows `batches_done` others.
+  double lr(int64_t batches_done) const;
+  bool is_warming_up(int64_t batches_done) const;
+
+  /// What follows the warmup. Times are in ticks, which are steps or epochs.
+  struct Decay {
+    ScheduleConfig config;
+    double peak_lr;
+    double ticks_per_epoch;
+    double total_ticks;
+  };
+
+ private:
+  double tick_at(int64_t batches_done) const;
+
+  double (*curve_)(const Decay& decay, double tick);
+  int64_t steps_per_tick_;
+  Decay decay_;
+  double warmup_ticks_;
+};
+
+}  // namespace cairn

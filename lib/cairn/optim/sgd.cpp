@@ -1,0 +1,39 @@
+#include <ATen/ops/_fused_sgd.h>
+
+#include "cairn/optim/optimizers.h"
+
+namespace cairn {
+namespace {
+
+class Sgd final : public Optimizer {
+ public:
+  Sgd(const NamedTensors& parameters, const OptimizerConfig& settings, bool nesterov)
+      : Optimizer(parameters, settings, {{.name = "momentum_buffer"}}), nesterov_(nesterov) {}
+
+ protected:
+  void update(const ParameterGroup& group, double lr) override {
+    // PyTorch's first step copies the gradient into the buffer, which is what adding to zeros does.
+    const bool has_momentum = config().momentum > 0;
+    at::_fused_sgd_(group.parameters, group.gradients,
+                    has_momentum ? at::TensorList(group.slots[0]) : at::TensorList(),
+                    group.weight_decay, config().momentum, lr, /*dampening=*/0,
+                    nesterov_ && has_momentum, /*maximize=*/false, /*is_first_step=*/false);
+  }
+
+ private:
+  bool nesterov_;
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> make_nesterov(const NamedTensors& parameters,
+                                         const OptimizerConfig& config) {
+  return std::make_unique<Sgd>(parameters, config, /*nesterov=*/true);
+}
+
+std::unique_ptr<Optimizer> make_momentum(const NamedTensors& parameters,
+                                         const OptimizerConfig& config) {
+  return std::make_unique<Sgd>(parameters, config, /*nesterov=*/false);
+}
+
+}  // namespace cairn

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "cairn/core/json.h"
+#include "cairn/core/stopwatch.h"
+
+namespace cairn {
+
+/// Shows training as a bar on a terminal, and as plain lines elsewhere.
+class Console {
+ public:
+  struct Extent {
+    int64_t epochs = 0;
+    int64_t last_step = 0;
+    int64_t steps_per_line = 0;
+  };
+
+  explicit Console(const Extent& extent) : extent_(extent) {}
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  /// Removes the bar.
+  ~Console();
+
+  /// Takes a `step` event.
+  void show_step(const Json& event);
+
+ private:
+  Extent extent_;
+  Stopwatch since_start_;
+  Stopwatch since_drawn_;
+  int64_t steps_seen_ = 0;
+  double seconds_per_sample_ = 0;  ///< Of recent steps.
+};
+
+/// The scores of an `eval` event in words: "loss 0.4123  top1 87.10  (1000 images)".
+std::string describe_scores(const Json& event);
+
+}  // namespace cairn

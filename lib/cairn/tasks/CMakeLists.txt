@@ -1,0 +1,3 @@
+cairn_folder(tasks
+  SOURCES classification.cpp task.cpp
+  PUBLIC cairn_data cairn_models)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cairn/checkpoint/checkpoint.h"
+#include "cairn/device/device.h"
+#include "cairn/dist/group.h"
+
+namespace cairn {
+
+/// What, beside the config and the data, decides a run's bits. It is saved with each checkpoint.
+struct Layout {
+  std::string build;
+  std::string device;
+  std::string hardware;
+  int64_t ranks = 1;
+  int64_t threads = 1;
+  int64_t micro_batch = 1;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, build, device, hardware, ranks, threads, micro_batch)
+
+/// This rank's device, ready to compute on.
+struct Workplace {
+  std::unique_ptr<Device> device;
+  Layout layout;  ///< Rank 0's, on all ranks.
+};
+
+/// Binds the device, joins NCCL if there is need, and sets the threads and kernels. Where the
+/// config says `auto`, the checkpoint's values are used again.
+Workplace set_up_device(Group& group, const Config& config, const std::optional<Checkpoint>& saved);
+
+std::optional<Layout> saved_layout(const std::optional<Checkpoint>& checkpoint);
+
+}  // namespace cairn

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "cairn/optim/schedule.h"
+#include "cairn/train/recorder.h"
+#include "cairn/train/stepper.h"
+#include "cairn/train/validator.h"
+
+namespace cairn {
+
+/// The parts of a started run.
+struct Run {
+  const Config& config;
+  const Task& task;
+  Trainee& trainee;
+  Stepper& stepper;
+  std::optional<Validator>& validator;
+  Recorder& recorder;
+  const Schedule& schedule;
+};
+
+/// Trains to the last step, to `stop_at_step`, or until a signal, and saves there.
+ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step);
+
+}  // namespace cairn

@@ -1,0 +1,138 @@
+#include "cairn/train/opening.h"
+
+#include "cairn/config/reader.h"
+#include "cairn/core/log.h"
+#include "cairn/models/architectures.h"
+#include "cairn/optim/optimizers.h"
+#include "cairn/optim/schedule.h"
+#include "cairn/tasks/task.h"
+
+namespace cairn {
+namespace {
+
+/// Applies the overrides, and refuses all that can be refused without seeing the data.
+Config finish_config(Config config, const std::vector<std::string>& overrides,
+                     const std::string& source) {
+  apply_overrides(config, overrides);
+  resolve_optimizer_settings(config);
+  validate(config, source);
+  resolve_model_settings(config);
+  find_task(config);
+  [[maybe_unused]] const Schedule known(config, 1);
+  config.output = absolute_path(config.output);
+  return config;
+}
+
+/// An output on the command line comes first, then the run that is being resumed, then the
+/// config's.
+Path choose_output(FileSystem& files, const TrainRequest& request, const CheckpointLocation& source,
+                   const std::optional<Config>& from_file) {
+  Config overridden;
+  apply_overrides(overridden, request.overrides);
+  if (overridden.origins.contains("output")) return overridden.output;
+  if (source.run_folder) return *source.run_folder;
+  if (from_file) return from_file->output;
+  if (source.checkpoint) return saved_config(open_checkpoint(files, *source.checkpoint)).output;
+  return absolute_path(overridden.output);
+}
+
+std::optional<Checkpoint> choose_checkpoint(FileSystem& files, const RunFolder& folder,
+                                            const TrainRequest& request,
+                                            const CheckpointLocation& source, bool restarted) {
+  const bool occupied = !folder.steps().empty();
+  if (occupied && (restarted || (request.resume && !request.resume_from))) {
+    return folder.newest_intact();
+  }
+  if (occupied && source.run_folder != files.resolve(folder.root())) {
+    refuse(folder.root(), " already holds checkpoints; continue that run with --resume",
+           request.resume ? " and no path" : "", ", or choose another --output");
+  }
+  if (source.checkpoint) return open_verified_checkpoint(files, *source.checkpoint);
+  return source.run_folder ? RunFolder(files, *source.run_folder).newest_intact() : std::nullopt;
+}
+
+Opening open_on_leader(FileSystem& files, const TrainRequest& request, bool restarted) {
+  std::optional<Config> config;
+  if (request.config_file) {
+    config = finish_config(read_config(files, *request.config_file), request.overrides,
+                           *request.config_file);
+  }
+  const CheckpointLocation source =
+      request.resume_from ? locate_checkpoint(files, *request.resume_from) : CheckpointLocation();
+  Opening opening;
+  opening.folder =
+      std::make_unique<RunFolder>(files, choose_output(files, request, source, config));
+  RunFolder& folder = *opening.folder;
+
+  const bool has_saved_config =
+      source.checkpoint ||
+      (request.resume &&
+       !RunFolder(files, source.run_folder.value_or(folder.root())).steps().empty());
+  if (!config && !has_saved_config) {
+    config =
+        finish_config(Config(), request.overrides,
+                      request.resume ? "no checkpoint to resume, and no -c FILE" : "no -c FILE");
+  }
+  folder.lock();
+  opening.checkpoint = choose_checkpoint(files, folder, request, source, restarted);
+  if (!config) {
+    const Checkpoint& checkpoint = opening.checkpoint.value();
+    config = finish_config(saved_config(checkpoint), request.overrides, checkpoint.folder);
+  }
+  opening.config = std::move(*config);
+  opening.config.output = folder.root();
+
+  if (opening.checkpoint) {
+    log::info("run: ", folder.root(), ", resuming from ", opening.checkpoint->folder);
+  } else {
+    const bool looked = request.resume || restarted;
+    log::info("run: ", folder.root(), looked ? ", no checkpoint yet" : "", ", starting at step 0");
+  }
+  return opening;
+}
+
+/// Runs `open` on rank 0 and gives its outcome, or its error, to all.
+Opening open_and_share(Group& group, const std::function<Opening()>& open) {
+  Opening opening;
+  std::string text;
+  group.on_leader([&] {
+    opening = open();
+    Json shared = {{"config", config_to_json(opening.config)}, {"origins", opening.config.origins}};
+    if (opening.checkpoint) {
+      shared["folder"] = opening.checkpoint->folder.string();
+      shared["manifest"] = opening.checkpoint->manifest;
+    }
+    text = shared.dump(-1, ' ', false, Json::error_handler_t::replace);
+  });
+  const Json shared = Json::parse(group.share(text));
+  if (group.is_leader()) return opening;
+  opening.config = config_from_json(shared.at("config"), "");
+  shared.at("origins").get_to(opening.config.origins);
+  if (shared.contains("manifest")) {
+    opening.checkpoint = {.folder = shared.at("folder").get<std::string>(),
+                          .manifest = shared.at("manifest")};
+  }
+  return opening;
+}
+
+}  // namespace
+
+Opening open_run(FileSystem& files, Group& group, const TrainRequest& request) {
+  return open_and_share(
+      group, [&] { return open_on_leader(files, request, group.place().restart_count > 0); });
+}
+
+Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& request) {
+  return open_and_share(group, [&] {
+    Checkpoint checkpoint = find_checkpoint(files, request.path);
+    Config config = finish_config(saved_config(checkpoint), request.overrides, checkpoint.folder);
+    log::info("checkpoint: ", checkpoint.folder);
+    return Opening{.config = std::move(config), .checkpoint = std::move(checkpoint), .folder = {}};
+  });
+}
+
+Config saved_config(const Checkpoint& checkpoint) {
+  return config_from_json(checkpoint.manifest.at("config"), checkpoint.folder / kManifestName);
+}
+
+}  // namespace cairn

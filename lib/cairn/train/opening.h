@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cairn/checkpoint/run_folder.h"
+#include "cairn/config/config.h"
+#include "cairn/dist/group.h"
+#include "cairn/train/commands.h"
+
+namespace cairn {
+
+/// What rank 0 finds on disk, and shares with the others.
+struct Opening {
+  Config config;
+  std::optional<Checkpoint> checkpoint;  ///< Verified. Nothing for a fresh start.
+  std::unique_ptr<RunFolder> folder;     ///< Locked. Only on rank 0, and only for training.
+};
+
+/// Locks the run folder, chooses a checkpoint and reads the config. It changes no earlier run.
+Opening open_run(FileSystem& files, Group& group, const TrainRequest& request);
+
+Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& request);
+
+Config saved_config(const Checkpoint& checkpoint);
+
+}  // namespace cairn

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cairn/checkpoint/state.h"
+
+namespace cairn {
+
+struct BestScore {
+  int64_t step = 0;
+  std::string metric;
+  double value = 0;
+};
+
+/// How far a run has come.
+///
+/// Its place in the data is saved as epochs and samples, which keep their meaning when a resume
+/// changes the batch size or the dataset on purpose. Otherwise `batches_done` equals `step`.
+class Progress final : public Stateful {
+ public:
+  Progress(int64_t samples, int64_t global_batch, int64_t epochs);
+
+  int64_t step() const { return step_; }
+  int64_t last_step() const { return step_ + steps_left(); }
+  int64_t steps_left() const;
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  int64_t batches_done() const { return batches_done_; }
+  bool at_epoch_end() const { return batches_done_ % steps_per_epoch_ == 0; }
+  /// That of the step just made, counted from 1.
+  int64_t epoch() const { return (batches_done_ - 1) / steps_per_epoch_ + 1; }
+
+  /// `hopeless` is a non-finite step that no smaller loss scale can mend.
+  void advance(bool hopeless);
+  int64_t hopeless_in_a_row() const { return hopeless_in_a_row_; }
+
+  const std::optional<BestScore>& best() const { return best_; }
+  /// Returns whether this step's score is the best so far.
+  bool offer_score(const std::string& metric, double value);
+  void forget_best() { best_.reset(); }
+
+  Json scalars() const override;
+  void restore_scalars(const Json& saved) override;
+
+ private:
+  int64_t global_batch_;
+  int64_t steps_per_epoch_;
+  int64_t epochs_;
+  int64_t step_ = 0;
+  int64_t batches_done_ = 0;
+  int64_t hopeless_in_a_row_ = 0;
+  std::optional<BestScore> best_;
+};
+
+}  // namespace cairn

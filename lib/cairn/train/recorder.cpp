@@ -1,0 +1,73 @@
+#include "cairn/train/recorder.h"
+
+#include "cairn/config/print.h"
+#include "cairn/core/log.h"
+#include "cairn/core/stopwatch.h"
+
+namespace cairn {
+
+Recorder::Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& trainee,
+                   Json details)
+    : files_(files),
+      group_(group),
+      config_(opening.config),
+      trainee_(trainee),
+      details_(std::move(details)),
+      folder_(opening.folder.get()) {
+  group_.on_leader([&] {
+    const int64_t step = trainee_.progress.step();
+    if (opening.checkpoint && folder_->steps().empty()) adopt_checkpoint(*opening.checkpoint);
+    folder_->rewind_to(step);
+    retain();
+    replace_file(files_, folder_->config_path(), config_to_yaml(config_));
+    metrics_.emplace(files_, folder_->metrics_path(), step);
+  });
+}
+
+/// A run that continues in a new folder takes its history along, and then needs the old one no
+/// more.
+void Recorder::adopt_checkpoint(const Checkpoint& checkpoint) {
+  const auto source = locate_checkpoint(files_, checkpoint.folder).run_folder;
+  if (source) {
+    const RunFolder old(files_, *source);
+    if (files_.exists(old.metrics_path()))
+      copy_file(files_, old.metrics_path(), folder_->metrics_path());
+  }
+  folder_->adopt(checkpoint);
+  const auto& best = trainee_.progress.best();
+  if (!source || !best || best->step == checkpoint.step()) return;
+  try {
+    folder_->adopt(
+        open_verified_checkpoint(files_, RunFolder(files_, *source).checkpoint_path(best->step)));
+  } catch (const DamageError& damage) {
+    log::warn("the best checkpoint so far cannot come along: ", damage.what());
+  }
+}
+
+void Recorder::retain() {
+  const auto& best = trainee_.progress.best();
+  folder_->retain(config_.checkpoint.keep, best ? std::optional(best->step) : std::nullopt);
+}
+
+void Recorder::write(const Json& event) {
+  if (metrics_) metrics_->write(event);
+}
+
+void Recorder::save() {
+  group_.on_leader([this] {
+    const Stopwatch stall;
+    const int64_t step = trainee_.progress.step();
+    metrics_.value().sync();
+    const Checkpoint checkpoint = folder_->commit(step, trainee_.state(), details_);
+    retain();
+    const double seconds = stall.seconds();
+    write({{"event", "checkpoint"},
+           {"step", step},
+           {"stall_s", seconds},
+           {"bytes", checkpoint.bytes()}});
+    log::info("saved ", checkpoint.folder.filename(), " (", format_bytes(checkpoint.bytes()), ", ",
+              fixed(seconds, 2), " s)");
+  });
+}
+
+}  // namespace cairn

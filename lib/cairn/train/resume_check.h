@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cairn/train/layout.h"
+#include "cairn/train/splits.h"
+
+namespace cairn {
+
+/// Compares the run about to start with its checkpoint. Refuses, listing every difference, if it
+/// would be another run, unless `allow_changes` and the saved state still fits. Otherwise it
+/// reports what changed.
+void check_resume(const Checkpoint& checkpoint, const Config& config, const Splits& data,
+                  const Layout& layout, bool allow_changes);
+
+}  // namespace cairn

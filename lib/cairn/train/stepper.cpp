@@ -1,0 +1,137 @@
+#include "cairn/train/stepper.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+
+#include "cairn/core/random.h"
+#include "cairn/device/autocast.h"
+
+namespace cairn {
+namespace {
+
+/// What the host reads in each step. The ranks sum those before `kTallySize`.
+enum Reading : uint8_t { kLoss, kStop, kSave, kFailed, kTallySize, kNorm = kTallySize, kBufferSum };
+
+}  // namespace
+
+Stepper::Stepper(const Config& config, Group& group, const Workplace& work, const Task& task,
+                 const Dataset& data, Trainee& trainee)
+    : config_(config),
+      group_(group),
+      device_(*work.device),
+      task_(task),
+      samples_(data.size()),
+      trainee_(trainee),
+      plan_(config.train.global_batch, work.layout.micro_batch),
+      hand_(plan_.deal(group.rank(), group.size())),
+      loader_(task.source(data, Split::kTraining), device_,
+              {.capacity = plan_.at(0).size,
+               .workers = config.data.workers,
+               .prefetch = config.data.prefetch}),
+      exchange_(at::zeros({kTallySize + trainee.journal.record_size()}, device_.where())),
+      tally_(exchange_.slice(0, 0, kTallySize)),
+      buffer_record_(exchange_.slice(0, kTallySize)) {}
+
+void Stepper::start() {
+  const int64_t first = trainee_.progress.batches_done();
+  const int64_t per_epoch = trainee_.progress.steps_per_epoch();
+  const int64_t per_step = std::ssize(hand_);
+  loader_.start(trainee_.progress.steps_left() * per_step, [=, this](int64_t number) {
+    const int64_t batch = first + number / per_step;
+    const MicroBatch& micro = hand_[static_cast<size_t>(number % per_step)];
+    const SampleOrder order(config_.seed, batch / per_epoch, samples_);
+    const int64_t position = batch % per_epoch * plan_.global_batch() + micro.first;
+    std::vector<SampleRef> samples(static_cast<size_t>(micro.size));
+    for (int64_t i = 0; i < micro.size; ++i)
+      samples[static_cast<size_t>(i)] = order.at(position + i);
+    return samples;
+  });
+}
+
+StepOutcome Stepper::step(double lr, const std::function<Wishes()>& wishes) {
+  const double loss_scale = trainee_.scaler ? trainee_.scaler->scale() : 1;
+  trainee_.model.set_training(true);
+  trainee_.journal.begin_step();
+  sync_->begin_step();
+  exchange_.zero_();
+
+  std::exception_ptr failure;
+  try {
+    for (const MicroBatch& micro : hand_) run_micro_batch(micro, loss_scale);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  StepOutcome outcome;
+  try {
+    outcome = agree(wishes(), failure, loss_scale);
+  } catch (...) {
+    if (failure) std::rethrow_exception(failure);  // It came first, and may be the cause.
+    throw;
+  }
+
+  if (!outcome.skipped) commit(outcome, lr);
+  if (trainee_.scaler) trainee_.scaler->update(!outcome.skipped);
+  trainee_.progress.advance(/*hopeless=*/outcome.skipped && loss_scale <= 1);
+  return outcome;
+}
+
+void Stepper::run_micro_batch(const MicroBatch& micro, double loss_scale) {
+  const Batch batch = loader_.next();
+  device_.seed_random(
+      random_key(config_.seed, Purpose::kDropout, trainee_.progress.step() + 1, micro.index));
+  at::Tensor loss;
+  {
+    const AutocastScope autocast(device_.where().type(), config_.train.precision);
+    loss = task_.loss(trainee_.model, batch);
+  }
+  const double share = static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());
+  tally_[kLoss].add_(loss.detach(), share);
+  trainee_.journal.note(micro.index, plan_.count(), buffer_record_);
+
+  if (micro.index == hand_.back().index) sync_->before_last_backward();
+  loss.mul(share * loss_scale).backward();
+  trainee_.journal.undo();
+  loader_.upload_ahead();
+}
+
+StepOutcome Stepper::agree(const Wishes& wishes, const std::exception_ptr& failure,
+                           double loss_scale) {
+  if (wishes.stop) tally_[kStop].fill_(1);
+  if (wishes.save) tally_[kSave].fill_(1);
+  if (failure) {
+    tally_[kFailed].fill_(1);
+    trainee_.journal.undo();
+  }
+  sync_->finish_step(failure != nullptr);
+  group_.start_sum(exchange_)();
+
+  const at::Tensor read =
+      at::cat({tally_, trainee_.gradients.norm().view({1}), buffer_record_.sum().view({1})}).cpu();
+  const float* values = read.const_data_ptr<float>();
+  if (values[kFailed] > 0) {
+    group_.together([&failure] {
+      if (failure) std::rethrow_exception(failure);
+    });
+  }
+  return {.loss = values[kLoss],
+          .grad_norm = values[kNorm] / loss_scale,
+          .loss_scale = loss_scale,
+          .skipped = !std::isfinite(values[kLoss]) || !std::isfinite(values[kNorm]) ||
+                     !std::isfinite(values[kBufferSum]),
+          .agreed = {.stop = values[kStop] > 0, .save = values[kSave] > 0}};
+}
+
+void Stepper::commit(const StepOutcome& outcome, double lr) {
+  double factor = 1 / outcome.loss_scale;
+  if (const auto limit = config_.train.clip_grad) {
+    factor *= std::min(1.0, *limit / (outcome.grad_norm + 1e-6));  // PyTorch's formula.
+  }
+  if (factor != 1) trainee_.gradients.multiply(factor);
+  trainee_.optimizer->step(lr);
+  trainee_.journal.commit(buffer_record_);
+  if (trainee_.ema) trainee_.ema->update();
+}
+
+}  // namespace cairn

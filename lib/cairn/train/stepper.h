@@ -1,0 +1,69 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "cairn/dist/batch_plan.h"
+#include "cairn/dist/gradient_sync.h"
+#include "cairn/tasks/task.h"
+#include "cairn/train/layout.h"
+#include "cairn/train/trainee.h"
+
+namespace cairn {
+
+/// What a rank asks of the group. If any rank asks, all act, at the end of the same step.
+struct Wishes {
+  bool stop = false;
+  bool save = false;
+};
+
+/// The same on all ranks.
+struct StepOutcome {
+  double loss = 0;       ///< The mean over the global batch.
+  double grad_norm = 0;  ///< Before clipping.
+  double loss_scale = 1;
+  bool skipped = false;
+  Wishes agreed;
+};
+
+/// Makes optimizer steps. A step either commits on all ranks, or leaves the weights, buffers,
+/// optimizer and EMA as they were.
+class Stepper {
+ public:
+  /// Allocates the loader's buffers. The arguments must outlive it.
+  Stepper(const Config& config, Group& group, const Workplace& work, const Task& task,
+          const Dataset& data, Trainee& trainee);
+
+  void attach(std::unique_ptr<GradientSync> sync) { sync_ = std::move(sync); }
+
+  /// Starts loading at the trainee's progress.
+  void start();
+
+  const BatchPlan& plan() const { return plan_; }
+
+  /// `wishes` is asked when this rank's share is computed. An error on any rank is thrown on all.
+  StepOutcome step(double lr, const std::function<Wishes()>& wishes);
+
+ private:
+  void run_micro_batch(const MicroBatch& micro, double loss_scale);
+  /// Sums gradients, losses, buffer changes and votes. Holds the step's one read from the device.
+  StepOutcome agree(const Wishes& wishes, const std::exception_ptr& failure, double loss_scale);
+  void commit(const StepOutcome& outcome, double lr);
+
+  const Config& config_;
+  Group& group_;
+  Device& device_;
+  const Task& task_;
+  int64_t samples_;
+  Trainee& trainee_;
+  BatchPlan plan_;
+  std::vector<MicroBatch> hand_;
+  Loader loader_;
+  std::unique_ptr<GradientSync> sync_;
+  at::Tensor exchange_;  ///< The tally and the record, which are summed over the ranks as one.
+  at::Tensor tally_;
+  at::Tensor buffer_record_;
+};
+
+}  // namespace cairn

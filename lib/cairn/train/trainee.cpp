@@ -1,0 +1,69 @@
+#include "cairn/train/trainee.h"
+
+#include <cmath>
+
+#include "cairn/checkpoint/restore.h"
+#include "cairn/checkpoint/run_folder.h"
+#include "cairn/core/log.h"
+#include "cairn/optim/optimizers.h"
+
+namespace cairn {
+namespace {
+
+Path find_weights(FileSystem& files, const Config& config) {
+  const Path path = config.model.weights.value();
+  if (!files.exists(path))
+    config.refuse_key("model.weights", "is ", path, ", which does not exist");
+  return files.is_folder(path) ? find_checkpoint(files, path).folder / "model.safetensors" : path;
+}
+
+}  // namespace
+
+Trainee::Trainee(const Config& config, const Splits& data, at::Device device)
+    : model(config, std::ssize(data.classes), device),
+      journal(model.buffers()),
+      gradients(model.parameters(), std::llround(std::ceil(config.dist.bucket_mb * (1 << 20)))),
+      optimizer(make_optimizer(model.parameters(), config)),
+      progress(data.train->size(), config.train.global_batch, config.train.epochs) {
+  if (config.ema.decay)
+    ema.emplace(model, Model(config, std::ssize(data.classes), device), config.ema);
+  if (config.train.precision == "fp16") scaler.emplace(config.scaler);
+}
+
+StateList Trainee::state() {
+  StateList list{{.name = "model", .state = &model},
+                 {.name = "optimizer", .state = optimizer.get()}};
+  if (ema) list.push_back({.name = "ema", .state = &*ema});
+  if (scaler) list.push_back({.name = "scaler", .state = &*scaler});
+  list.push_back({.name = "progress", .state = &progress});
+  return list;
+}
+
+void Trainee::initialise(FileSystem& files, Group& group, const Config& config) {
+  if (config.model.weights) {
+    Path file;
+    group.on_leader([&] { file = find_weights(files, config); });
+    restore_tensors(files, group, file, model.tensors());
+    log::info("weights: from ", file);
+  } else {
+    // The seed gives the same draws everywhere, but processors may round them differently.
+    for (const NamedTensor& named : model.parameters()) group.broadcast(flat_view(named.tensor));
+    log::info("weights: random, from seed ", config.seed);
+  }
+  if (ema) ema->copy_live();
+}
+
+void Trainee::restore(FileSystem& files, Group& group, const Checkpoint& checkpoint) {
+  std::vector<std::string> restored;
+  for (const StatePart& part : state()) {
+    if (restore_part(files, group, checkpoint, part)) {
+      restored.push_back(part.name);
+    } else if (ema && part.state == &*ema) {
+      ema->copy_live();  // This resume turned it on.
+    }
+  }
+  optimizer->check_strides();
+  log::info("restore: ", join(restored, ", "), " of step ", progress.step());
+}
+
+}  // namespace cairn

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Builds Cairn and runs all tests on the CPU. Arguments go to pytest: scripts/test.sh -k resume
+set -euo pipefail
+shopt -s inherit_errexit
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+CAIRN=$("$root/scripts/build.sh" --tests)
+tools=$(test_tools)
+cd "$root"
+export CAIRN CUDA_VISIBLE_DEVICES='' PATH=$tools:$PATH
+
+"$(dirname "$CAIRN")/cairn_unit_tests"
+python -m pytest "$@"

@@ -1,0 +1,32 @@
+# Built only on request: cmake --build . --target cairn_test_programs
+
+# For tests/oracle: runs parts of the library on files that Python prepares.
+add_executable(cairn_probe EXCLUDE_FROM_ALL oracle/probe.cpp)
+target_link_libraries(cairn_probe PRIVATE cairn::cairn)
+cairn_configure_target(cairn_probe)
+
+find_package(Catch2 2.13 QUIET)  # Debian 12 and Ubuntu 22.04 have no version 3.
+if(NOT Catch2_FOUND)
+  find_package(Catch2 3 REQUIRED)
+endif()
+
+add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
+  checkpoint/run_folder_test.cpp
+  config/reader_test.cpp
+  core/random_test.cpp
+  data/loader_test.cpp
+  data/sample_order_test.cpp
+  data/transform_test.cpp
+  device/select_test.cpp
+  dist/batch_plan_test.cpp
+  dist/gradient_sync_test.cpp
+  formats/idx_test.cpp
+  formats/safetensors_test.cpp
+  report/metrics_log_test.cpp
+  support/main.cpp)
+target_include_directories(cairn_unit_tests PRIVATE .)
+target_link_libraries(cairn_unit_tests PRIVATE cairn::cairn Catch2::Catch2)
+cairn_configure_target(cairn_unit_tests)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_custom_target(cairn_test_programs DEPENDS cairn_probe cairn_unit_tests)

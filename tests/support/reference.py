@@ -1,0 +1,41 @@
+"""PyTorch's side of the comparisons."""
+
+import subprocess
+
+import timm
+from safetensors.torch import load_file
+from torch import nn
+
+from harness import CAIRN
+
+
+class SmallNet(nn.Module):
+    def __init__(self, width, classes):
+        super().__init__()
+
+        def block(inputs, outputs):
+            layers = nn.Sequential()
+            layers.add_module("conv", nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
+            layers.add_module("bn", nn.BatchNorm2d(outputs))
+            layers.add_module("act", nn.ReLU())
+            return layers
+
+        self.stage1 = nn.Sequential(block(3, width))
+        self.stage2 = nn.Sequential(block(width, 2 * width), block(2 * width, 2 * width))
+        self.stage3 = nn.Sequential(block(2 * width, 4 * width), block(4 * width, 4 * width))
+        self.fc = nn.Linear(4 * width, classes)
+
+    def forward(self, images):
+        pool = nn.MaxPool2d(2)
+        return self.fc(self.stage3(pool(self.stage2(pool(self.stage1(images))))).mean((2, 3)))
+
+
+def create_model(name, classes):
+    return SmallNet(4, classes) if name == "smallnet" else timm.create_model(name, num_classes=classes)
+
+
+def probe(folder, mode, argument, *settings):
+    """The tensors that tests/oracle/probe.cpp writes."""
+    out = folder / "probe.safetensors"
+    subprocess.run([CAIRN.with_name("cairn_probe"), mode, out, str(argument), *settings], cwd=folder, check=True)
+    return {name: tensor.clone() for name, tensor in load_file(out).items()}
