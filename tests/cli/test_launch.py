@@ -7,15 +7,40 @@ from pathlib import Path
 
 import pytest
 
-from harness import CAIRN, ROOT, assert_same_run, environment_of, fashion, free_port, is_alive, ranks_of, torchrun, wait_until, write_folder, write_idx
+from harness import (
+    CAIRN,
+    ROOT,
+    assert_same_run,
+    environment_of,
+    fashion,
+    free_port,
+    is_alive,
+    ranks_of,
+    torchrun,
+    wait_until,
+    write_folder,
+    write_idx,
+)
 
 ENDLESS = ["train.epochs=100000", "data.val=null"]
 
 
 def start_nodes(project, *words, per_node=1):
-    flags = ["--nnodes=2", f"--nproc_per_node={per_node}", "--master_addr=127.0.0.1", f"--master-port={free_port()}"]
+    flags = [
+        "--nnodes=2",
+        f"--nproc_per_node={per_node}",
+        "--master_addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
     return [
-        project.start("run", *flags, "--node-rank", node, *project.train_words("nodes", *words), cwd=project.path / f"node{node}")
+        project.start(
+            "run",
+            *flags,
+            "--node-rank",
+            node,
+            *project.train_words("nodes", *words),
+            cwd=project.path / f"node{node}",
+        )
         for node in range(2)
     ]
 
@@ -31,11 +56,25 @@ def make_nodes(project):
 def test_every_launcher_gives_the_same_run(project):
     unbroken = project.train("unbroken", ranks=2)
     words = project.train_words("run", "--resume", "--stop-at-step")
-    project.cairn("--standalone", "--nproc_per_node", 2, *words, 3, program=ROOT / "scripts/launch.sh", env={"CAIRN": str(CAIRN)})
-    project.cairn("--standalone", "--nproc-per-node=2", "--no-python", CAIRN, *words, 6, program=torchrun())
+    project.cairn(
+        "--standalone",
+        "--nproc_per_node",
+        2,
+        *words,
+        3,
+        program=ROOT / "scripts/launch.sh",
+        env={"CAIRN": str(CAIRN)},
+    )
+    project.cairn(
+        "--standalone", "--nproc-per-node=2", "--no-python", CAIRN, *words, 6, program=torchrun()
+    )
     static = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    project.cairn(*static, "--nproc-per-node=2", "--no-python", CAIRN, *words, 9, program=torchrun())
-    project.cairn("run", "--nnodes=1:1", f"--master_port={free_port()}", "--nproc-per-node=2", *words, 12)
+    project.cairn(
+        *static, "--nproc-per-node=2", "--no-python", CAIRN, *words, 9, program=torchrun()
+    )
+    project.cairn(
+        "run", "--nnodes=1:1", f"--master_port={free_port()}", "--nproc-per-node=2", *words, 12
+    )
     assert_same_run(project.folder("run"), unbroken)
 
 
@@ -65,15 +104,25 @@ def test_nodes_with_different_data_are_refused_on_both(project):
 def test_ranks_get_torchruns_variables(project):
     words = project.train_words("run", *ENDLESS, "--resume")
     seen = []
-    for program, prefix in [(CAIRN, ["run", "--nproc-per-node=2"]), (torchrun(), ["--nproc-per-node=2", "--standalone", "--no-python", CAIRN])]:
+    for program, prefix in [
+        (CAIRN, ["run", "--nproc-per-node=2"]),
+        (torchrun(), ["--nproc-per-node=2", "--standalone", "--no-python", CAIRN]),
+    ]:
         launcher = project.start(*prefix, *words, program=program)
         project.wait_for_step(launcher, "run", len(project.folder("run").events("step")) + 3)
         pids = ranks_of(launcher)
         seen.append(environment_of(pids[1]))
         launcher.kill()
-        wait_until(lambda pids=pids: not any(map(is_alive, pids)), "the ranks to die with their launcher")
+        wait_until(
+            lambda pids=pids: not any(map(is_alive, pids)), "the ranks to die with their launcher"
+        )
     ours, theirs = seen
-    assert set(theirs) - set(ours) <= {"TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_SIGNALS_TO_HANDLE", "KMP_INIT_AT_FORK", "KMP_DUPLICATE_LIB_OK"} | {name for name in theirs if name.startswith("_")}
+    assert set(theirs) - set(ours) <= {
+        "TORCHELASTIC_ERROR_FILE",
+        "TORCHELASTIC_SIGNALS_TO_HANDLE",
+        "KMP_INIT_AT_FORK",
+        "KMP_DUPLICATE_LIB_OK",
+    } | {name for name in theirs if name.startswith("_")}
     for name in theirs:
         if name.endswith(("RANK", "WORLD_SIZE", "ROLE_NAME", "_COUNT")):
             assert ours[name] == theirs[name]
@@ -81,10 +130,18 @@ def test_ranks_get_torchruns_variables(project):
 
 def test_one_node_listens_on_loopback_only(project):
     launcher = project.start_training("run", *ENDLESS, ranks=2)
-    owned = {os.readlink(fd) for pid in ranks_of(launcher) for fd in Path(f"/proc/{pid}/fd").iterdir()}
-    tables = [path.read_text() for path in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if path.exists()]
+    owned = {
+        os.readlink(fd) for pid in ranks_of(launcher) for fd in Path(f"/proc/{pid}/fd").iterdir()
+    }
+    tables = [
+        path.read_text()
+        for path in (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+        if path.exists()
+    ]
     rows = [line.split() for table in tables for line in table.splitlines()[1:]]
-    listening = {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in owned}
+    listening = {
+        row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in owned
+    }
     assert listening == {"0100007F"}
 
 
@@ -155,7 +212,9 @@ def test_auto_starts_a_rank_for_each_core_where_there_is_no_gpu(project):
     ],
 )
 def test_bad_flags_exit_2(project, flags, message):
-    result = project.cairn("run", *flags, *project.train_words("run"), code=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    result = project.cairn(
+        "run", *flags, *project.train_words("run"), code=2, env={"CUDA_VISIBLE_DEVICES": ""}
+    )
     assert message in result.stderr
 
 

@@ -24,8 +24,22 @@ def test_resume_with_nothing_to_resume_says_so_and_starts(project):
 def test_a_changed_config_is_refused_with_every_difference(project):
     run = project.train("run", "--stop-at-step", 2)
     before = run.snapshot()
-    error = project.train("run", "--resume", "optimizer.lr=0.5", "train.epochs=4", "seed=3", "checkpoint.keep=9", ranks=2, code=2).stderr
-    for text in ("optimizer.lr: 0.05 -> 0.5", "train.epochs: 3 -> 4", "seed: 1 -> 3", "--allow-changes"):
+    error = project.train(
+        "run",
+        "--resume",
+        "optimizer.lr=0.5",
+        "train.epochs=4",
+        "seed=3",
+        "checkpoint.keep=9",
+        ranks=2,
+        code=2,
+    ).stderr
+    for text in (
+        "optimizer.lr: 0.05 -> 0.5",
+        "train.epochs: 3 -> 4",
+        "seed: 1 -> 3",
+        "--allow-changes",
+    ):
         assert error.count(text) == 1
     assert "checkpoint.keep" not in error
     assert run.snapshot() == before
@@ -36,7 +50,9 @@ def test_a_changed_model_class_list_and_dataset_are_each_named(project):
     settings = ["data.train=images", "data.val=null"]
     project.train("run", *settings, "--stop-at-step", 2)
     (project.path / "images/9").rename(project.path / "images/boot")
-    error = project.train("run", *settings, "model.width=8", "--resume", "--allow-changes", code=2).stderr
+    error = project.train(
+        "run", *settings, "model.width=8", "--resume", "--allow-changes", code=2
+    ).stderr
     assert "model.width: 4 -> 8" in error
     assert 'with "boot", without "9"' in error
     assert "data.train: 100 images" in error
@@ -58,7 +74,9 @@ def test_more_epochs_and_a_new_rate_take_effect_on_request(project):
     assert "optimizer.lr: 0.05 -> 0.02" in run.stderr
     project.cairn("train", "--resume", "run")  # The changed config is now the run's own.
     assert run.events("step")[:12] == first
-    assert run.column("lr")[12:] == pytest.approx([0.01 * (1 + math.cos(math.pi * t / 20)) for t in range(12, 20)])
+    assert run.column("lr")[12:] == pytest.approx(
+        [0.01 * (1 + math.cos(math.pi * t / 20)) for t in range(12, 20)]
+    )
     assert "lr: 0.02" in (run.path / "config.yaml").read_text()
 
 
@@ -66,7 +84,10 @@ def test_a_rate_of_zero_on_resume_reaches_the_optimizer(project):
     settings = ["model.batch_norm=false", "checkpoint.keep=9"]
     project.train("run", *settings, "--stop-at-step", 5)
     run = project.train("run", *settings, "--resume", "--allow-changes", "optimizer.lr=0")
-    assert run.manifest(12)["files"]["model.safetensors"] == run.manifest(5)["files"]["model.safetensors"]
+    assert (
+        run.manifest(12)["files"]["model.safetensors"]
+        == run.manifest(5)["files"]["model.safetensors"]
+    )
 
 
 def test_a_new_batch_size_keeps_the_place_in_the_epoch(project):
@@ -78,7 +99,9 @@ def test_a_new_batch_size_keeps_the_place_in_the_epoch(project):
 def test_an_ema_and_a_scaler_can_be_added_on_resume(project):
     project.train("run", "ema.decay=null", "--stop-at-step", 5)
     changes = ["train.precision=fp16", "scaler.initial_scale=8"]
-    saved = project.train("run", "--resume", "--allow-changes", *changes, "--stop-at-step", 6).manifest()
+    saved = project.train(
+        "run", "--resume", "--allow-changes", *changes, "--stop-at-step", 6
+    ).manifest()
     assert saved["ema"] == {"updates": 1}
     assert saved["scaler"] == {"scale": 8, "growth_counter": 1}
     assert saved["files"]["ema.safetensors"] == saved["files"]["model.safetensors"]
@@ -145,7 +168,10 @@ def test_a_run_continues_in_a_new_folder_and_leaves_the_old_one_alone(project):
     project.cairn("train", "--resume", "old", "--output", "new", "--stop-at-step", 7)
     new = project.folder("new")
     assert new.steps() == [4, 6, 7]
-    assert "already holds" in project.cairn("train", "--resume", "old", "--output", "new", code=2).stderr
+    assert (
+        "already holds"
+        in project.cairn("train", "--resume", "old", "--output", "new", code=2).stderr
+    )
     project.cairn("train", "--resume", "--output", "new")
     assert_same_run(new, project.train("unbroken"))
     assert old.snapshot() == before

@@ -17,7 +17,9 @@ RAW = ["data.mean=[0,0,0]", "data.std=[1,1,1]"]
 
 
 def noise(width, height, seed=0):
-    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8))
+    return Image.fromarray(
+        np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+    )
 
 
 def class_folder(root, name="a"):
@@ -36,7 +38,15 @@ def test_validation_input_is_timms(tmp_path, interpolation, size, crop_pct):
     folder = class_folder(tmp_path)
     for index, shape in enumerate([(500, 375), (333, 501), (64, 64), (20, 9), (1, 1), (1200, 70)]):
         noise(*shape, seed=index).save(folder / f"{index}.{'png' if index % 2 else 'jpg'}")
-    ours = probe(tmp_path, "batches", 0, "data.train=images", f"data.image_size={size}", f"data.crop_pct={crop_pct}", f"data.interpolation={interpolation}")
+    ours = probe(
+        tmp_path,
+        "batches",
+        0,
+        "data.train=images",
+        f"data.image_size={size}",
+        f"data.crop_pct={crop_pct}",
+        f"data.interpolation={interpolation}",
+    )
     transform = create_transform(size, crop_pct=crop_pct, interpolation=interpolation)
     theirs = torch.stack([transform(Image.open(path)) for path in sorted(folder.iterdir())])
     torch.testing.assert_close(ours["val.images"], theirs, rtol=0, atol=1e-5)
@@ -57,7 +67,9 @@ def test_files_are_decoded_by_content_as_pillow_does(tmp_path):
     grey = np.asarray(image.convert("L"))
     Image.fromarray(grey.astype(np.uint16) * 257).save(folder / "zz 16 bits.png")
     theirs.append(np.stack([grey] * 3, axis=-1))
-    np.testing.assert_array_equal(levels(probe(tmp_path, "batches", 0, "data.train=images", *RAW)["val.images"]), theirs)
+    np.testing.assert_array_equal(
+        levels(probe(tmp_path, "batches", 0, "data.train=images", *RAW)["val.images"]), theirs
+    )
 
 
 def test_random_resized_crops_are_distributed_as_timms(tmp_path):
@@ -66,29 +78,63 @@ def test_random_resized_crops_are_distributed_as_timms(tmp_path):
     image = Image.fromarray(np.stack([x, y, x], axis=-1))
     image.save(class_folder(tmp_path) / "ramp.png")
     count = 1500
-    result = probe(tmp_path, "batches", count, "data.train=images", "augment.crop=random_resized", *RAW)
+    result = probe(
+        tmp_path, "batches", count, "data.train=images", "augment.crop=random_resized", *RAW
+    )
     crops = levels(torch.cat([result[f"{epoch}.images"] for epoch in range(count)])).astype(float)
-    left, right, top, bottom = crops[:, 0, 0, 0], crops[:, 0, -1, 0], crops[:, 0, 0, 1], crops[:, -1, 0, 1]
-    ours = np.stack([(left + right) / 2, (top + bottom) / 2, abs(right - left) * 32 / 31, (bottom - top) * 32 / 31])
+    left, right, top, bottom = (
+        crops[:, 0, 0, 0],
+        crops[:, 0, -1, 0],
+        crops[:, 0, 0, 1],
+        crops[:, -1, 0, 1],
+    )
+    ours = np.stack(
+        [
+            (left + right) / 2,
+            (top + bottom) / 2,
+            abs(right - left) * 32 / 31,
+            (bottom - top) * 32 / 31,
+        ]
+    )
     assert np.mean(right < left) == pytest.approx(0.5, abs=0.04)
 
     random.seed(0)
-    draws = [RandomResizedCropAndInterpolation.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(20000)]
+    draws = [
+        RandomResizedCropAndInterpolation.get_params(image, (0.08, 1), (3 / 4, 4 / 3))
+        for _ in range(20000)
+    ]
     top, left, height, width = np.array(draws, float).T
     theirs = np.stack([left + (width - 1) / 2, top + (height - 1) / 2, width, height])
     quantiles = [0.1, 0.25, 0.5, 0.75, 0.9]
-    np.testing.assert_allclose(np.quantile(ours, quantiles, axis=1), np.quantile(theirs, quantiles, axis=1), atol=5)
+    np.testing.assert_allclose(
+        np.quantile(ours, quantiles, axis=1), np.quantile(theirs, quantiles, axis=1), atol=5
+    )
 
 
 def test_classes_are_timms_and_hidden_files_are_not_samples(project):
-    names = ["b", "A", "class10", "class9", "class 9", "9", "10", "n01", "ü", 'say "hi"', "c_1", "c-1"]
+    names = [
+        "b",
+        "A",
+        "class10",
+        "class9",
+        "class 9",
+        "9",
+        "10",
+        "n01",
+        "ü",
+        'say "hi"',
+        "c_1",
+        "c-1",
+    ]
     for name in names:
         noise(8, 8).save(class_folder(project.path, name) / "1.png")
     _, theirs = find_images_and_targets(str(project.path / "images"))
     noise(8, 8).save(class_folder(project.path, ".ipynb_checkpoints") / "1.png")
     (project.path / "images/b/._1.png").write_text("a resource fork")
     (project.path / "images/b/notes.txt").write_text("not an image")
-    run = project.train("run", "data.train=images", "data.val=null", "train.global_batch=12", "--stop-at-step", 1)
+    run = project.train(
+        "run", "data.train=images", "data.val=null", "train.global_batch=12", "--stop-at-step", 1
+    )
     assert run.manifest()["classes"] == list(theirs)
     assert run.manifest()["data"]["train"]["samples"] == len(names)
     assert "b/notes.txt" in run.stderr
@@ -108,11 +154,19 @@ def huge_jpeg():
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"", "empty"), (b"<html>", "neither"), (encoded("JPEG")[:-900], "Premature end"), (encoded("PNG")[:-900], "cut short"), (huge_jpeg(), "61440x61440 pixels")],
+    [
+        (b"", "empty"),
+        (b"<html>", "neither"),
+        (encoded("JPEG")[:-900], "Premature end"),
+        (encoded("PNG")[:-900], "cut short"),
+        (huge_jpeg(), "61440x61440 pixels"),
+    ],
     ids=["empty", "text", "short jpeg", "short png", "huge"],
 )
 def test_a_bad_image_is_named(project, data, message):
     (class_folder(project.path) / "bad.jpg").write_bytes(data)
-    error = project.train("run", "data.train=images", "data.val=null", "train.global_batch=1", code=2).stderr
+    error = project.train(
+        "run", "data.train=images", "data.val=null", "train.global_batch=1", code=2
+    ).stderr
     assert "images/a/bad.jpg" in error
     assert message in error

@@ -30,7 +30,7 @@ output: run
 model: {{name: smallnet, width: 4, dropout: 0.2}}
 data: {{train: train-images-idx3-ubyte, val: val-images-idx3-ubyte.gz, image_size: 16}}
 augment: {{padding: 2}}
-train: {{epochs: 3, global_batch: 24, micro_batch: 5, label_smoothing: 0.1, clip_grad: 1.0}}
+train: {{epochs: 3, global_batch: 24, micro_batch: 5, label_smoothing: 0.1, clip_grad: 0.5}}
 optimizer: {{lr: 0.05, weight_decay: 1e-3}}
 schedule: {{warmup_epochs: 1}}
 ema: {{decay: 0.9, warmup: true}}
@@ -50,19 +50,28 @@ def write_idx(path, images, labels):
     pack = gzip.compress if path.suffix == ".gz" else bytes
     path.write_bytes(pack(struct.pack(">4I", 0x803, len(images), 28, 28) + b"".join(images)))
     labels_name = path.name.replace("images", "labels").replace("idx3", "idx1")
-    path.with_name(labels_name).write_bytes(pack(struct.pack(">2I", 0x801, len(labels)) + bytes(labels)))
+    path.with_name(labels_name).write_bytes(
+        pack(struct.pack(">2I", 0x801, len(labels)) + bytes(labels))
+    )
 
 
 def write_folder(root, images, labels):
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     for index, (image, label) in enumerate(zip(images, labels, strict=True)):
         rows = b"".join(b"\0" + image[y * 28 : (y + 1) * 28] for y in range(28))
         header = chunk(b"IHDR", struct.pack(">2I5B", 28, 28, 8, 0, 0, 0, 0))
         path = root / str(label) / f"{index:04}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
+        path.write_bytes(
+            b"\x89PNG\r\n\x1a\n"
+            + header
+            + chunk(b"IDAT", zlib.compress(rows))
+            + chunk(b"IEND", b"")
+        )
 
 
 def free_port():
@@ -143,7 +152,9 @@ def assert_same_run(run, unbroken):
         assert run.manifest().get(part) == unbroken.manifest().get(part)
     assert run.column("step") == list(range(1, unbroken.steps()[-1] + 1))
     for kind in ("step", "eval"):
-        ours, theirs = ([{**e, "samples_per_s": 0} for e in r.events(kind)] for r in (run, unbroken))
+        ours, theirs = (
+            [{**e, "samples_per_s": 0} for e in r.events(kind)] for r in (run, unbroken)
+        )
         assert ours == theirs
 
 
@@ -207,7 +218,9 @@ class Project:
 
     def wait_for_step(self, process, name, step):
         run = self.folder(name)
-        wait_until(lambda: process.poll() is not None or len(run.events("step")) >= step, f"step {step}")
+        wait_until(
+            lambda: process.poll() is not None or len(run.events("step")) >= step, f"step {step}"
+        )
         assert process.poll() is None, process.communicate()
 
     def end_processes(self):

@@ -20,7 +20,7 @@ class SmallNet(nn.Module):
             layers.add_module("act", nn.ReLU())
             return layers
 
-        self.stage1 = nn.Sequential(block(3, width))
+        self.stage1 = nn.Sequential(block(3, width), block(width, width))
         self.stage2 = nn.Sequential(block(width, 2 * width), block(2 * width, 2 * width))
         self.stage3 = nn.Sequential(block(2 * width, 4 * width), block(4 * width, 4 * width))
         self.fc = nn.Linear(4 * width, classes)
@@ -31,11 +31,17 @@ class SmallNet(nn.Module):
 
 
 def create_model(name, classes):
-    return SmallNet(4, classes) if name == "smallnet" else timm.create_model(name, num_classes=classes)
+    return (
+        SmallNet(4, classes) if name == "smallnet" else timm.create_model(name, num_classes=classes)
+    )
 
 
 def probe(folder, mode, argument, *settings):
     """The tensors that tests/oracle/probe.cpp writes."""
     out = folder / "probe.safetensors"
-    subprocess.run([CAIRN.with_name("cairn_probe"), mode, out, str(argument), *settings], cwd=folder, check=True)
+    subprocess.run(
+        [CAIRN.with_name("cairn_probe"), mode, out, str(argument), *settings],
+        cwd=folder,
+        check=True,
+    )
     return {name: tensor.clone() for name, tensor in load_file(out).items()}

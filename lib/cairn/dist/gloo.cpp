@@ -2,6 +2,7 @@
 // holds Gloo's types only through pointers, and all that uses them is compiled into LibTorch, so
 // the declarations in gloo_stubs/ are enough. They are not the real types: do not use them, and do
 // not let another source file include that header.
+#include <iostream>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -12,6 +13,18 @@
 #include "cairn/launch/sockets.h"
 
 namespace cairn {
+namespace {
+
+/// Gloo greets on standard output from every rank, which would spoil `--json`.
+class MutedOutput {
+ public:
+  MutedOutput() { std::cout.setstate(std::ios::failbit); }
+  MutedOutput(const MutedOutput&) = delete;
+  MutedOutput& operator=(const MutedOutput&) = delete;
+  ~MutedOutput() { std::cout.clear(); }
+};
+
+}  // namespace
 
 StorePtr join_store(const Placement& place, std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
@@ -37,6 +50,7 @@ BackendPtr join_gloo(const StorePtr& store, const Placement& place,
     options->devices.push_back(Gloo::createDeviceForHostname(
         place.is_single_node() ? "127.0.0.1" : local_address_towards(place.master_addr)));
   }
+  const MutedOutput muted;
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store),
                                    place.rank, place.world_size, options);
 }

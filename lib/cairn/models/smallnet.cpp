@@ -1,4 +1,4 @@
-// Three stages of 3x3 convolutions, for images too small for an ImageNet stem.
+// Three stages of two 3x3 convolutions, for images too small for an ImageNet stem.
 #include "cairn/models/architectures.h"
 #include "cairn/models/layers.h"
 #include "cairn/models/network.h"
@@ -28,14 +28,12 @@ class SmallNet final : public Network {
   SmallNet(const ModelConfig& config, int64_t classes) : dropout_(config.dropout) {
     int64_t channels = 3;
     int64_t width = config.width.value();
-    for (const int depth : {1, 2, 2}) {
+    for (; stages_.size() < 3; width *= 2) {
       Chain stage;
-      for (int i = 0; i < depth; ++i) {
-        stage->push_back(std::make_shared<SmallBlock>(channels, width, config.batch_norm));
-        channels = width;
-      }
+      stage->push_back(std::make_shared<SmallBlock>(channels, width, config.batch_norm));
+      stage->push_back(std::make_shared<SmallBlock>(width, width, config.batch_norm));
+      channels = width;
       stages_.push_back(register_module(cat("stage", stages_.size() + 1), stage));
-      width *= 2;
     }
     fc_ = register_module("fc", torch::nn::Linear(channels, classes));
   }
