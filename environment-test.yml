@@ -10,6 +10,7 @@ dependencies:
   - safetensors=0.8.0
   - pytest=9.1.1
   - clang-tools=22.1.0
+  - clang-22=22.1.0  # for the headers that clang-tidy needs
   - shellcheck=0.11.0
   - ruff=0.16.9
   - mypy=1.20.0

@@ -38,7 +38,7 @@ conda_tool() {
 conda_environment() {
   local prefix=$deps/$1 packages wanted
   shift
-  mapfile -t packages < <(cd "$root" && sed -n '/^dependencies:/,$ s/^  - //p' -s "$@")
+  mapfile -t packages < <(cd "$root" && sed -sEn '/^dependencies:/,$ s/^  - ([^ ]+).*/\1/p' "$@")
   # Packages have their prefix built in, so a checkout that moved needs them again.
   wanted="$prefix ${packages[*]}"
   [[ $(cat "$prefix/.installed" 2>/dev/null) == "$wanted" ]] && return

@@ -25,8 +25,9 @@ Subcommand add_eval(CLI::App& app) {
   return {.parser = parser, .run = [args] {
             log::send_info_to_stderr();
             args->request.path = absolute_path(args->path);
-            if (args->data)
+            if (args->data) {
               args->request.overrides.push_back("data.val=" + absolute_path(*args->data).string());
+            }
             const Json event = evaluate(local_file_system(), args->request);
             if (!event.is_null()) {
               std::cout << (args->json

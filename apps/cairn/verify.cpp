@@ -29,8 +29,9 @@ ExitCode verify(const Path& path) {
     }
   }
   std::cout.flush();
-  if (damaged > 0)
+  if (damaged > 0) {
     fail("found damage in ", damaged, " of ", counted(std::ssize(folders), "checkpoint"));
+  }
   return ExitCode::kDone;
 }
 

@@ -25,8 +25,9 @@ TEST_CASE("a commit syncs its files and their folder, renames, and syncs the par
   const Scratch scratch;
   std::vector<std::string> seen;
   WatchedFileSystem files([&seen](const std::string& operation, const Path& path) {
-    if (operation == "sync" || operation == "rename")
+    if (operation == "sync" || operation == "rename") {
       seen.push_back(cat(operation, " ", path.filename()));
+    }
   });
   RunFolder folder(files, scratch / "run");
   folder.lock();

@@ -11,8 +11,8 @@ import pytest
 
 from harness import GPUS, assert_same_run, fashion, ranks_of, write_folder, write_idx
 
-# In warmup, at an epoch's end (which ends the warmup too), mid-epoch in decay, before the last step,
-# and at it.
+# In warmup, at an epoch's end (which ends the warmup too), mid-epoch in decay, before the last
+# step, and at it.
 STOPS = [2, 4, 6, 11, 12]
 OPTIMIZERS = ["sgd", "adamw", "rmsproptf"]
 PRECISIONS = ["fp32", "bf16", "fp16"]

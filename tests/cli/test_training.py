@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 
 from harness import CAIRN, ROOT, assert_same_run, fashion, write_folder
 
-
 EVERY_STEP = ["checkpoint.every_steps=1", "checkpoint.keep=12"]
 
 

@@ -16,8 +16,9 @@ TEST_CASE("every seed, purpose and pair of counters has its own stream") {
   std::set<uint64_t> keys;
   for (int64_t seed = 0; seed < 10; ++seed) {
     for (const Purpose purpose : {Purpose::kOrder, Purpose::kAugmentation, Purpose::kDropout}) {
-      for (int64_t pair = 0; pair < 400; ++pair)
+      for (int64_t pair = 0; pair < 400; ++pair) {
         keys.insert(random_key(seed, purpose, pair / 20, pair % 20));
+      }
     }
   }
   REQUIRE(keys.size() == 12000);

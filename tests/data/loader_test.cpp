@@ -40,8 +40,9 @@ void require_batch(Loader& loader, int64_t number) {
   const at::Tensor batch = loader.next()[0];
   loader.upload_ahead();  // It must not disturb the batch in use.
   REQUIRE(batch.size(0) == std::ssize(counting_plan(number)));
-  for (int64_t row = 0; row < batch.size(0); ++row)
+  for (int64_t row = 0; row < batch.size(0); ++row) {
     REQUIRE(batch[row].item<int64_t>() == 100 * number + row);
+  }
 }
 
 }  // namespace

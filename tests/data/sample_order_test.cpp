@@ -11,8 +11,9 @@ TEST_CASE("an epoch holds every sample once") {
   for (const int64_t samples : {1, 2, 3, 255, 256, 257, 1024, 6001}) {
     const SampleOrder order(7, 3, samples);
     std::set<int64_t> seen;
-    for (int64_t position = 0; position < samples; ++position)
+    for (int64_t position = 0; position < samples; ++position) {
       seen.insert(order.at(position).index);
+    }
     REQUIRE(std::ssize(seen) == samples);
     REQUIRE(*seen.rbegin() == samples - 1);
   }

@@ -9,7 +9,7 @@ namespace cairn {
 TEST_CASE("reopening the metrics drops later steps and a torn line") {
   const Scratch scratch;
   const std::string kept = "{\"step\":1}\nsomeone's note\n{\"step\":2}\n";
-  for (const char* tail : {"", "{\"step\":3}\n{\"step\":4}\n", "{\"step\":2,\"ev"}) {
+  for (const char* tail : {"", "{\"step\":3}\n{\"step\":4}\n", R"({"step":2,"ev)"}) {
     const Path path = scratch.write("metrics.jsonl", kept + tail);
     MetricsLog(local_file_system(), path, 2)
         .write({{"step", 3}, {"loss", std::numeric_limits<double>::infinity()}});

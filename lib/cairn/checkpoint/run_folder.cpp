@@ -97,8 +97,9 @@ void RunFolder::rewind_to(int64_t step) {
     if (later <= step) continue;
     files_.make_folders(aside);
     Path target = aside / step_name(later);
-    for (int copy = 2; files_.exists(target); ++copy)
+    for (int copy = 2; files_.exists(target); ++copy) {
       target = aside / cat(step_name(later), ".", copy);
+    }
     files_.rename(checkpoint_path(later), target);
     log::warn("moved the later checkpoint ", step_name(later), " to ", target);
   }
@@ -152,8 +153,9 @@ CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path) {
   if (named_as_step || files.exists(folder / kManifestName)) {
     return {.run_folder = {}, .checkpoint = folder};
   }
-  if (folder.filename() == "checkpoints")
+  if (folder.filename() == "checkpoints") {
     return {.run_folder = folder.parent_path(), .checkpoint = {}};
+  }
   refuse(path, " is neither a run folder nor a checkpoint");
 }
 

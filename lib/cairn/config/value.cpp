@@ -16,7 +16,7 @@ constexpr size_t kLongestList = 1024;
 
 std::string describe_range(const Range& range) {
   const auto shown = [](double bound) { return cat(std::setprecision(10), bound); };
-  const std::string low = (range.excludes_low ? "above " : "from ") + shown(range.low);
+  std::string low = (range.excludes_low ? "above " : "from ") + shown(range.low);
   if (std::isinf(range.high)) return low;
   if (range.excludes_high) return low + " to below " + shown(range.high);
   return low + (range.excludes_low ? " up to " : " to ") + shown(range.high);
@@ -111,8 +111,9 @@ class ValueParser {
     if (!value && text.find(',') != std::string::npos) {
       reject(node, "use a point for decimals, and no commas");
     }
-    if (!value && key_.may_be_auto && closest(text, {"auto"}))
+    if (!value && key_.may_be_auto && closest(text, {"auto"})) {
       reject(node, suggest(text, {"auto"}));
+    }
     if (!value || !is_within(*value, key_.range)) reject(node);
     reject_if_quoted(node);
     if (key_.type == ValueType::kNumber) return *value;

@@ -14,7 +14,7 @@ template <class Value = Json>
 Value parse_json(std::string_view text) {
   constexpr int kDeepest = 32;
   bool too_deep = false;
-  const auto check = [&too_deep](int depth, typename Value::parse_event_t, Value&) {
+  const auto check = [&too_deep](int depth, auto /*event*/, Value& /*parsed*/) {
     too_deep = too_deep || depth > kDeepest;
     return !too_deep;
   };

@@ -39,8 +39,9 @@ std::vector<Taps> taps_along(const ResizeAxis& axis, Filter filter) {
     const int begin = std::max(static_cast<int>(std::lround(centre - reach)), 0);
     const int end = std::min(static_cast<int>(std::lround(centre + reach)), axis.source_length);
     exact.clear();
-    for (int i = begin; i < end; ++i)
+    for (int i = begin; i < end; ++i) {
       exact.push_back(filter_at(filter, (i + 0.5 - centre) / stretch));
+    }
     const double total = std::accumulate(exact.begin(), exact.end(), 0.0);
     taps.first = axis.source_start + begin;
     taps.weights.reserve(exact.size());

@@ -33,8 +33,9 @@ constexpr std::array<TypeName, 10> kTypeNames{{{at::kDouble, "F64"},
 
 std::string_view type_name(const NamedTensor& named) {
   const auto* entry = std::ranges::find(kTypeNames, named.tensor.scalar_type(), &TypeName::first);
-  if (entry == kTypeNames.end())
+  if (entry == kTypeNames.end()) {
     fail("cannot save ", named.name, " of type ", named.tensor.dtype());
+  }
   return entry->second;
 }
 

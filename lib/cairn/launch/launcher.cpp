@@ -98,8 +98,9 @@ ExitCode supervise(std::list<RankProcess>& ranks, const sigset_t& signals) {
                since_all_was_well.seconds() > kWaitForCauseSeconds) {
       throw Error(failure->code, failure->message);
     }
-    if (all_ended)
+    if (all_ended) {
       return ranks.front().was_interrupted() ? ExitCode::kInterrupted : ExitCode::kDone;
+    }
 
     const timespec pause{.tv_sec = 0, .tv_nsec = 100'000'000};
     const int signal = sigtimedwait(&signals, nullptr, &pause);

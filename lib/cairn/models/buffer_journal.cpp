@@ -12,8 +12,9 @@ BufferJournal::BufferJournal(const NamedTensors& buffers) {
   }
   for (const auto& [type, tensors] : by_type) {
     const FlatTensors flat(tensors);
-    for (size_t i = 0; i < tensors.size(); ++i)
+    for (size_t i = 0; i < tensors.size(); ++i) {
       tensors[i].set_data(flat.views[i].copy_(tensors[i]));
+    }
     sections_.push_back({.live = flat.all, .before = flat.all.clone(), .offset = record_size_});
     record_size_ += flat.all.numel();
   }

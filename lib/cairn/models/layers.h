@@ -25,8 +25,8 @@ torch::nn::Conv2d make_conv(const ConvShape& shape);
 class BatchNormImpl : public torch::nn::BatchNorm2dImpl {
  public:
   explicit BatchNormImpl(int64_t channels);
-  at::Tensor forward(
-      const at::Tensor& input);  // NOLINT(bugprone-derived-method-shadowing-base-method)
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): torch::nn finds it by name
+  at::Tensor forward(const at::Tensor& input);
 };
 TORCH_MODULE(BatchNorm);
 

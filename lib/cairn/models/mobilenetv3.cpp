@@ -81,8 +81,8 @@ class InvertedResidual : public torch::nn::Module {
 
  private:
   void add_layer(const std::string& name, const ConvShape& shape) {
-    convs_.push_back(register_module(name, make_conv(shape)));
-    norms_.push_back(register_module(cat("bn", convs_.size()), BatchNorm(shape.out)));
+    convs_.emplace_back(register_module(name, make_conv(shape)));
+    norms_.emplace_back(register_module(cat("bn", convs_.size()), BatchNorm(shape.out)));
   }
 
   bool hard_swish_;

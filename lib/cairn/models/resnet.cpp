@@ -14,8 +14,8 @@ class ResidualBlock : public torch::nn::Module {
   ResidualBlock(const std::vector<ConvShape>& shapes, int64_t stride) {
     for (const ConvShape& shape : shapes) {
       const size_t number = convs_.size() + 1;
-      convs_.push_back(register_module(cat("conv", number), make_conv(shape)));
-      norms_.push_back(register_module(cat("bn", number), BatchNorm(shape.out)));
+      convs_.emplace_back(register_module(cat("conv", number), make_conv(shape)));
+      norms_.emplace_back(register_module(cat("bn", number), BatchNorm(shape.out)));
     }
     norms_.back()->weight.detach().zero_();  // As in timm: a new block passes its input through.
     const int64_t in = shapes.front().in;
@@ -67,7 +67,7 @@ class ResNet final : public Network {
         stage->push_back(std::make_shared<ResidualBlock>(shapes, stride));
         channels = shapes.back().out;
       }
-      stages_.push_back(register_module(cat("layer", stages_.size() + 1), stage));
+      stages_.emplace_back(register_module(cat("layer", stages_.size() + 1), stage));
       width *= 2;
     }
     fc_ = register_module("fc", torch::nn::Linear(channels, classes));

@@ -33,7 +33,7 @@ class SmallNet final : public Network {
       stage->push_back(std::make_shared<SmallBlock>(channels, width, config.batch_norm));
       stage->push_back(std::make_shared<SmallBlock>(width, width, config.batch_norm));
       channels = width;
-      stages_.push_back(register_module(cat("stage", stages_.size() + 1), stage));
+      stages_.emplace_back(register_module(cat("stage", stages_.size() + 1), stage));
     }
     fc_ = register_module("fc", torch::nn::Linear(channels, classes));
   }

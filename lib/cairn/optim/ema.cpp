@@ -20,7 +20,7 @@ Ema::Ema(const Model& live, Model average, const EmaConfig& config)
   }
 }
 
-void Ema::copy_live() {
+void Ema::copy_live() {  // NOLINT(readability-make-member-function-const): it writes tensors
   const c10::AutoGradMode no_graph(false);
   at::_foreach_copy_(floating_.average, floating_.live);
   if (!integer_.live.empty()) at::_foreach_copy_(integer_.average, integer_.live);

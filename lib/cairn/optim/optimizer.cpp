@@ -38,8 +38,9 @@ void Optimizer::check_strides() const {
       const at::Tensor& parameter = group.parameters[i];
       bool alike = group.gradients[i].defined() && parameter.grad().is_same(group.gradients[i]) &&
                    group.gradients[i].strides() == parameter.strides();
-      for (const auto& slot : group.slots)
+      for (const auto& slot : group.slots) {
         alike = alike && slot[i].strides() == parameter.strides();
+      }
       if (!alike) fail(group.names[i], ": its gradient or optimizer state is laid out differently");
     }
   }

@@ -33,7 +33,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request) {
       config.train.micro_batch.value_or(saved_layout(checkpoint).value().micro_batch);
   const std::unique_ptr<Task> task = find_task(config).make(config, work.device->where());
   Validator validator(config, group, *work.device, *task, *data.val, batch_size);
-  Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
+  const Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
   group.leave();
   return group.is_leader() ? event : Json();
 }

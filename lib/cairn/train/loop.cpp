@@ -47,8 +47,9 @@ bool validate_epoch(const Run& run, Validator& validator) {
   const std::string metric = run.task.metric_names().back();
   bool is_best = false;
   for (const std::string& name : {metric, "ema_" + metric}) {
-    if (!event[name].is_null() && progress.offer_score(name, event[name].get<double>()))
+    if (!event[name].is_null() && progress.offer_score(name, event[name].get<double>())) {
       is_best = true;
+    }
   }
   std::string notes = is_best ? "; best so far" : "";
   if (run.schedule.is_warming_up(progress.batches_done() - 1)) notes += "; warmup is still running";

@@ -30,8 +30,9 @@ void Recorder::adopt_checkpoint(const Checkpoint& checkpoint) {
   const auto source = locate_checkpoint(files_, checkpoint.folder).run_folder;
   if (source) {
     const RunFolder old(files_, *source);
-    if (files_.exists(old.metrics_path()))
+    if (files_.exists(old.metrics_path())) {
       copy_file(files_, old.metrics_path(), folder_->metrics_path());
+    }
   }
   folder_->adopt(checkpoint);
   const auto& best = trainee_.progress.best();

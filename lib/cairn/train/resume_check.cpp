@@ -78,8 +78,9 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
            " with these differences would make it another run:", guarded,
            "\nUndo them, or pass --allow-changes to make them on purpose.");
   }
-  if (!guarded.empty())
+  if (!guarded.empty()) {
     log::warn("changing the run from step ", checkpoint.step() + 1, " on:", guarded);
+  }
   if (const std::string reported = list_of(differences, OnResume::kReported); !reported.empty()) {
     log::warn("the same run continues, but not bit for bit, because these changed:", reported);
   }

@@ -35,8 +35,9 @@ Splits open_splits(FileSystem& files, Group& group, Config& config) {
   Splits splits;
   splits.identity = {{"train", nullptr}, {"val", nullptr}};
   splits.train = open_split(files, group, config, "train", config.data.train, splits);
-  if (config.data.val)
+  if (config.data.val) {
     splits.val = open_split(files, group, config, "val", *config.data.val, splits);
+  }
 
   resolve_image_settings(
       config, splits.train->native_size().value_or(find_architecture(config).default_image_size));

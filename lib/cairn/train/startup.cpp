@@ -49,8 +49,9 @@ ExitCode train(FileSystem& files, const TrainRequest& request) {
   Trainee trainee(config, data, work.device->where());
   Stepper stepper(config, group, work, *task, *data.train, trainee);
   std::optional<Validator> validator;
-  if (data.val)
+  if (data.val) {
     validator.emplace(config, group, *work.device, *task, *data.val, work.layout.micro_batch);
+  }
   log::info("build: ", config.model.name, " with ", trainee.model.parameter_count(),
             " parameters, ", config.optimizer.name, ", ", config.train.precision,
             trainee.ema ? ", EMA" : "");
@@ -59,8 +60,9 @@ ExitCode train(FileSystem& files, const TrainRequest& request) {
   if (checkpoint) {
     trainee.restore(files, group, *checkpoint);
     // Scores on other images do not compare.
-    if (checkpoint->manifest.at("data").at("val") != data.identity.at("val"))
+    if (checkpoint->manifest.at("data").at("val") != data.identity.at("val")) {
       trainee.progress.forget_best();
+    }
   } else {
     trainee.initialise(files, group, config);
   }

@@ -11,8 +11,9 @@
 namespace cairn {
 namespace {
 
-/// What the host reads in each step. The ranks sum those before `kTallySize`.
-enum Reading : uint8_t { kLoss, kStop, kSave, kFailed, kTallySize, kNorm = kTallySize, kBufferSum };
+/// What the host reads in each step. The ranks sum those before the norm.
+enum Reading : uint8_t { kLoss, kStop, kSave, kFailed, kNorm, kBufferSum };
+constexpr int64_t kTallySize = kNorm;
 
 }  // namespace
 
@@ -44,8 +45,9 @@ void Stepper::start() {
     const SampleOrder order(config_.seed, batch / per_epoch, samples_);
     const int64_t position = batch % per_epoch * plan_.global_batch() + micro.first;
     std::vector<SampleRef> samples(static_cast<size_t>(micro.size));
-    for (int64_t i = 0; i < micro.size; ++i)
+    for (int64_t i = 0; i < micro.size; ++i) {
       samples[static_cast<size_t>(i)] = order.at(position + i);
+    }
     return samples;
   });
 }
@@ -109,7 +111,7 @@ StepOutcome Stepper::agree(const Wishes& wishes, const std::exception_ptr& failu
 
   const at::Tensor read =
       at::cat({tally_, trainee_.gradients.norm().view({1}), buffer_record_.sum().view({1})}).cpu();
-  const float* values = read.const_data_ptr<float>();
+  const auto* values = read.const_data_ptr<float>();
   if (values[kFailed] > 0) {
     group_.together([&failure] {
       if (failure) std::rethrow_exception(failure);

@@ -12,8 +12,9 @@ namespace {
 
 Path find_weights(FileSystem& files, const Config& config) {
   const Path path = config.model.weights.value();
-  if (!files.exists(path))
+  if (!files.exists(path)) {
     config.refuse_key("model.weights", "is ", path, ", which does not exist");
+  }
   return files.is_folder(path) ? find_checkpoint(files, path).folder / "model.safetensors" : path;
 }
 
@@ -25,8 +26,9 @@ Trainee::Trainee(const Config& config, const Splits& data, at::Device device)
       gradients(model.parameters(), std::llround(std::ceil(config.dist.bucket_mb * (1 << 20)))),
       optimizer(make_optimizer(model.parameters(), config)),
       progress(data.train->size(), config.train.global_batch, config.train.epochs) {
-  if (config.ema.decay)
+  if (config.ema.decay) {
     ema.emplace(model, Model(config, std::ssize(data.classes), device), config.ema);
+  }
   if (config.train.precision == "fp16") scaler.emplace(config.scaler);
 }
 
