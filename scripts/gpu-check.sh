@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds for CUDA, and shows on this host's GPUs that a stopped run equals an unbroken one. Ranks
-# with a GPU each use NCCL. Where there are more ranks than GPUs, they share over Gloo.
+# Builds for CUDA, and shows on this host's GPUs that a stopped run equals an unbroken one, that
+# resuming needs no more memory than starting, and that `cairn plan` is right. Ranks with a GPU each
+# use NCCL. Where there are more ranks than GPUs, they share over Gloo.
 #
 # usage: scripts/gpu-check.sh [PYTEST ARGUMENTS]
 #        scripts/gpu-check.sh --prepare    on a host with a network, for a GPU host without one
@@ -52,4 +53,4 @@ nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 
 cd "$root"
 CAIRN=$CAIRN CAIRN_TEST_GPUS=$gpus PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-  python3 -m pytest -v tests/cli/test_exact_resume.py "$@"
+  python3 -m pytest -v tests/cli/test_exact_resume.py tests/cli/test_memory_promise.py "$@"

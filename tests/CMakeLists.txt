@@ -5,6 +5,12 @@ add_executable(cairn_probe EXCLUDE_FROM_ALL oracle/probe.cpp)
 target_link_libraries(cairn_probe PRIVATE cairn::cairn)
 cairn_configure_target(cairn_probe)
 
+# For tests/cli/test_memory.py: training that reports which device each thread used.
+add_executable(cairn_fake_gpus EXCLUDE_FROM_ALL device/fake_gpus.cpp)
+target_include_directories(cairn_fake_gpus PRIVATE .)
+target_link_libraries(cairn_fake_gpus PRIVATE cairn::cairn)
+cairn_configure_target(cairn_fake_gpus)
+
 find_package(Catch2 2.13 QUIET)  # Debian 12 and Ubuntu 22.04 have no version 3.
 if(NOT Catch2_FOUND)
   find_package(Catch2 3 REQUIRED)
@@ -13,6 +19,7 @@ endif()
 add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   checkpoint/run_folder_test.cpp
   config/reader_test.cpp
+  core/host_memory_test.cpp
   core/random_test.cpp
   data/loader_test.cpp
   data/sample_order_test.cpp
@@ -22,6 +29,8 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   dist/gradient_sync_test.cpp
   formats/idx_test.cpp
   formats/safetensors_test.cpp
+  memory/ledger_test.cpp
+  models/recompute_test.cpp
   report/metrics_log_test.cpp
   support/main.cpp)
 target_include_directories(cairn_unit_tests PRIVATE .)
@@ -29,4 +38,4 @@ target_link_libraries(cairn_unit_tests PRIVATE cairn::cairn Catch2::Catch2)
 cairn_configure_target(cairn_unit_tests)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_custom_target(cairn_test_programs DEPENDS cairn_probe cairn_unit_tests)
+add_custom_target(cairn_test_programs DEPENDS cairn_fake_gpus cairn_probe cairn_unit_tests)

@@ -14,7 +14,8 @@ ExitCode dispatch(int argc, const char* const* argv) {
   app.set_version_flag("--version", cat("cairn ", version()));
   app.require_subcommand(0, 1);
   const std::vector<Subcommand> commands{add_train(app),   add_run(app),    add_eval(app),
-                                         add_inspect(app), add_verify(app), add_keys(app)};
+                                         add_inspect(app), add_verify(app), add_plan(app),
+                                         add_doctor(app),  add_keys(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -1,19 +1,17 @@
-#include "cairn/core/file_system.h"
+#include <set>
+
 #include "cairn/core/host.h"
-#include "cairn/device/cuda.h"
+#include "cairn/device/gpus.h"
 #include "cairn/launch/launcher.h"
 #include "subcommands.h"
 
 namespace cairn::app {
 namespace {
 
-constexpr int kMostRanksPerNode = 1024;
-constexpr int kMostNodes = 100'000;
-
 int count_processes(const std::string& text) {
   if (text == "cpu") return usable_cores();
   if (text == "gpu" || text == "auto") {
-    const GpuSurvey gpus = survey_gpus();
+    const GpuSurvey gpus = system_gpus().survey();
     if (gpus.count > 0) return gpus.count;
     if (text == "auto") return usable_cores();
     refuse("--nproc-per-node gpu, but no GPU is usable: ", gpus.why_none);
@@ -50,7 +48,7 @@ Subcommand add_run(CLI::App& app) {
   const auto args = std::make_shared<Arguments>();
   LaunchOptions& options = args->options;
   CLI::App* parser =
-      app.add_subcommand("run", "Start `train` or `eval` on several ranks, as torchrun does");
+      app.add_subcommand("run", "Start train, eval or doctor on several ranks, as torchrun does");
   parser->prefix_command();
   parser->footer("The command follows the flags: cairn run --nproc-per-node gpu train -c run.yaml");
   parser
@@ -70,14 +68,15 @@ Subcommand add_run(CLI::App& app) {
 
   return {.parser = parser, .run = [args, parser] {
             std::vector<std::string> command = parser->remaining();
-            if (command.empty() || (command.front() != "train" && command.front() != "eval")) {
-              refuse("`cairn run` takes its flags and then `train` or `eval`",
+            const std::set<std::string> ranked{"train", "eval", "doctor"};
+            if (command.empty() || !ranked.contains(command.front())) {
+              refuse("`cairn run` takes its flags and then train, eval or doctor",
                      command.empty() ? "" : ", not " + in_quotes(command.front()),
                      "; see `cairn run --help`");
             }
             args->options.processes_per_node = count_processes(args->processes);
             args->options.nodes = count_nodes(args->nodes);
-            command.insert(command.begin(), local_file_system().resolve("/proc/self/exe"));
+            command.insert(command.begin(), own_program());
             return launch(args->options, command);
           }};
 }

@@ -5,9 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "cairn/core/error.h"
+#include "cairn/train/commands.h"
 
 namespace cairn::app {
+
+inline constexpr int kMostRanksPerNode = 1024;
+inline constexpr int kMostNodes = 100'000;
 
 struct Subcommand {
   CLI::App* parser;
@@ -20,6 +23,8 @@ Subcommand add_run(CLI::App& app);
 Subcommand add_eval(CLI::App& app);
 Subcommand add_inspect(CLI::App& app);
 Subcommand add_verify(CLI::App& app);
+Subcommand add_plan(CLI::App& app);
+Subcommand add_doctor(CLI::App& app);
 Subcommand add_keys(CLI::App& app);
 
 /// Adds `--set`. Each use takes one word, exactly as typed.
@@ -27,6 +32,18 @@ inline void add_overrides(CLI::App& parser, std::vector<std::string>& overrides)
   parser.add_option("--set", overrides, "Override a config key; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+/// Adds `-c` and `--set`.
+inline void add_config(CLI::App& parser, ConfigSource& source) {
+  const auto take = [&source](const std::string& path) { source.config_file = path; };
+  parser.add_option_function<std::string>("-c,--config", take, "The YAML config")
+      ->type_name("FILE");
+  add_overrides(parser, source.overrides);
+}
+
+inline std::string own_program() {
+  return local_file_system().resolve("/proc/self/exe");
 }
 
 }  // namespace cairn::app

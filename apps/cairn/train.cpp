@@ -6,14 +6,13 @@ namespace cairn::app {
 Subcommand add_train(CLI::App& app) {
   struct Arguments {
     TrainRequest request;
-    std::optional<std::string> config;
+
     std::optional<std::string> output;
     std::string resume_from;
   };
   const auto args = std::make_shared<Arguments>();
   CLI::App* parser = app.add_subcommand("train", "Train a model, or continue a run");
-  parser->add_option("-c,--config", args->config, "The YAML config")->type_name("FILE");
-  add_overrides(*parser, args->request.overrides);
+  add_config(*parser, args->request);
   parser->add_option("--output", args->output, "The run folder")->type_name("DIR");
   const CLI::Option* resume =
       parser
@@ -34,7 +33,7 @@ Subcommand add_train(CLI::App& app) {
             if (request.stop_at_step && *request.stop_at_step < 1) {
               refuse("--stop-at-step must be at least 1, since steps count from 1");
             }
-            if (args->config) request.config_file = *args->config;
+
             if (args->output) {
               request.overrides.push_back("output=" + absolute_path(*args->output).string());
             }

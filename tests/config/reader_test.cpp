@@ -74,6 +74,19 @@ TEST_CASE("a wrong value is refused with its line and what would do") {
                        {"run.yaml:3", "smaller"});
 }
 
+TEST_CASE("a size takes binary and decimal units") {
+  const auto limit = [](const std::string& text) {
+    return parse_yaml("memory: {limit: " + text + "}").memory.limit;
+  };
+  for (const char* text : {"8GiB", "8 gib", "8G", "8Gi", "8192MiB", "'8GiB'", "8589934592"}) {
+    REQUIRE(limit(text) == int64_t{8} << 30);
+  }
+  REQUIRE(limit("1.5GB") == 1'500'000'000);
+  for (const char* text : {"8", "-1GiB", "GiB", "8 gigs", "1e30GiB"}) {
+    require_yaml_refusal(cat("memory: {limit: ", text, "}"), {"run.yaml:1", "such as 8GiB"});
+  }
+}
+
 TEST_CASE("broken or oversized YAML is refused") {
   require_yaml_refusal("train:\n\tepochs: 3", {"run.yaml:2", "tabs"});
   require_yaml_refusal("seed: 1\n---\nseed: 2", {"second YAML document"});

@@ -19,6 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CAIRN = Path(os.environ.get("CAIRN", ROOT / "build/cpu/bin/cairn")).resolve()
 GPUS = int(os.environ.get("CAIRN_TEST_GPUS", "0"))
+SLOW_TESTS = bool(GPUS or os.environ.get("CAIRN_SLOW_TESTS"))
 FASHION = ROOT / "data/fashion-mnist"
 
 # 100 images in batches of 24 make 4 steps an epoch, with a short batch to drop. Five micro-batches
@@ -136,6 +137,10 @@ class RunFolder:
     def column(self, name, kind="step"):
         return [event[name] for event in self.events(kind)]
 
+    def peak(self, **fields):
+        """The highest peak among the `memory` events that have these fields."""
+        return max(e["peak_bytes"] for e in self.events("memory") if fields.items() <= e.items())
+
     def snapshot(self):
         return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
 
@@ -209,6 +214,10 @@ class Project:
         run = self.folder(name)
         run.stdout, run.stderr = result.stdout, result.stderr
         return run
+
+    def plan(self, *settings):
+        words = [f"--set={setting}" for setting in settings]
+        return json.loads(self.cairn("plan", "-c", "run.yaml", "--json", *words).stdout)
 
     def start_training(self, name, *words, ranks=None, until_step=3):
         """Starts a run, and returns its process once it has made that step."""

@@ -7,7 +7,7 @@
 
 namespace cairn {
 
-/// The real file system, with a call before each operation that changes it. The call may throw.
+/// The real file system, with a call before each read or change of it. The call may throw.
 class WatchedFileSystem final : public FileSystem {
  public:
   using Watch = std::function<void(const std::string& operation, const Path& path)>;
@@ -17,7 +17,9 @@ class WatchedFileSystem final : public FileSystem {
   FileInfo info(const Path& path) override { return real_.info(path); }
   Path resolve(const Path& path) override { return real_.resolve(path); }
   std::vector<std::string> list(const Path& folder) override { return real_.list(folder); }
-  std::unique_ptr<ReadableFile> open(const Path& path) override { return real_.open(path); }
+  std::unique_ptr<ReadableFile> open(const Path& path) override {
+    return after("read", path).open(path);
+  }
   std::unique_ptr<FileLock> try_lock(const Path& path) override { return real_.try_lock(path); }
 
   std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {

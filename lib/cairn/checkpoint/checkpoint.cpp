@@ -93,10 +93,12 @@ Checkpoint open_checkpoint(FileSystem& files, const Path& folder) {
   return {.folder = folder, .manifest = std::move(manifest)};
 }
 
-Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder) {
+Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder,
+                                    const std::string& only_file) {
   Checkpoint checkpoint = open_checkpoint(files, folder);
   std::vector<std::string> damage;
   for (const auto& [name, record] : checkpoint.manifest.at("files").items()) {
+    if (!only_file.empty() && name != only_file) continue;
     std::string problem = find_damage(files, folder / Path(name).filename(), record);
     if (!problem.empty()) damage.push_back(std::move(problem));
   }

@@ -38,7 +38,8 @@ Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
 /// Reads the manifest and checks its own checksum, but not the other files.
 Checkpoint open_checkpoint(FileSystem& files, const Path& folder);
 
-/// Checks every byte of every file.
-Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder);
+/// Checks every byte of every file, or of the manifest and `only_file` if that is given.
+Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder,
+                                    const std::string& only_file = "");
 
 }  // namespace cairn

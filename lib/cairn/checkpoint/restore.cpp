@@ -6,6 +6,35 @@
 
 namespace cairn {
 
+namespace {
+
+/// On rank 0, `fill(host, chunk, first)` gives the values for the chunk at element `first`.
+template <class Fill>
+void broadcast_in_chunks(Group& group, const NamedTensors& tensors, const Fill& fill) {
+  at::Tensor buffer;
+  group.together([&] { buffer = at::empty({largest_chunk_bytes(tensors)}, at::kByte); });
+  for (const NamedTensor& named : tensors) {
+    int64_t first = 0;
+    for_each_chunk(named.tensor, [&](const at::Tensor& chunk) {
+      const at::Tensor host =
+          buffer.narrow(0, 0, total_bytes({chunk})).view(chunk.scalar_type()).view(chunk.sizes());
+      if (group.is_leader()) fill(host, NamedTensor{.name = named.name, .tensor = chunk}, first);
+      group.broadcast(host);
+      copy_from_host(host, chunk);
+      first += chunk.numel();
+    });
+  }
+}
+
+}  // namespace
+
+void share_tensors(Group& group, const NamedTensors& tensors) {
+  broadcast_in_chunks(group, tensors,
+                      [](const at::Tensor& host, const NamedTensor& chunk, int64_t /*first*/) {
+                        host.copy_(chunk.tensor.cpu());
+                      });
+}
+
 void restore_tensors(FileSystem& files, Group& group, const Path& file, const NamedTensors& into) {
   std::unique_ptr<SafetensorsReader> reader;
   group.on_leader([&] {
@@ -14,17 +43,10 @@ void restore_tensors(FileSystem& files, Group& group, const Path& file, const Na
       refuse(file, " does not fit this model: ", join_some(mismatches));
     }
   });
-  for (const NamedTensor& named : into) {
-    int64_t first = 0;
-    for_each_chunk(named.tensor, [&](const at::Tensor& chunk) {
-      const at::Tensor host =
-          reader ? reader->read_part(named.name, first, chunk.sizes()).to(chunk.scalar_type())
-                 : at::empty(chunk.sizes(), chunk.scalar_type());
-      group.broadcast(host.view({-1}));
-      copy_from_host(host, chunk);
-      first += chunk.numel();
-    });
-  }
+  broadcast_in_chunks(group, into,
+                      [&](const at::Tensor& host, const NamedTensor& chunk, int64_t first) {
+                        reader->read_into(host, chunk.name, first);
+                      });
 }
 
 bool restore_part(FileSystem& files, Group& group, const Checkpoint& checkpoint,

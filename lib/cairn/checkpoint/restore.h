@@ -7,6 +7,9 @@
 // allocates nothing on the device, and only rank 0 needs to see the files. All ranks call these.
 namespace cairn {
 
+/// Gives all ranks rank 0's values, with the memory that restoring them would take.
+void share_tensors(Group& group, const NamedTensors& tensors);
+
 /// Refuses a file whose names or shapes differ from those of `into`.
 void restore_tensors(FileSystem& files, Group& group, const Path& file, const NamedTensors& into);
 

@@ -36,11 +36,11 @@ std::vector<int64_t> RunFolder::steps() const {
   return found;
 }
 
-std::optional<Checkpoint> RunFolder::newest_intact() const {
+std::optional<Checkpoint> RunFolder::newest_intact(const std::string& only_file) const {
   const std::vector<int64_t> all = steps();
   for (const int64_t step : std::views::reverse(all)) {
     try {
-      return open_verified_checkpoint(files_, checkpoint_path(step));
+      return open_verified_checkpoint(files_, checkpoint_path(step), only_file);
     } catch (const DamageError& damage) {
       log::warn("passing over a damaged checkpoint: ", damage.what());
     }
@@ -159,10 +159,10 @@ CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path) {
   refuse(path, " is neither a run folder nor a checkpoint");
 }
 
-Checkpoint find_checkpoint(FileSystem& files, const Path& path) {
+Checkpoint find_checkpoint(FileSystem& files, const Path& path, const std::string& only_file) {
   const CheckpointLocation location = locate_checkpoint(files, path);
-  if (location.checkpoint) return open_verified_checkpoint(files, *location.checkpoint);
-  auto newest = RunFolder(files, location.run_folder.value_or(path)).newest_intact();
+  if (location.checkpoint) return open_verified_checkpoint(files, *location.checkpoint, only_file);
+  auto newest = RunFolder(files, location.run_folder.value_or(path)).newest_intact(only_file);
   if (!newest) refuse(path, " has no checkpoint yet");
   return std::move(*newest);
 }

@@ -25,7 +25,7 @@ class RunFolder {
 
   /// Warns of each damaged one that it passes over. Nothing if there are no checkpoints; an error
   /// if there are some and none is intact.
-  std::optional<Checkpoint> newest_intact() const;
+  std::optional<Checkpoint> newest_intact(const std::string& only_file = "") const;
 
   /// Creates the folder, and keeps other jobs out while this object lives. What follows needs it.
   void lock();
@@ -62,6 +62,6 @@ struct CheckpointLocation {
 CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path);
 
 /// The checkpoint at `path`, or the newest intact one of the run there, verified.
-Checkpoint find_checkpoint(FileSystem& files, const Path& path);
+Checkpoint find_checkpoint(FileSystem& files, const Path& path, const std::string& only_file = "");
 
 }  // namespace cairn

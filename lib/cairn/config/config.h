@@ -44,6 +44,7 @@ struct TrainConfig {
   int64_t epochs{};
   int64_t global_batch{};
   std::optional<int64_t> micro_batch;
+  std::optional<int64_t> val_batch;
   std::string precision;
   double label_smoothing{};
   std::optional<double> clip_grad;
@@ -74,6 +75,7 @@ struct ScheduleConfig {
 struct EmaConfig {
   std::optional<double> decay;
   bool warmup{};
+  bool on_host{};
 };
 
 struct ScalerConfig {
@@ -85,6 +87,12 @@ struct CheckpointConfig {
   int64_t every_steps{};
   double every_minutes{};
   int64_t keep{};
+};
+
+struct MemoryConfig {
+  std::optional<int64_t> limit;
+  std::optional<std::vector<int64_t>> limit_by_rank;
+  bool activation_checkpointing{};
 };
 
 struct DistConfig {
@@ -116,6 +124,7 @@ struct Config {
   EmaConfig ema;
   ScalerConfig scaler;
   CheckpointConfig checkpoint;
+  MemoryConfig memory;
   DistConfig dist;
   LogConfig log;
 

@@ -18,7 +18,7 @@ enum class OnResume : uint8_t {
   kFixed,     ///< The saved state would not fit.
 };
 
-enum class ValueType : uint8_t { kBoolean, kInteger, kNumber, kWord, kPath };
+enum class ValueType : uint8_t { kBoolean, kInteger, kNumber, kBytes, kWord, kPath };
 
 struct Range {
   double low = 0;

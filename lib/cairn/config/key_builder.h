@@ -28,6 +28,7 @@ class KeyBuilder {
   }
   KeyBuilder& length(size_t count) { return with(key_.list_length, count); }
   KeyBuilder& path() { return with(key_.type, ValueType::kPath); }
+  KeyBuilder& bytes() { return with(key_.type, ValueType::kBytes); }
   KeyBuilder& required() { return with(key_.required, true); }
   KeyBuilder& on_resume(OnResume effect) { return with(key_.on_resume, effect); }
 

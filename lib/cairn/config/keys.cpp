@@ -82,8 +82,10 @@ std::vector<Key> bind_keys(Config& config) {
   key("train.global_batch", c.train.global_batch, 128, "Samples per optimizer step, over all ranks.")
       .within(1, 1e7);
   key("train.micro_batch", c.train.micro_batch, "auto",
-      "The most samples in one forward pass. `auto` is a rank's share of the global batch, or the "
-      "checkpoint's size if that is smaller.").within(1, 1e7).on_resume(kFree);
+      "The most samples in one forward pass. `auto` is the largest that fits, up to a rank's share of "
+      "the global batch; a resume keeps the saved one while it fits.").within(1, 1e7).on_resume(kFree);
+  key("train.val_batch", c.train.val_batch, "auto",
+      "The same for validation. `auto` is the micro-batch.").within(1, 1e7).on_resume(kFree);
   key("train.precision", c.train.precision, "fp32",
       "Of the forward pass. Weights and optimizer state are always fp32.")
       .one_of({"fp32", "bf16", "fp16"});
@@ -126,6 +128,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("ema.decay", c.ema.decay, null, "Of the moving average of the weights. Null keeps none.")
       .within(kBelowOne);
   key("ema.warmup", c.ema.warmup, false, "Ramp the decay up, so that early weights fade sooner.");
+  key("ema.on_host", c.ema.on_host, false,
+      "Keep it in host memory, which frees a GPU's and slows each step.").on_resume(kReported);
 
   key("scaler.initial_scale", c.scaler.initial_scale, 65536.0,
       "fp16: the first loss scale. A resume takes the saved one.").within(1, 1e30).on_resume(kFree);
@@ -140,6 +144,15 @@ std::vector<Key> bind_keys(Config& config) {
   key("checkpoint.keep", c.checkpoint.keep, 3,
       "How many of the newest checkpoints stay. The best one stays as well.")
       .within(1, 1e9).on_resume(kFree);
+
+  key("memory.limit", c.memory.limit, null,
+      "The most memory for one rank's tensors on its device. Null is the rank's share of what is free.")
+      .bytes().on_resume(kFree);
+  key("memory.limit_by_rank", c.memory.limit_by_rank, null,
+      "Limits for ranks 0, 1 and so on, in place of `memory.limit`.").bytes().on_resume(kFree);
+  key("memory.activation_checkpointing", c.memory.activation_checkpointing, false,
+      "Keep only each block's input, and run the block again in backward. The weights are the same.")
+      .on_resume(kFree);
 
   key("dist.backend", c.dist.backend, "auto",
       "For gradients. `auto` is `nccl` where each rank has its own GPU, and otherwise `gloo`.")

@@ -42,6 +42,20 @@ std::optional<double> parse_number(const std::string& written) {
   return value;
 }
 
+/// "8GiB", "1.5 GB" or a number of bytes. A bare "G" is binary, as in Slurm and Docker.
+std::optional<double> parse_bytes(const std::string& text) {
+  const size_t end = text.find_last_of("0123456789") + 1;
+  const auto amount = parse_number(text.substr(0, end));
+  std::string unit = lowercase(text.substr(end));
+  std::erase(unit, ' ');
+  if (!amount || unit.empty() || unit == "b") return amount;
+  const size_t prefix = std::string_view("kmgt").find(unit.front());
+  const std::string rest = unit.substr(1);
+  const bool is_binary = rest.empty() || rest == "i" || rest == "ib";
+  if (prefix == std::string_view::npos || (!is_binary && rest != "b")) return std::nullopt;
+  return *amount * std::pow(is_binary ? 1024 : 1000, prefix + 1);
+}
+
 class ValueParser {
  public:
   ValueParser(const Key& key, const std::string& origin) : key_(key), origin_(origin) {}
@@ -62,6 +76,7 @@ class ValueParser {
 
  private:
   std::string example_list() const {
+    if (key_.type == ValueType::kBytes) return "[8GiB, 4GiB]";
     return key_.default_value.is_array() ? key_.default_value.dump() : "[0, 1]";
   }
 
@@ -87,6 +102,8 @@ class ValueParser {
         return absolute_path(node.Scalar()).string();
       case ValueType::kBoolean:
         return parse_boolean(node);
+      case ValueType::kBytes:
+        return parse_size(node);
       default:
         return parse_numeric(node);
     }
@@ -103,6 +120,13 @@ class ValueParser {
     if (!YAML::convert<bool>::decode(node, value)) reject(node);
     reject_if_quoted(node);
     return value;
+  }
+
+  Json parse_size(const YAML::Node& node) const {
+    const auto bytes = parse_bytes(node.Scalar());
+    if (!bytes || *bytes > 0x1p60) reject(node);
+    if (*bytes < 1024) reject(node, "that is under 1KiB, so give a unit");
+    return static_cast<int64_t>(*bytes);
   }
 
   Json parse_numeric(const YAML::Node& node) const {
@@ -138,6 +162,8 @@ std::string describe_values(const Key& key) {
     text = "true or false";
   } else if (key.type == ValueType::kPath) {
     text = "a path";
+  } else if (key.type == ValueType::kBytes) {
+    text = key.is_list ? "a list of sizes" : "a size such as 8GiB or 500MB";
   } else if (key.type == ValueType::kWord) {
     text = key.choices.empty() ? "a name" : "one of " + join(key.choices, ", ");
   } else {

@@ -65,9 +65,9 @@ std::string fixed(double value, int decimals) {
   return cat(std::fixed, std::setprecision(decimals), value);
 }
 
-std::string format_bytes(uint64_t bytes) {
+std::string format_byte_count(double bytes) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
-  auto amount = static_cast<double>(bytes);
+  double amount = bytes;
   size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
   return cat(fixed(amount, unit == 0 ? 0 : 1), " ", kUnits.at(unit));

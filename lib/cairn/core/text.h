@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -37,7 +38,12 @@ std::string counted(int64_t count, std::string_view one, std::string_view many =
 std::string in_quotes(std::string_view text);
 std::string lowercase(std::string_view text);
 std::string fixed(double value, int decimals);
-std::string format_bytes(uint64_t bytes);
+std::string format_byte_count(double bytes);
+
+template <std::integral Count>
+std::string format_bytes(Count bytes) {
+  return format_byte_count(static_cast<double>(bytes));
+}
 
 /// "42s", "3m05s", "2h07m".
 std::string format_duration(double seconds);

@@ -18,4 +18,9 @@ AutocastScope::~AutocastScope() {
   at::autocast::set_autocast_dtype(device_, previous_type_);
 }
 
+std::string current_precision(c10::DeviceType device) {
+  if (!at::autocast::is_autocast_enabled(device)) return "fp32";
+  return at::autocast::get_autocast_dtype(device) == at::kHalf ? "fp16" : "bf16";
+}
+
 }  // namespace cairn

@@ -2,6 +2,8 @@
 #include <ATen/Version.h>
 #include <ATen/ops/empty.h>
 
+#include "cairn/core/host_memory.h"
+#include "cairn/device/cpu_allocator.h"
 #include "cairn/device/device.h"
 
 namespace cairn {
@@ -31,16 +33,34 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuUpload>(std::move(host));
   }
 
-  void seed_random(uint64_t key) override {
-    at::Generator generator = at::detail::getDefaultCPUGenerator();
-    generator.set_current_seed(key);
+  void seed_random(uint64_t key) override { seed_cpu_random(key); }
+
+  MemoryUse memory_use() const override {
+    return {
+        .live = allocator_.live(), .peak_live = allocator_.peak(), .peak_held = allocator_.peak()};
   }
+
+  void reset_peak() override { allocator_.reset_peak(); }
+
+  /// A tenth is left for what is not a tensor: decoded images, kernels, and the heap's own waste.
+  int64_t free_bytes() const override { return available_host_bytes() / 10 * 9; }
+
+  void set_limit(int64_t bytes) override { allocator_.set_limit(bytes); }
+  void release_cache() override {}
+
+ private:
+  CountingAllocator& allocator_ = CountingAllocator::installed();
 };
 
 }  // namespace
 
 std::unique_ptr<Device> make_cpu_device() {
   return std::make_unique<CpuDevice>();
+}
+
+void seed_cpu_random(uint64_t key) {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  generator.set_current_seed(key);
 }
 
 }  // namespace cairn

@@ -1,19 +1,20 @@
-#include "cairn/device/cuda.h"
-
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/ops/empty.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "cairn/core/error.h"
 #include "cairn/device/device.h"
+#include "cairn/device/gpus.h"
 
 namespace cairn {
 namespace {
@@ -73,31 +74,69 @@ class CudaDevice final : public Device {
     generator.set_current_seed(key);  // Also rewinds the Philox offset.
   }
 
+  MemoryUse memory_use() const override {
+    const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
+    // The first of each is the total over the allocator's pools.
+    return {.live = stats.allocated_bytes.front().current,
+            .peak_live = stats.allocated_bytes.front().peak,
+            .peak_held = stats.reserved_bytes.front().peak};
+  }
+
+  void reset_peak() override { c10::cuda::CUDACachingAllocator::resetPeakStats(index_); }
+  int64_t free_bytes() const override { return static_cast<int64_t>(ask_driver().free); }
+
+  void set_limit(int64_t bytes) override {
+    const double share = static_cast<double>(bytes) / static_cast<double>(ask_driver().total);
+    c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(share, 1.0), index_);
+  }
+
+  void release_cache() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
+
  private:
+  struct DriverMemory {
+    size_t free = 0;
+    size_t total = 0;
+  };
+
+  DriverMemory ask_driver() const {
+    const c10::cuda::CUDAGuard here(index_);
+    DriverMemory memory;
+    C10_CUDA_CHECK(cudaMemGetInfo(&memory.free, &memory.total));
+    return memory;
+  }
+
   c10::DeviceIndex index_;
   c10::cuda::CUDAStream side_;
 };
 
+class CudaGpus final : public Gpus {
+ public:
+  GpuSurvey survey() override {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && count > 0) return {.count = count, .why_none = ""};
+    cudaGetLastError();  // Clears it, or the next call would report it again.
+    if (status == cudaErrorInsufficientDriver) {
+      return {.why_none = cat("there is no NVIDIA driver, or it is too old for CUDA ",
+                              CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10)};
+    }
+    return {.why_none = cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
+  }
+
+  std::unique_ptr<Device> open(int index) override {
+    // cuBLAS is deterministic only with a fixed workspace, which it sizes on first use.
+    setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
+    C10_CUDA_CHECK(cudaSetDevice(index));
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index));
+  }
+};
+
 }  // namespace
 
-GpuSurvey survey_gpus() {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return {.count = count, .why_none = ""};
-  cudaGetLastError();  // Clears it, or the next call would report it again.
-  if (status == cudaErrorInsufficientDriver) {
-    return {.why_none = cat("there is no NVIDIA driver, or it is too old for CUDA ",
-                            CUDART_VERSION / 1000, ".", CUDART_VERSION % 1000 / 10)};
-  }
-  return {.why_none = cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
-}
-
-std::unique_ptr<Device> make_cuda_device(int index) {
-  // cuBLAS is deterministic only with a fixed workspace, which it sizes on first use.
-  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
-  C10_CUDA_CHECK(cudaSetDevice(index));
-  at::globalContext().lazyInitDevice(at::kCUDA);
-  return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index));
+Gpus& system_gpus() {
+  static CudaGpus gpus;
+  return gpus;
 }
 
 }  // namespace cairn

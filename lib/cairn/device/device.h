@@ -20,6 +20,14 @@ class Upload {
   virtual void wait_until_read() = 0;
 };
 
+/// Bytes of tensors. The peaks are since the last reset.
+struct MemoryUse {
+  int64_t live = 0;
+  int64_t peak_live = 0;
+  /// What the allocator took from the device, which on CUDA includes its cache.
+  int64_t peak_held = 0;
+};
+
 /// The one device that a rank computes on.
 class Device {
  public:
@@ -40,10 +48,22 @@ class Device {
   /// Restarts the generator that dropout draws from.
   virtual void seed_random(uint64_t key) = 0;
 
+  virtual MemoryUse memory_use() const = 0;
+  virtual void reset_peak() = 0;
+  /// What tensors could take now, counting other processes and the container's limit.
+  virtual int64_t free_bytes() const = 0;
+  /// Holding more than this throws `c10::OutOfMemoryError`.
+  virtual void set_limit(int64_t bytes) = 0;
+  /// Gives back what the allocator holds and no tensor uses.
+  virtual void release_cache() = 0;
+
   bool is_cuda() const { return where().is_cuda(); }
   std::string kind() const { return is_cuda() ? "cuda" : "cpu"; }
 };
 
 std::unique_ptr<Device> make_cpu_device();
+
+/// Restarts the CPU's generator, which draws the initial weights for any device.
+void seed_cpu_random(uint64_t key);
 
 }  // namespace cairn

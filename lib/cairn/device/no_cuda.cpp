@@ -1,15 +1,26 @@
 #include "cairn/core/error.h"
-#include "cairn/device/cuda.h"
 #include "cairn/device/device.h"
+#include "cairn/device/gpus.h"
 
 namespace cairn {
+namespace {
 
-GpuSurvey survey_gpus() {
-  return {.why_none = "this is a CPU build of Cairn (`scripts/build.sh cuda` makes the other)"};
-}
+class NoGpus final : public Gpus {
+ public:
+  GpuSurvey survey() override {
+    return {.why_none = "this is a CPU build of Cairn (`scripts/build.sh cuda` makes the other)"};
+  }
 
-std::unique_ptr<Device> make_cuda_device(int index) {
-  refuse("cannot use GPU ", index, ": ", survey_gpus().why_none);
+  std::unique_ptr<Device> open(int index) override {
+    refuse("cannot use GPU ", index, ": ", survey().why_none);
+  }
+};
+
+}  // namespace
+
+Gpus& system_gpus() {
+  static NoGpus gpus;
+  return gpus;
 }
 
 }  // namespace cairn

@@ -12,14 +12,11 @@
 #include "cairn/device/device.h"
 
 namespace cairn {
-namespace {
 
 std::string visibility_note() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   return visible == nullptr ? "" : cat(" (CUDA_VISIBLE_DEVICES is ", in_quotes(visible), ")");
 }
-
-}  // namespace
 
 std::optional<int> choose_gpu(const Config& config, const Placement& place, const GpuSurvey& gpus) {
   if (config.device == "cpu" || (config.device == "auto" && gpus.count == 0)) return std::nullopt;
@@ -56,9 +53,18 @@ bool ranks_share_a_gpu(const Config& config, const Placement& place) {
   return std::ssize(std::set(map.begin(), map.begin() + ranks)) < ranks;
 }
 
-std::unique_ptr<Device> bind_device(const Config& config, const Placement& place) {
-  const auto gpu = choose_gpu(config, place, config.device == "cpu" ? GpuSurvey() : survey_gpus());
-  return gpu ? make_cuda_device(*gpu) : make_cpu_device();
+int64_t ranks_on_device(const Config& config, const Placement& place, bool is_gpu) {
+  if (!is_gpu) return place.local_world_size;
+  if (!config.device_map) return 1;
+  const std::vector<int64_t>& map = *config.device_map;
+  const int ranks = std::max(place.local_world_size, place.local_rank + 1);
+  return std::count(map.begin(), map.begin() + ranks,
+                    map.at(static_cast<size_t>(place.local_rank)));
+}
+
+std::unique_ptr<Device> bind_device(const Config& config, const Placement& place, Gpus& gpus) {
+  const auto gpu = choose_gpu(config, place, config.device == "cpu" ? GpuSurvey() : gpus.survey());
+  return gpu ? gpus.open(*gpu) : make_cpu_device();
 }
 
 void configure_kernels(int threads, bool deterministic) {

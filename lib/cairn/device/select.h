@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cairn/config/config.h"
-#include "cairn/device/cuda.h"
+#include "cairn/device/gpus.h"
 #include "cairn/launch/placement.h"
 
 namespace cairn {
@@ -17,8 +17,14 @@ std::optional<int> choose_gpu(const Config& config, const Placement& place, cons
 /// Whether `device_map` puts two ranks of this node on one GPU.
 bool ranks_share_a_gpu(const Config& config, const Placement& place);
 
+/// How many ranks of this node use the memory of this rank's device, itself included.
+int64_t ranks_on_device(const Config& config, const Placement& place, bool is_gpu);
+
 /// Chooses this rank's device and binds the calling thread to it.
-std::unique_ptr<Device> bind_device(const Config& config, const Placement& place);
+std::unique_ptr<Device> bind_device(const Config& config, const Placement& place, Gpus& gpus);
+
+/// Says what CUDA_VISIBLE_DEVICES is, in brackets after a space, if it is set.
+std::string visibility_note();
 
 /// Sets what decides which kernels run, for the whole process.
 void configure_kernels(int threads, bool deterministic);

@@ -14,6 +14,12 @@ std::vector<at::Tensor> without_names(const NamedTensors& named) {
   return tensors;
 }
 
+int64_t total_bytes(const std::vector<at::Tensor>& tensors) {
+  int64_t total = 0;
+  for (const at::Tensor& tensor : tensors) total += tensor.numel() * tensor.element_size();
+  return total;
+}
+
 at::Tensor flat_view(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.is_non_overlapping_and_dense(), "a flat view needs a dense tensor");
   return tensor.detach().as_strided({tensor.numel()}, {1});
@@ -53,6 +59,16 @@ void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at:
       use(tensor.detach().narrow(0, row, std::min(rows_per_chunk, rows - row)));
     }
   }
+}
+
+int64_t largest_chunk_bytes(const NamedTensors& tensors) {
+  int64_t largest = 0;
+  for (const NamedTensor& named : tensors) {
+    for_each_chunk(named.tensor, [&](const at::Tensor& chunk) {
+      largest = std::max(largest, total_bytes({chunk}));
+    });
+  }
+  return largest;
 }
 
 at::Tensor to_host(const at::Tensor& tensor) {

@@ -17,6 +17,8 @@ using NamedTensors = std::vector<NamedTensor>;
 
 std::vector<at::Tensor> without_names(const NamedTensors& named);
 
+int64_t total_bytes(const std::vector<at::Tensor>& tensors);
+
 /// The elements of a dense tensor in memory order, outside autograd.
 at::Tensor flat_view(const at::Tensor& tensor);
 
@@ -34,6 +36,8 @@ struct FlatTensors {
 
 /// Calls `use` with views of at most 4 MiB that cover the tensor in row-major order.
 void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& use);
+
+int64_t largest_chunk_bytes(const NamedTensors& tensors);
 
 /// A contiguous copy on the host, or the tensor itself if it is one. Layouts are converted on the
 /// host, so that a dense tensor needs no memory on its device.

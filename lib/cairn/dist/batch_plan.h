@@ -21,6 +21,8 @@ class BatchPlan {
   int64_t global_batch() const { return global_batch_; }
   int64_t count() const { return count_; }
 
+  int64_t largest() const { return at(0).size; }
+
   /// The larger ones come first.
   MicroBatch at(int64_t index) const;
 

@@ -1,8 +1,9 @@
 #include "cairn/dist/group.h"
 
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/from_blob.h>
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 #include "cairn/device/device.h"
@@ -28,11 +29,22 @@ auto talking_to_peers(int rank, const Call& call) {
   }
 }
 
-at::Tensor text_to_tensor(const std::string& text, int64_t length) {
-  at::Tensor tensor = at::zeros({length}, at::kByte);
-  std::ranges::copy(text, bytes_of(tensor).begin());
-  return tensor;
+/// Gloo's threads let go of a tensor some time after its collective is done. They get one that does
+/// not own its memory, so that the ledger does not depend on their timing.
+at::Tensor borrowed(const at::Tensor& tensor) {
+  return tensor.is_cpu()
+             ? at::from_blob(bytes_of(tensor).data(), {tensor.numel()}, tensor.options())
+             : tensor;
 }
+
+/// Messages stay out of the tensor allocator, so that ranks can talk when it has nothing left.
+template <class Container>
+at::Tensor as_tensor(Container& values, at::ScalarType type) {
+  return at::from_blob(values.data(), {std::ssize(values)}, type);
+}
+
+/// In a report of `together`, in place of an exit code.
+constexpr char kOutOfMemory = 'M';
 
 }  // namespace
 
@@ -87,35 +99,39 @@ Completion Group::start_sum(const at::Tensor& tensor) {
   return [work, rank = rank()] { talking_to_peers(rank, [&] { work->wait(); }); };
 }
 
+void Group::sum(const at::Tensor& tensor) {
+  start_sum(borrowed(tensor))();
+}
+
 void Group::broadcast(const at::Tensor& tensor) {
   if (!connections_) return;
-  std::vector<at::Tensor> tensors{tensor};
+  std::vector<at::Tensor> tensors{borrowed(tensor)};
   talking_to_peers(rank(), [&] { connections_->backend_for(tensor)->broadcast(tensors)->wait(); });
 }
 
 std::string Group::share(const std::string& text) {
-  const at::Tensor length = at::zeros({1}, at::kLong).fill_(std::ssize(text));
-  broadcast(length);
-  if (length.item<int64_t>() == 0) return "";
-  const at::Tensor bytes = text_to_tensor(is_leader() ? text : "", length.item<int64_t>());
-  broadcast(bytes);
-  return {bytes_of(bytes).begin(), bytes_of(bytes).end()};
+  std::vector<int64_t> length{std::ssize(text)};
+  broadcast(as_tensor(length, at::kLong));
+  std::string shared = text;
+  shared.resize(static_cast<size_t>(length.front()));
+  if (!shared.empty()) broadcast(as_tensor(shared, at::kByte));
+  return shared;
 }
 
 std::vector<std::string> Group::gather(const std::string& text) {
-  const at::Tensor lengths = at::zeros({size()}, at::kLong);
-  lengths[rank()].fill_(std::ssize(text));
-  start_sum(lengths)();
-  std::vector<std::string> texts(static_cast<size_t>(size()));
-  const auto longest = lengths.max().item<int64_t>();
-  if (longest == 0) return texts;
+  // Each rank fills its own part of a row of zeros, so summing gathers.
+  std::vector<int64_t> lengths(static_cast<size_t>(size()));
+  lengths[static_cast<size_t>(rank())] = std::ssize(text);
+  sum(as_tensor(lengths, at::kLong));
+  std::vector<int64_t> starts(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+  std::string row(static_cast<size_t>(starts.back()), '\0');
+  std::ranges::copy(text, row.begin() + starts[static_cast<size_t>(rank())]);
+  if (!row.empty()) sum(as_tensor(row, at::kByte));
 
-  const at::Tensor table = at::zeros({size(), longest}, at::kByte);
-  table[rank()].copy_(text_to_tensor(text, longest));
-  start_sum(table)();
-  for (int from = 0; from < size(); ++from) {
-    texts[static_cast<size_t>(from)].assign(bytes_of(table[from]).data(),
-                                            static_cast<size_t>(lengths[from].item<int64_t>()));
+  std::vector<std::string> texts(lengths.size());
+  for (size_t i = 0; i < texts.size(); ++i) {
+    texts[i].assign(row.begin() + starts[i], row.begin() + starts[i + 1]);
   }
   return texts;
 }
@@ -125,6 +141,8 @@ void Group::together(const std::function<void()>& work) {
   std::string report;  // The exit code as one byte, then the message.
   try {
     work();
+  } catch (const c10::OutOfMemoryError& error) {
+    report = cat(kOutOfMemory, error.what_without_backtrace());
   } catch (...) {
     own = std::current_exception();
     const Failure failure = describe_failure(own);
@@ -138,7 +156,14 @@ void Group::together(const std::function<void()>& work) {
   }
   if (own) std::rethrow_exception(own);
   for (const std::string& other : reports) {
-    if (!other.empty()) throw PeerError(static_cast<ExitCode>(other.front()), other.substr(1));
+    if (!other.empty() && other.front() != kOutOfMemory) {
+      throw PeerError(static_cast<ExitCode>(other.front()), other.substr(1));
+    }
+  }
+  for (size_t from = 0; from < reports.size(); ++from) {
+    if (!reports[from].empty()) {
+      throw SharedOutOfMemory(static_cast<int>(from), reports[from].substr(1), !report.empty());
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
@@ -16,6 +17,26 @@ class Device;
 
 /// Completes a collective. On a GPU it makes the current stream wait, and not the host.
 using Completion = std::function<void()>;
+
+/// One or more ranks ran out of memory, and nothing else went wrong. It is thrown on all of them,
+/// so they can recover together.
+class SharedOutOfMemory : public Error {
+ public:
+  SharedOutOfMemory(int rank, const std::string& detail, bool is_here)
+      : Error(ExitCode::kFailed, cat("rank ", rank, " ran out of memory: ", detail)),
+        rank_(rank),
+        is_here_(is_here) {}
+
+  /// The lowest that ran out, and what its allocator said.
+  int rank() const { return rank_; }
+  std::string detail() const { return std::strchr(what(), ':') + 2; }
+  /// Whether this rank is among those that ran out.
+  bool is_here() const { return is_here_; }
+
+ private:
+  int rank_;
+  bool is_here_;
+};
 
 /// All ranks of a run. One process started by hand is a group of one, and opens no socket.
 ///
@@ -40,6 +61,9 @@ class Group {
   /// Starts summing a contiguous tensor over the ranks, in place.
   Completion start_sum(const at::Tensor& tensor);
 
+  /// The same, to its end.
+  void sum(const at::Tensor& tensor);
+
   /// Overwrites a contiguous tensor with rank 0's.
   void broadcast(const at::Tensor& tensor);
 
@@ -50,6 +74,7 @@ class Group {
   std::vector<std::string> gather(const std::string& text);
 
   /// Runs `work`, which must issue no collective. If it throws on any rank, this throws on all.
+  /// If all those errors are `c10::OutOfMemoryError`, it throws `SharedOutOfMemory`.
   void together(const std::function<void()>& work);
 
   /// The same, with `work` run by rank 0 alone.

@@ -141,18 +141,21 @@ std::vector<std::string> SafetensorsReader::mismatches(const NamedTensors& wante
   return lines;
 }
 
-at::Tensor SafetensorsReader::read_part(const std::string& name, int64_t first,
-                                        at::IntArrayRef shape) const {
+void SafetensorsReader::read_into(const at::Tensor& host, const std::string& name,
+                                  int64_t first) const {
   const Entry& entry = entries_.at(name);
-  at::Tensor part = at::empty(shape, entry.type);
+  const bool converts = host.scalar_type() != entry.type;
+  const at::Tensor part = converts ? at::empty(host.sizes(), entry.type) : host;
   const auto skipped = static_cast<uint64_t>(first * part.element_size());
   TORCH_CHECK(skipped + part.nbytes() <= entry.bytes, "reading past the end of ", name);
   file_->read(entry.offset + skipped, bytes_of(part));
-  return part;
+  if (converts) host.copy_(part);
 }
 
 at::Tensor SafetensorsReader::read(const std::string& name) const {
-  return read_part(name, 0, entries_.at(name).shape);
+  at::Tensor whole = at::empty(entries_.at(name).shape, entries_.at(name).type);
+  read_into(whole, name, 0);
+  return whole;
 }
 
 }  // namespace cairn

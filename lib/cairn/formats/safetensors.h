@@ -35,8 +35,9 @@ class SafetensorsReader {
   /// One line for each tensor that is missing, extra, or of another shape than in `wanted`.
   std::vector<std::string> mismatches(const NamedTensors& wanted) const;
 
-  /// The elements of tensor `name` from `first` on, as a host tensor of the file's type.
-  at::Tensor read_part(const std::string& name, int64_t first, at::IntArrayRef shape) const;
+  /// Fills a contiguous host tensor with the elements of `name` from `first` on, converted to its
+  /// type.
+  void read_into(const at::Tensor& host, const std::string& name, int64_t first) const;
 
   at::Tensor read(const std::string& name) const;
 

@@ -26,8 +26,9 @@ NamedTensors move_to(at::Device device,
 }  // namespace
 
 Model::Model(const Config& config, int64_t classes, at::Device device) {
-  make_cpu_device()->seed_random(random_key(config.seed, Purpose::kInitialWeights));
+  seed_cpu_random(random_key(config.seed, Purpose::kInitialWeights));
   network_ = find_architecture(config).build(config.model, classes);
+  network_->set_activation_checkpointing(config.memory.activation_checkpointing);
   parameters_ = move_to(device, network_->named_parameters());
   buffers_ = move_to(device, network_->named_buffers());
 }

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <torch/nn/module.h>
+#include <torch/nn/modules/container/sequential.h>
+
+#include "cairn/models/recompute.h"
 
 namespace cairn {
 
@@ -8,6 +11,26 @@ namespace cairn {
 class Network : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& images) = 0;
+
+  void set_activation_checkpointing(bool enabled) { recomputes_ = enabled; }
+
+ protected:
+  /// Marks a unit of activation checkpointing. `block` must not overwrite its input.
+  at::Tensor run_block(const BlockFunction& block, const at::Tensor& input) const {
+    return recomputes_ && c10::GradMode::is_enabled() ? run_and_recompute(block, input)
+                                                      : block(input);
+  }
+
+  /// Runs each member as such a unit.
+  at::Tensor run_blocks(torch::nn::SequentialImpl& blocks, at::Tensor x) const {
+    for (torch::nn::AnyModule& block : blocks) {
+      x = run_block([&block](const at::Tensor& input) { return block.forward(input); }, x);
+    }
+    return x;
+  }
+
+ private:
+  bool recomputes_ = false;
 };
 
 }  // namespace cairn

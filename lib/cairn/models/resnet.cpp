@@ -74,8 +74,11 @@ class ResNet final : public Network {
   }
 
   at::Tensor forward(const at::Tensor& images) override {
-    at::Tensor x = at::max_pool2d(bn1_(conv1_(images)).relu_(), 3, /*stride=*/2, /*padding=*/1);
-    for (Chain& stage : stages_) x = stage(x);
+    const auto stem = [this](const at::Tensor& input) {
+      return at::max_pool2d(bn1_(conv1_(input)).relu_(), 3, /*stride=*/2, /*padding=*/1);
+    };
+    at::Tensor x = run_block(stem, images);
+    for (Chain& stage : stages_) x = run_blocks(*stage, std::move(x));
     return fc_(at::dropout(global_average(x).flatten(1), dropout_, is_training()));
   }
 

@@ -39,8 +39,8 @@ class SmallNet final : public Network {
   }
 
   at::Tensor forward(const at::Tensor& images) override {
-    at::Tensor x = stages_.front()(images);
-    for (size_t i = 1; i < stages_.size(); ++i) x = stages_[i](at::max_pool2d(x, 2));
+    at::Tensor x = run_blocks(*stages_.front(), images);
+    for (size_t i = 1; i < stages_.size(); ++i) x = run_blocks(*stages_[i], at::max_pool2d(x, 2));
     return fc_(at::dropout(global_average(x).flatten(1), dropout_, is_training()));
   }
 

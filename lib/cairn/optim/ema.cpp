@@ -9,8 +9,13 @@
 
 namespace cairn {
 
-Ema::Ema(const Model& live, Model average, const EmaConfig& config)
-    : average_(std::move(average)), decay_(config.decay.value()), warmup_(config.warmup) {
+Ema::Ema(const Model& live, const Config& config, int64_t classes)
+    : average_(
+          config, classes,
+          config.ema.on_host ? at::Device(at::kCPU) : live.parameters().front().tensor.device()),
+      decay_(config.ema.decay.value()),
+      warmup_(config.ema.warmup),
+      on_host_(config.ema.on_host) {
   const NamedTensors sources = live.tensors();
   const NamedTensors targets = average_.tensors();
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -20,17 +25,37 @@ Ema::Ema(const Model& live, Model average, const EmaConfig& config)
   }
 }
 
-void Ema::copy_live() {  // NOLINT(readability-make-member-function-const): it writes tensors
+// NOLINTBEGIN(readability-make-member-function-const): these write through tensor handles
+void Ema::blend(double weight) {
   const c10::AutoGradMode no_graph(false);
-  at::_foreach_copy_(floating_.average, floating_.live);
+  if (on_host_) {
+    for (size_t i = 0; i < floating_.live.size(); ++i) {
+      floating_.average[i].lerp_(floating_.live[i].cpu(), weight);
+    }
+  } else {
+    at::_foreach_lerp_(floating_.average, floating_.live, weight);
+  }
   if (!integer_.live.empty()) at::_foreach_copy_(integer_.average, integer_.live);
 }
 
+void Ema::swap_with_live() {
+  for (const Pairs* pairs : {&floating_, &integer_}) {
+    for (size_t i = 0; i < pairs->live.size(); ++i) {
+      const at::Tensor live = pairs->live[i].detach();
+      const at::Tensor kept = live.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
+      live.copy_(pairs->average[i]);
+      pairs->average[i].copy_(kept);
+    }
+  }
+}
+// NOLINTEND(readability-make-member-function-const)
+
+void Ema::copy_live() {
+  blend(1);
+}
+
 void Ema::update() {
-  const c10::AutoGradMode no_graph(false);
-  // A weight of 1 gives exactly the live value.
-  at::_foreach_lerp_(floating_.average, floating_.live, 1 - decay_after(updates_++));
-  if (!integer_.live.empty()) at::_foreach_copy_(integer_.average, integer_.live);
+  blend(1 - decay_after(updates_++));
 }
 
 double Ema::decay_after(int64_t updates) const {

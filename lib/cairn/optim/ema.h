@@ -9,13 +9,16 @@ namespace cairn {
 /// A moving average of a model's parameters and buffers, as timm's ModelEmaV3 keeps it.
 class Ema final : public Stateful {
  public:
-  /// `average` is a second instance of the model, which it takes over. `ema.decay` must be set.
-  Ema(const Model& live, Model average, const EmaConfig& config);
+  /// Builds a second instance of the model, beside `live` or on the host. `ema.decay` must be set.
+  Ema(const Model& live, const Config& config, int64_t classes);
 
   Model& model() { return average_; }
 
   /// Makes the average a copy of the live model.
   void copy_live();
+
+  /// Exchanges the two sets of values, which lets an average on the host run on the device.
+  void swap_with_live();
 
   /// Call it after each optimizer update. The first one copies.
   void update();
@@ -33,11 +36,14 @@ class Ema final : public Stateful {
     std::vector<at::Tensor> live;
   };
 
+  /// Moves the average `weight` of the way to the live model. A weight of 1 copies exactly.
+  void blend(double weight);
   double decay_after(int64_t updates) const;
 
   Model average_;
   double decay_;
   bool warmup_;
+  bool on_host_;
   Pairs floating_;
   Pairs integer_;
   int64_t updates_ = 0;

@@ -40,7 +40,8 @@ class Optimizer : public Stateful {
   /// Each trainable parameter must already have its `grad`.
   Optimizer(const NamedTensors& parameters, OptimizerConfig config, std::vector<Slot> slots);
 
-  /// May overwrite the gradients.
+  /// May overwrite the gradients. It must allocate no more than scalars: running out of memory
+  /// half-way through an update cannot be undone.
   virtual void update(const ParameterGroup& group, double lr) = 0;
 
   const OptimizerConfig& config() const { return config_; }

@@ -1,4 +1,5 @@
 cairn_folder(train
-  SOURCES evaluate.cpp layout.cpp loop.cpp opening.cpp progress.cpp recorder.cpp resume_check.cpp
-          splits.cpp startup.cpp stepper.cpp trainee.cpp validator.cpp
-  PUBLIC cairn_optim cairn_tasks cairn_report)
+  SOURCES assembly.cpp doctor.cpp evaluate.cpp layout.cpp loop.cpp memory_plan.cpp opening.cpp plan.cpp
+          progress.cpp recorder.cpp resume_check.cpp sizer.cpp splits.cpp startup.cpp stepper.cpp
+          trainee.cpp validator.cpp
+  PUBLIC cairn_optim cairn_tasks cairn_memory cairn_report)

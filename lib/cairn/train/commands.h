@@ -8,13 +8,17 @@
 #include "cairn/core/error.h"
 #include "cairn/core/file_system.h"
 #include "cairn/core/json.h"
+#include "cairn/device/gpus.h"
 
 // What a program calls. Every rank calls it, with the same request.
 namespace cairn {
 
-struct TrainRequest {
+struct ConfigSource {
   std::optional<Path> config_file;
   std::vector<std::string> overrides;  ///< Each is `key.path=value`.
+};
+
+struct TrainRequest : ConfigSource {
   bool resume = false;
   std::optional<Path>
       resume_from;  ///< A run folder or a checkpoint, in place of the output folder.
@@ -22,7 +26,7 @@ struct TrainRequest {
   std::optional<int64_t> stop_at_step;
 };
 
-ExitCode train(FileSystem& files, const TrainRequest& request);
+ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus = system_gpus());
 
 struct EvalRequest {
   Path path;  ///< A run folder or a checkpoint.
@@ -30,6 +34,22 @@ struct EvalRequest {
 };
 
 /// The `eval` event on rank 0, and null on the others.
-Json evaluate(FileSystem& files, const EvalRequest& request);
+Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus = system_gpus());
+
+struct PlanRequest : ConfigSource {
+  int nodes = 1;
+  int processes_per_node = 1;
+};
+
+struct PlanReport {
+  Json json;
+  std::string text;
+};
+
+/// One process plans for all.
+PlanReport plan(FileSystem& files, const PlanRequest& request, Gpus& gpus = system_gpus());
+
+/// Prints what is known of the host and of each rank's device, and tests the all-reduce.
+void doctor(FileSystem& files, const ConfigSource& source, Gpus& gpus = system_gpus());
 
 }  // namespace cairn

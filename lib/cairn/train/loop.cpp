@@ -10,6 +10,25 @@
 namespace cairn {
 namespace {
 
+/// Repeats the step with smaller micro-batches for as long as it runs out of memory and they can
+/// shrink.
+StepOutcome step_until_it_fits(const Run& run, double lr, const std::function<Wishes()>& wishes) {
+  while (true) {
+    try {
+      return run.stepper.step(lr, wishes);
+    } catch (const SharedOutOfMemory& shortage) {
+      const int64_t before = run.stepper.plan().largest();
+      run.sizer.shrink(shortage);
+      run.stepper.start();
+      run.recorder.write({{"event", "micro_batch"},
+                          {"step", run.trainee.progress.step() + 1},
+                          {"rank", shortage.rank()},
+                          {"from", before},
+                          {"to", run.stepper.plan().largest()}});
+    }
+  }
+}
+
 Json step_event(const Run& run, const StepOutcome& outcome, double lr, double seconds) {
   Json event = {{"event", "step"},
                 {"step", run.trainee.progress.step()},
@@ -40,7 +59,8 @@ void note_skipped_step(const Run& run, const StepOutcome& outcome) {
 bool validate_epoch(const Run& run, Validator& validator) {
   Progress& progress = run.trainee.progress;
   std::optional<Ema>& ema = run.trainee.ema;
-  Json event = validator.run(progress.step(), run.trainee.model, ema ? &ema->model() : nullptr);
+  run.ledger.enter(Phase::kValidate);
+  Json event = validator.run(progress.step(), run.trainee.model, ema ? &*ema : nullptr);
   event["epoch"] = progress.epoch();
   run.recorder.write(event);
 
@@ -89,7 +109,7 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
   while (progress.step() < end && !interrupted) {
     const Stopwatch step_time;
     const double lr = run.schedule.lr(progress.batches_done());
-    const StepOutcome outcome = run.stepper.step(lr, wishes);
+    const StepOutcome outcome = step_until_it_fits(run, lr, wishes);
     const Json event = step_event(run, outcome, lr, step_time.seconds());
     run.recorder.write(event);
     console.show_step(event);
@@ -100,10 +120,14 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
         progress.at_epoch_end() && run.validator && validate_epoch(run, *run.validator);
     const bool is_due = saving.every_steps > 0 && progress.step() % saving.every_steps == 0;
     interrupted = outcome.agreed.stop;
-    if (is_best || is_due || outcome.agreed.save || interrupted || progress.step() == end) {
+    const bool saves =
+        is_best || is_due || outcome.agreed.save || interrupted || progress.step() == end;
+    if (saves) {
+      run.ledger.enter(Phase::kSave);
       run.recorder.save();
       since_save.restart();
     }
+    if (saves || progress.at_epoch_end()) run.recorder.write_memory(run.ledger);
   }
   announce_end(progress);
   return progress.step() < end ? ExitCode::kInterrupted : ExitCode::kDone;

@@ -4,8 +4,7 @@
 
 #include "cairn/optim/schedule.h"
 #include "cairn/train/recorder.h"
-#include "cairn/train/stepper.h"
-#include "cairn/train/validator.h"
+#include "cairn/train/sizer.h"
 
 namespace cairn {
 
@@ -16,6 +15,8 @@ struct Run {
   Trainee& trainee;
   Stepper& stepper;
   std::optional<Validator>& validator;
+  Sizer& sizer;
+  Ledger& ledger;
   Recorder& recorder;
   const Schedule& schedule;
 };

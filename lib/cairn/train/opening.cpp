@@ -53,10 +53,7 @@ std::optional<Checkpoint> choose_checkpoint(FileSystem& files, const RunFolder& 
 
 Opening open_on_leader(FileSystem& files, const TrainRequest& request, bool restarted) {
   std::optional<Config> config;
-  if (request.config_file) {
-    config = finish_config(read_config(files, *request.config_file), request.overrides,
-                           *request.config_file);
-  }
+  if (request.config_file) config = load_config(files, request);
   const CheckpointLocation source =
       request.resume_from ? locate_checkpoint(files, *request.resume_from) : CheckpointLocation();
   Opening opening;
@@ -68,11 +65,7 @@ Opening open_on_leader(FileSystem& files, const TrainRequest& request, bool rest
       source.checkpoint ||
       (request.resume &&
        !RunFolder(files, source.run_folder.value_or(folder.root())).steps().empty());
-  if (!config && !has_saved_config) {
-    config =
-        finish_config(Config(), request.overrides,
-                      request.resume ? "no checkpoint to resume, and no -c FILE" : "no -c FILE");
-  }
+  if (!config && !has_saved_config) config = load_config(files, request);
   folder.lock();
   opening.checkpoint = choose_checkpoint(files, folder, request, source, restarted);
   if (!config) {
@@ -129,6 +122,14 @@ Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& 
     log::info("checkpoint: ", checkpoint.folder);
     return Opening{.config = std::move(config), .checkpoint = std::move(checkpoint), .folder = {}};
   });
+}
+
+Config load_config(FileSystem& files, const ConfigSource& source) {
+  if (!source.config_file) {
+    return finish_config(Config(), source.overrides, "with no -c FILE and no checkpoint");
+  }
+  return finish_config(read_config(files, *source.config_file), source.overrides,
+                       *source.config_file);
 }
 
 Config saved_config(const Checkpoint& checkpoint) {

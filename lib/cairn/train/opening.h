@@ -22,6 +22,9 @@ Opening open_run(FileSystem& files, Group& group, const TrainRequest& request);
 
 Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& request);
 
+/// From a file, or from the overrides alone.
+Config load_config(FileSystem& files, const ConfigSource& source);
+
 Config saved_config(const Checkpoint& checkpoint);
 
 }  // namespace cairn

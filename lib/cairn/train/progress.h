@@ -29,7 +29,7 @@ class Progress final : public Stateful {
   int64_t batches_done() const { return batches_done_; }
   bool at_epoch_end() const { return batches_done_ % steps_per_epoch_ == 0; }
   /// That of the step just made, counted from 1.
-  int64_t epoch() const { return (batches_done_ - 1) / steps_per_epoch_ + 1; }
+  int64_t epoch() const { return (batches_done_ + steps_per_epoch_ - 1) / steps_per_epoch_; }
 
   /// `hopeless` is a non-finite step that no smaller loss scale can mend.
   void advance(bool hopeless);

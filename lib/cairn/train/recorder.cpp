@@ -7,12 +7,13 @@
 namespace cairn {
 
 Recorder::Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& trainee,
-                   Json details)
+                   const Splits& data, const Layout& layout)
     : files_(files),
       group_(group),
       config_(opening.config),
       trainee_(trainee),
-      details_(std::move(details)),
+      data_(data),
+      layout_(layout),
       folder_(opening.folder.get()) {
   group_.on_leader([&] {
     const int64_t step = trainee_.progress.step();
@@ -54,12 +55,40 @@ void Recorder::write(const Json& event) {
   if (metrics_) metrics_->write(event);
 }
 
+void Recorder::write_memory(Ledger& ledger) {
+  const Progress& progress = trainee_.progress;
+  Json own = {{"events", ledger.take_events()}};
+  // Only after training: a resume at an epoch's end has not yet allocated what a first step does.
+  if (progress.at_epoch_end() && own["events"].front()["phase"] == phase_name(Phase::kTrain)) {
+    if (const auto growth = ledger.check_growth()) own["growth"] = *growth;
+  }
+  const std::vector<std::string> reports = group_.gather(own.dump());
+  for (size_t rank = 0; group_.is_leader() && rank < reports.size(); ++rank) {
+    const Json report = Json::parse(reports[rank]);
+    for (const Json& fields : report.at("events")) {
+      Json event = {{"event", "memory"},
+                    {"step", progress.step()},
+                    {"epoch", progress.epoch()},
+                    {"rank", rank}};
+      event.update(fields);
+      write(event);
+    }
+    if (report.contains("growth")) {
+      log::warn("rank ", rank, ": ", report.at("growth").get<std::string>());
+    }
+  }
+}
+
 void Recorder::save() {
   group_.on_leader([this] {
     const Stopwatch stall;
     const int64_t step = trainee_.progress.step();
     metrics_.value().sync();
-    const Checkpoint checkpoint = folder_->commit(step, trainee_.state(), details_);
+    const Json details = {{"config", config_to_json(config_)},
+                          {"classes", data_.classes},
+                          {"data", data_.identity},
+                          {"layout", nlohmann::json(layout_)}};
+    const Checkpoint checkpoint = folder_->commit(step, trainee_.state(), details);
     retain();
     const double seconds = stall.seconds();
     write({{"event", "checkpoint"},

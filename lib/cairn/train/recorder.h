@@ -3,7 +3,9 @@
 #include <memory>
 #include <optional>
 
+#include "cairn/memory/ledger.h"
 #include "cairn/report/metrics_log.h"
+#include "cairn/train/layout.h"
 #include "cairn/train/opening.h"
 #include "cairn/train/trainee.h"
 
@@ -14,10 +16,13 @@ namespace cairn {
 class Recorder {
  public:
   /// Makes the folder agree with the trainee's step. This is a start's first change to it, so a
-  /// start that is refused leaves an earlier run as it was. `details` go into each manifest.
-  Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& trainee, Json details);
+  /// start that is refused leaves an earlier run as it was. The arguments must outlive it.
+  Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& trainee, const Splits& data,
+           const Layout& layout);
 
   void write(const Json& event);
+  /// Writes the phases that each rank's ledger has seen since the last call, and warns of growth.
+  void write_memory(Ledger& ledger);
   void save();
 
  private:
@@ -28,7 +33,8 @@ class Recorder {
   Group& group_;
   const Config& config_;
   Trainee& trainee_;
-  Json details_;
+  const Splits& data_;
+  const Layout& layout_;
   RunFolder* folder_;
   std::optional<MetricsLog> metrics_;
 };

@@ -2,6 +2,7 @@
 #include "cairn/launch/stop_signal.h"
 #include "cairn/train/commands.h"
 #include "cairn/train/loop.h"
+#include "cairn/train/memory_plan.h"
 #include "cairn/train/resume_check.h"
 
 namespace cairn {
@@ -9,7 +10,7 @@ namespace {
 
 void announce_batches(const BatchPlan& plan, const GradientBuckets& gradients, int ranks) {
   log::info("sync: a batch of ", plan.global_batch(), " in ",
-            counted(plan.count(), "micro-batch", "micro-batches"), " of up to ", plan.at(0).size,
+            counted(plan.count(), "micro-batch", "micro-batches"), " of up to ", plan.largest(),
             ", gradients in ", counted(std::ssize(gradients.buckets()), "bucket"));
   if (plan.count() < ranks) {
     log::warn("with ", counted(plan.count(), "micro-batch", "micro-batches"), " for ", ranks,
@@ -18,16 +19,9 @@ void announce_batches(const BatchPlan& plan, const GradientBuckets& gradients, i
   }
 }
 
-Json manifest_details(const Config& config, const Splits& data, const Layout& layout) {
-  return {{"config", config_to_json(config)},
-          {"classes", data.classes},
-          {"data", data.identity},
-          {"layout", nlohmann::json(layout)}};
-}
-
 }  // namespace
 
-ExitCode train(FileSystem& files, const TrainRequest& request) {
+ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
   // 1. Join on the CPU. Rank 0 locks the folder, chooses a checkpoint and reads the config.
   die_with_launcher();
   Group group(placement_from_environment());
@@ -37,59 +31,68 @@ ExitCode train(FileSystem& files, const TrainRequest& request) {
   const std::optional<Checkpoint>& checkpoint = opening.checkpoint;
 
   // 2. Bind this rank's device, and check that the data and the run are what they were.
-  const Workplace work = set_up_device(group, config, checkpoint);
+  Workplace work = set_up_device(group, config, gpus, checkpoint);
   const Splits data = open_splits(files, group, opening.config);
   if (checkpoint) {
     group.on_leader(
         [&] { check_resume(*checkpoint, config, data, work.layout, request.allow_changes); });
   }
 
-  // 3. Allocate everything. Nothing here depends on whether there is a checkpoint.
-  const std::unique_ptr<Task> task = find_task(config).make(config, work.device->where());
-  Trainee trainee(config, data, work.device->where());
-  Stepper stepper(config, group, work, *task, *data.train, trainee);
-  std::optional<Validator> validator;
-  if (data.val) {
-    validator.emplace(config, group, *work.device, *task, *data.val, work.layout.micro_batch);
-  }
-  log::info("build: ", config.model.name, " with ", trainee.model.parameter_count(),
-            " parameters, ", config.optimizer.name, ", ", config.train.precision,
-            trainee.ema ? ", EMA" : "");
+  Ledger ledger(*work.device);
+  try {
+    // 3. Allocate everything. What is allocated does not depend on whether there is a checkpoint.
+    std::unique_ptr<Assembly> parts;
+    group.together(
+        [&] { parts = std::make_unique<Assembly>(config, group, *work.device, data, ledger); });
+    Sizer sizer(config, group, work, *parts);
+    sizer.settle(/*is_fresh=*/!checkpoint);
+    Trainee& trainee = parts->trainee();
+    Stepper& stepper = parts->stepper();
+    log::info("build: ", config.model.name, " with ", trainee.model.parameter_count(),
+              " parameters, ", config.optimizer.name, ", ", config.train.precision,
+              trainee.ema ? ", EMA" : "");
 
-  // 4. Restore into the tensors that now exist.
-  if (checkpoint) {
-    trainee.restore(files, group, *checkpoint);
-    // Scores on other images do not compare.
-    if (checkpoint->manifest.at("data").at("val") != data.identity.at("val")) {
-      trainee.progress.forget_best();
+    // 4. Restore into the tensors that now exist.
+    ledger.enter(Phase::kRestore);
+    if (checkpoint) {
+      trainee.restore(files, group, *checkpoint);
+      // Scores on other images do not compare.
+      if (checkpoint->manifest.at("data").at("val") != data.identity.at("val")) {
+        trainee.progress.forget_best();
+      }
+    } else {
+      trainee.initialise(files, group, config);
     }
-  } else {
-    trainee.initialise(files, group, config);
+    Recorder recorder(files, group, opening, trainee, data, work.layout);
+    recorder.write_memory(ledger);
+
+    // 5. Attach gradient synchronisation.
+    stepper.attach(attach_bucketed_sync(
+        trainee.gradients, [&group](const at::Tensor& bucket) { return group.start_sum(bucket); }));
+    announce_batches(stepper.plan(), trainee.gradients, group.size());
+
+    // 6. Start the schedule and the data at the restored step, and train.
+    const Schedule schedule(config, trainee.progress.steps_per_epoch());
+    log::info("schedule: ", config.schedule.name, ", ", counted(config.train.epochs, "epoch"),
+              " of ", counted(trainee.progress.steps_per_epoch(), "step"), ", ",
+              trainee.progress.steps_left(), " to go");
+    catch_stop_signals();
+    stepper.start();
+    const ExitCode code = run_loop({.config = config,
+                                    .task = parts->task(),
+                                    .trainee = trainee,
+                                    .stepper = stepper,
+                                    .validator = parts->validator(),
+                                    .sizer = sizer,
+                                    .ledger = ledger,
+                                    .recorder = recorder,
+                                    .schedule = schedule},
+                                   request.stop_at_step);
+    group.leave();
+    return code;
+  } catch (const SharedOutOfMemory& shortage) {
+    explain_shortage(shortage, config, group, work, data, ledger);
   }
-  Recorder recorder(files, group, opening, trainee, manifest_details(config, data, work.layout));
-
-  // 5. Attach gradient synchronisation.
-  stepper.attach(attach_bucketed_sync(
-      trainee.gradients, [&group](const at::Tensor& bucket) { return group.start_sum(bucket); }));
-  announce_batches(stepper.plan(), trainee.gradients, group.size());
-
-  // 6. Start the schedule and the data at the restored step, and train.
-  const Schedule schedule(config, trainee.progress.steps_per_epoch());
-  log::info("schedule: ", config.schedule.name, ", ", counted(config.train.epochs, "epoch"), " of ",
-            counted(trainee.progress.steps_per_epoch(), "step"), ", ",
-            trainee.progress.steps_left(), " to go");
-  catch_stop_signals();
-  stepper.start();
-  const ExitCode code = run_loop({.config = config,
-                                  .task = *task,
-                                  .trainee = trainee,
-                                  .stepper = stepper,
-                                  .validator = validator,
-                                  .recorder = recorder,
-                                  .schedule = schedule},
-                                 request.stop_at_step);
-  group.leave();
-  return code;
 }
 
 }  // namespace cairn

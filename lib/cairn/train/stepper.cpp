@@ -15,34 +15,50 @@ namespace {
 enum Reading : uint8_t { kLoss, kStop, kSave, kFailed, kNorm, kBufferSum };
 constexpr int64_t kTallySize = kNorm;
 
+/// When backward throws, the tasks that autograd had queued stay queued, and keep the activations
+/// alive. The next backward throws them out, even one over nothing.
+void drop_abandoned_graph() {
+  const at::Tensor nothing = at::zeros({0});
+  nothing.detach().requires_grad_().clone().backward(nothing);
+}
+
 }  // namespace
 
-Stepper::Stepper(const Config& config, Group& group, const Workplace& work, const Task& task,
+Stepper::Stepper(const Config& config, Group& group, Device& device, const Task& task,
                  const Dataset& data, Trainee& trainee)
     : config_(config),
       group_(group),
-      device_(*work.device),
+      device_(device),
       task_(task),
-      samples_(data.size()),
+      data_(data),
       trainee_(trainee),
-      plan_(config.train.global_batch, work.layout.micro_batch),
-      hand_(plan_.deal(group.rank(), group.size())),
-      loader_(task.source(data, Split::kTraining), device_,
-              {.capacity = plan_.at(0).size,
-               .workers = config.data.workers,
-               .prefetch = config.data.prefetch}),
+      plan_(config.train.global_batch, config.train.global_batch),
       exchange_(at::zeros({kTallySize + trainee.journal.record_size()}, device_.where())),
       tally_(exchange_.slice(0, 0, kTallySize)),
       buffer_record_(exchange_.slice(0, kTallySize)) {}
+
+void Stepper::allocate_loader(int64_t micro_batch) {
+  plan_ = BatchPlan(config_.train.global_batch, micro_batch);
+  hand_ = plan_.deal(group_.rank(), group_.size());
+  loader_ = std::make_unique<Loader>(task_.source(data_, Split::kTraining), device_,
+                                     Loader::Options{.capacity = plan_.largest(),
+                                                     .workers = config_.data.workers,
+                                                     .prefetch = config_.data.prefetch});
+}
+
+void Stepper::rehearse(const Batch& batch) {
+  trainee_.journal.begin_step();
+  run_passes(batch, plan_.at(0), /*loss_scale=*/1, /*is_last=*/false);
+}
 
 void Stepper::start() {
   const int64_t first = trainee_.progress.batches_done();
   const int64_t per_epoch = trainee_.progress.steps_per_epoch();
   const int64_t per_step = std::ssize(hand_);
-  loader_.start(trainee_.progress.steps_left() * per_step, [=, this](int64_t number) {
+  loader_->start(trainee_.progress.steps_left() * per_step, [=, this](int64_t number) {
     const int64_t batch = first + number / per_step;
     const MicroBatch& micro = hand_[static_cast<size_t>(number % per_step)];
-    const SampleOrder order(config_.seed, batch / per_epoch, samples_);
+    const SampleOrder order(config_.seed, batch / per_epoch, data_.size());
     const int64_t position = batch % per_epoch * plan_.global_batch() + micro.first;
     std::vector<SampleRef> samples(static_cast<size_t>(micro.size));
     for (int64_t i = 0; i < micro.size; ++i) {
@@ -54,69 +70,79 @@ void Stepper::start() {
 
 StepOutcome Stepper::step(double lr, const std::function<Wishes()>& wishes) {
   const double loss_scale = trainee_.scaler ? trainee_.scaler->scale() : 1;
-  trainee_.model.set_training(true);
+
   trainee_.journal.begin_step();
   sync_->begin_step();
   exchange_.zero_();
 
   std::exception_ptr failure;
   try {
-    for (const MicroBatch& micro : hand_) run_micro_batch(micro, loss_scale);
+    for (const MicroBatch& micro : hand_) {
+      run_passes(loader_->next(), micro, loss_scale, micro.index == hand_.back().index);
+      loader_->upload_ahead();
+    }
   } catch (...) {
     failure = std::current_exception();
   }
-  StepOutcome outcome;
-  try {
-    outcome = agree(wishes(), failure, loss_scale);
-  } catch (...) {
-    if (failure) std::rethrow_exception(failure);  // It came first, and may be the cause.
-    throw;
-  }
-
+  const StepOutcome outcome = agree(wishes(), failure, loss_scale);
   if (!outcome.skipped) commit(outcome, lr);
   if (trainee_.scaler) trainee_.scaler->update(!outcome.skipped);
   trainee_.progress.advance(/*hopeless=*/outcome.skipped && loss_scale <= 1);
   return outcome;
 }
 
-void Stepper::run_micro_batch(const MicroBatch& micro, double loss_scale) {
-  const Batch batch = loader_.next();
+void Stepper::run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale,
+                         bool is_last) {
+  trainee_.model.set_training(true);
   device_.seed_random(
       random_key(config_.seed, Purpose::kDropout, trainee_.progress.step() + 1, micro.index));
-  at::Tensor loss;
-  {
-    const AutocastScope autocast(device_.where().type(), config_.train.precision);
-    loss = task_.loss(trainee_.model, batch);
-  }
-  const double share = static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());
-  tally_[kLoss].add_(loss.detach(), share);
-  trainee_.journal.note(micro.index, plan_.count(), buffer_record_);
+  const char* pass = "forward";
+  try {
+    at::Tensor loss;
+    {
+      const AutocastScope autocast(device_.where().type(), config_.train.precision);
+      loss = task_.loss(trainee_.model, batch);
+    }
+    const double share =
+        static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());
+    tally_[kLoss].add_(loss.detach(), share);
+    trainee_.journal.note(micro.index, plan_.count(), buffer_record_);
 
-  if (micro.index == hand_.back().index) sync_->before_last_backward();
-  loss.mul(share * loss_scale).backward();
+    pass = "backward";
+    if (is_last) sync_->before_last_backward();
+    loss.mul(share * loss_scale).backward();
+  } catch (const c10::OutOfMemoryError& error) {
+    trainee_.journal.undo();
+    drop_abandoned_graph();
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "in ", pass, ", ", error.what_without_backtrace());
+  }
   trainee_.journal.undo();
-  loader_.upload_ahead();
 }
 
 StepOutcome Stepper::agree(const Wishes& wishes, const std::exception_ptr& failure,
                            double loss_scale) {
-  if (wishes.stop) tally_[kStop].fill_(1);
-  if (wishes.save) tally_[kSave].fill_(1);
-  if (failure) {
-    tally_[kFailed].fill_(1);
-    trainee_.journal.undo();
+  at::Tensor read;
+  try {
+    if (wishes.stop) tally_[kStop].fill_(1);
+    if (wishes.save) tally_[kSave].fill_(1);
+    if (failure) tally_[kFailed].fill_(1);
+    sync_->finish_step(failure != nullptr);
+    group_.start_sum(exchange_)();
+    // A rank that failed knows the outcome, and may have no memory to read it with.
+    if (!failure) {
+      read = at::cat({tally_, trainee_.gradients.norm().view({1}), buffer_record_.sum().view({1})})
+                 .cpu();
+    }
+  } catch (...) {
+    if (failure) std::rethrow_exception(failure);  // It came first, and may be the cause.
+    throw;
   }
-  sync_->finish_step(failure != nullptr);
-  group_.start_sum(exchange_)();
-
-  const at::Tensor read =
-      at::cat({tally_, trainee_.gradients.norm().view({1}), buffer_record_.sum().view({1})}).cpu();
-  const auto* values = read.const_data_ptr<float>();
-  if (values[kFailed] > 0) {
+  if (failure || read.const_data_ptr<float>()[kFailed] > 0) {
     group_.together([&failure] {
       if (failure) std::rethrow_exception(failure);
     });
   }
+  const auto* values = read.const_data_ptr<float>();
   return {.loss = values[kLoss],
           .grad_norm = values[kNorm] / loss_scale,
           .loss_scale = loss_scale,

@@ -31,9 +31,16 @@ struct StepOutcome {
 /// optimizer and EMA as they were.
 class Stepper {
  public:
-  /// Allocates the loader's buffers. The arguments must outlive it.
-  Stepper(const Config& config, Group& group, const Workplace& work, const Task& task,
-          const Dataset& data, Trainee& trainee);
+  /// The arguments must outlive it.
+  Stepper(const Config& config, Group& group, Device& device, const Task& task, const Dataset& data,
+          Trainee& trainee);
+
+  /// Cuts the global batch by this size, and allocates the loader's buffers for that.
+  void allocate_loader(int64_t micro_batch);
+  void free_loader() { loader_.reset(); }
+
+  /// A forward and a backward pass that take the memory of a real one, and leave no trace.
+  void rehearse(const Batch& batch);
 
   void attach(std::unique_ptr<GradientSync> sync) { sync_ = std::move(sync); }
 
@@ -43,10 +50,11 @@ class Stepper {
   const BatchPlan& plan() const { return plan_; }
 
   /// `wishes` is asked when this rank's share is computed. An error on any rank is thrown on all.
+  /// After `SharedOutOfMemory`, the step can be made again once the loader has been started anew.
   StepOutcome step(double lr, const std::function<Wishes()>& wishes);
 
  private:
-  void run_micro_batch(const MicroBatch& micro, double loss_scale);
+  void run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale, bool is_last);
   /// Sums gradients, losses, buffer changes and votes. Holds the step's one read from the device.
   StepOutcome agree(const Wishes& wishes, const std::exception_ptr& failure, double loss_scale);
   void commit(const StepOutcome& outcome, double lr);
@@ -55,11 +63,11 @@ class Stepper {
   Group& group_;
   Device& device_;
   const Task& task_;
-  int64_t samples_;
+  const Dataset& data_;
   Trainee& trainee_;
   BatchPlan plan_;
   std::vector<MicroBatch> hand_;
-  Loader loader_;
+  std::unique_ptr<Loader> loader_;
   std::unique_ptr<GradientSync> sync_;
   at::Tensor exchange_;  ///< The tally and the record, which are summed over the ranks as one.
   at::Tensor tally_;

@@ -11,11 +11,12 @@ namespace cairn {
 namespace {
 
 Path find_weights(FileSystem& files, const Config& config) {
+  constexpr const char* kFile = "model.safetensors";
   const Path path = config.model.weights.value();
   if (!files.exists(path)) {
     config.refuse_key("model.weights", "is ", path, ", which does not exist");
   }
-  return files.is_folder(path) ? find_checkpoint(files, path).folder / "model.safetensors" : path;
+  return files.is_folder(path) ? find_checkpoint(files, path, kFile).folder / kFile : path;
 }
 
 }  // namespace
@@ -27,7 +28,7 @@ Trainee::Trainee(const Config& config, const Splits& data, at::Device device)
       optimizer(make_optimizer(model.parameters(), config)),
       progress(data.train->size(), config.train.global_batch, config.train.epochs) {
   if (config.ema.decay) {
-    ema.emplace(model, Model(config, std::ssize(data.classes), device), config.ema);
+    ema.emplace(model, config, std::ssize(data.classes));
   }
   if (config.train.precision == "fp16") scaler.emplace(config.scaler);
 }
@@ -49,7 +50,7 @@ void Trainee::initialise(FileSystem& files, Group& group, const Config& config) 
     log::info("weights: from ", file);
   } else {
     // The seed gives the same draws everywhere, but processors may round them differently.
-    for (const NamedTensor& named : model.parameters()) group.broadcast(flat_view(named.tensor));
+    share_tensors(group, model.tensors());
     log::info("weights: random, from seed ", config.seed);
   }
   if (ema) ema->copy_live();

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
+#include <optional>
 
+#include "cairn/optim/ema.h"
 #include "cairn/tasks/task.h"
 #include "cairn/train/layout.h"
 
@@ -15,12 +16,20 @@ namespace cairn {
 /// ranks.
 class Validator {
  public:
-  /// Allocates the loader's buffers. The arguments must outlive it.
+  /// The arguments must outlive it.
   Validator(const Config& config, Group& group, Device& device, const Task& task,
-            const Dataset& data, int64_t batch_size);
+            const Dataset& data)
+      : config_(config), group_(group), device_(device), task_(task), data_(data) {}
+
+  int64_t batch_size_for(int64_t micro_batch) const;
+  void allocate_loader(int64_t micro_batch);
+  void free_loader() { loader_.reset(); }
 
   /// The `eval` event. The EMA's metrics have the prefix `ema_`, and are null without one.
-  Json run(int64_t step, Model& live, Model* ema);
+  Json run(int64_t step, Model& live, Ema* ema);
+
+  /// One batch's sums.
+  at::Tensor measure(Model& model, const Batch& batch) const;
 
  private:
   /// This rank's rows of a table of batches x models x metrics. The others' rows are zero.
@@ -30,8 +39,8 @@ class Validator {
   Group& group_;
   Device& device_;
   const Task& task_;
-  int64_t samples_;
-  Loader loader_;
+  const Dataset& data_;
+  std::unique_ptr<Loader> loader_;
 };
 
 }  // namespace cairn

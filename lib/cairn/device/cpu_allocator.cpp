@@ -1,0 +1,76 @@
+#include "cairn/device/cpu_allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cairn/core/text.h"
+
+namespace cairn {
+namespace {
+
+/// A block's size is kept in front of it, because oneDNN frees by pointer alone. This is also the
+/// alignment that LibTorch's kernels expect.
+constexpr size_t kBlockHeader = 64;
+
+}  // namespace
+
+CountingAllocator& CountingAllocator::installed() {
+  // Never destroyed: LibTorch's own statics free tensors as the process exits.
+  static CountingAllocator* const instance = [] {
+    auto* allocator = new CountingAllocator;
+    c10::SetCPUAllocator(allocator, /*priority=*/1);
+    return allocator;
+  }();
+  return *instance;
+}
+
+c10::DataPtr CountingAllocator::allocate(size_t bytes) {
+  if (bytes == 0) return {nullptr, nullptr, release, c10::kCPU};
+  const auto size = static_cast<int64_t>(bytes);
+  const std::scoped_lock lock(mutex_);
+  TORCH_CHECK_WITH(OutOfMemoryError, size <= limit_ - live_, "tried to allocate ",
+                   format_bytes(size), " with ", format_bytes(live_), " in use");
+  void* block = nullptr;
+  const int refused = posix_memalign(&block, kBlockHeader, kBlockHeader + bytes);
+  TORCH_CHECK_WITH(OutOfMemoryError, refused == 0, "the system refused ", format_bytes(size),
+                   " with ", format_bytes(live_), " in use");
+  *static_cast<int64_t*>(block) = size;
+  live_ += size;
+  peak_ = std::max(peak_, live_);
+  void* data = static_cast<char*>(block) + kBlockHeader;
+  return {data, data, release, c10::kCPU};
+}
+
+void CountingAllocator::release(void* data) {
+  if (data == nullptr) return;
+  void* block = static_cast<char*>(data) - kBlockHeader;
+  const int64_t size = *static_cast<int64_t*>(block);
+  std::free(block);
+  CountingAllocator& self = installed();
+  const std::scoped_lock lock(self.mutex_);
+  self.live_ -= size;
+}
+
+int64_t CountingAllocator::live() const {
+  const std::scoped_lock lock(mutex_);
+  return live_;
+}
+
+int64_t CountingAllocator::peak() const {
+  const std::scoped_lock lock(mutex_);
+  return peak_;
+}
+
+void CountingAllocator::reset_peak() {
+  const std::scoped_lock lock(mutex_);
+  peak_ = live_;
+}
+
+void CountingAllocator::set_limit(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  limit_ = bytes;
+}
+
+}  // namespace cairn

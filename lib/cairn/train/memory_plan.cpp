@@ -1,0 +1,136 @@
+#include "cairn/train/memory_plan.h"
+
+#include <algorithm>
+
+#include "cairn/train/assembly.h"
+
+namespace cairn {
+namespace {
+
+constexpr int64_t kLargestMicroBatch = 10'000'000;
+
+/// Rounded up, and spelled as `memory.limit` takes it.
+std::string as_limit(int64_t bytes) {
+  constexpr int64_t kMiB = int64_t{1} << 20;
+  return cat(divide_up(bytes + bytes / 100, kMiB), "MiB");
+}
+
+std::string settings_that_fit(Config config, Group& group, const Workplace& work,
+                              const Splits& data) {
+  const int64_t failed = work.layout.micro_batch;
+  const auto plan_for = [&](const Config& variant) {
+    return plan_memory(variant, group, work, data, /*chooses=*/false);
+  };
+  const MemoryPlan plan = plan_for(config);
+  if (plan.fits) {
+    return cat("The plan for these settings is ", format_bytes(plan.peak),
+               ", so other processes may have taken the memory; `cairn doctor` names them.");
+  }
+  std::string text =
+      plan.largest_micro_batch > 0
+          ? cat("These settings need ", format_bytes(plan.peak), ".")
+          : cat("No micro-batch fits; the smallest needs ", format_bytes(plan.smallest_need), ".");
+  text += " Each of these would fit:";
+  const auto offer = [&](const std::string& settings, int64_t largest) {
+    if (largest == 0) return;
+    text += cat("\n  ", settings,
+                largest >= failed
+                    ? ""
+                    : cat(settings.empty() ? "" : " ", "--set train.micro_batch=", largest));
+  };
+  offer("", plan.largest_micro_batch);
+  if (config.train.val_batch) {
+    Config variant = config;
+    variant.train.val_batch.reset();
+    offer("--set train.val_batch=auto", plan_for(variant).largest_micro_batch);
+  }
+  if (!config.memory.activation_checkpointing) {
+    config.memory.activation_checkpointing = true;
+    const int64_t largest = plan_for(config).largest_micro_batch;
+    if (largest > plan.largest_micro_batch) {
+      offer("--set memory.activation_checkpointing=true", largest);
+    }
+  }
+  const int64_t need =
+      config.train.micro_batch || plan.largest_micro_batch > 0 ? plan.peak : plan.smallest_need;
+  text += cat("\n  --set memory.limit=", as_limit(need), ", where that much is free");
+  return text +
+         "\nA lower train.precision or data.image_size, or ema.on_host on a GPU, also saves "
+         "memory.";
+}
+
+}  // namespace
+
+Json MemoryPlan::to_json() const {
+  Json rows = Json::array();
+  for (const PhaseMemory& phase : phases) rows.push_back(phase.to_json());
+  return {{"peak_bytes", peak},
+          {"limit_bytes", limit},
+          {"fits", fits},
+          {"micro_batch", micro_batch},
+          {"largest_micro_batch", largest_micro_batch},
+          {"phases", rows}};
+}
+
+std::string MemoryPlan::to_text() const {
+  return cat(
+      memory_table(phases), "\n\nWith micro-batches of ", micro_batch, ", a rank peaks at ",
+      format_bytes(peak), ", which ", fits ? "fits" : "does not fit", " in ", format_bytes(limit),
+      ".\n",
+      largest_micro_batch > 0
+          ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
+          : cat("No micro-batch fits; the smallest needs ", format_bytes(smallest_need), "."));
+}
+
+MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work,
+                       const Splits& data, bool chooses) {
+  Device& device = *work.device;
+  device.release_cache();
+  const int64_t free = device.free_bytes();
+  device.set_limit(free);
+  Ledger ledger(device);
+  Assembly assembly(config, group, device, data, ledger);
+  Forecast forecast = assembly.start_forecast();
+  forecast.explore(kLargestMicroBatch, free, /*until_clear=*/false);
+  TORCH_CHECK_WITH(OutOfMemoryError, forecast.smallest(),
+                   "not even the smallest micro-batch fits in the ", format_bytes(free),
+                   " that are free");
+
+  const int64_t room = work.planning_room();
+  if (forecast.peak(2) > room) forecast.rehearse(1);
+  MemoryPlan plan;
+  plan.largest_micro_batch = forecast.largest_within(room, kLargestMicroBatch);
+  const int64_t smallest = forecast.smallest().value();
+  plan.smallest_need = forecast.peak(smallest);
+  int64_t size = work.layout.micro_batch;
+  if (chooses) size = std::min(size, std::max(plan.largest_micro_batch, smallest));
+  plan.micro_batch = BatchPlan(config.train.global_batch, size).largest();
+  if (plan.micro_batch < smallest) forecast.rehearse(plan.micro_batch);
+  plan.phases = forecast.phases(plan.micro_batch);
+  plan.peak = forecast.peak(plan.micro_batch);
+  plan.limit = work.memory_limit;
+  plan.fits = plan.peak <= room;
+  return plan;
+}
+
+void explain_shortage(const SharedOutOfMemory& shortage, const Config& config, Group& group,
+                      const Workplace& work, const Splits& data, Ledger& ledger) {
+  group.together([&] {
+    if (shortage.rank() != group.rank()) return;
+    const PhaseMemory reached = ledger.current();
+    std::string advice;
+    try {
+      advice = settings_that_fit(config, group, work, data);
+    } catch (const c10::OutOfMemoryError&) {
+      advice =
+          "What is free here cannot hold the model and its smallest micro-batch; `cairn doctor` "
+          "shows what is taken.";
+    }
+    fail("out of memory in phase ", phase_name(reached.phase), ", with a limit of ",
+         format_bytes(work.memory_limit), ": ", shortage.detail(), "\n", memory_table({reached}),
+         "\n", advice);
+  });
+  throw SharedOutOfMemory(shortage);
+}
+
+}  // namespace cairn

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cairn/memory/ledger.h"
+#include "cairn/train/layout.h"
+#include "cairn/train/splits.h"
+
+namespace cairn {
+
+/// Where one rank's memory will go.
+struct MemoryPlan {
+  int64_t micro_batch = 0;  ///< The configured one, or what `auto` would choose.
+  std::vector<PhaseMemory> phases;
+  int64_t peak = 0;
+  int64_t limit = 0;
+  bool fits = false;
+  int64_t largest_micro_batch = 0;  ///< 0 if none fits.
+  int64_t smallest_need = 0;        ///< The peak with the smallest micro-batch, if none fits.
+
+  Json to_json() const;
+  /// The table and the verdict.
+  std::string to_text() const;
+};
+
+/// Builds the run, rehearses small batches and frees it all again, with no collective. So that it
+/// can say what a run would need, it may use all that is free, whatever `memory.limit` is. With
+/// `chooses`, the layout's micro-batch is only an upper bound.
+MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work,
+                       const Splits& data, bool chooses);
+
+/// Throws, on all ranks, an error that gives the phase, the ledger and the settings that would fit.
+/// The run's memory must have been freed.
+[[noreturn]] void explain_shortage(const SharedOutOfMemory& shortage, const Config& config,
+                                   Group& group, const Workplace& work, const Splits& data,
+                                   Ledger& ledger);
+
+}  // namespace cairn

@@ -1,0 +1,21 @@
+#include "cairn/train/commands.h"
+#include "cairn/train/memory_plan.h"
+#include "cairn/train/opening.h"
+
+namespace cairn {
+
+PlanReport plan(FileSystem& files, const PlanRequest& request, Gpus& gpus) {
+  Config config = load_config(files, request);
+  Group alone{Placement()};
+  Placement busiest;  // Rank 0 has the most micro-batches, and it saves.
+  busiest.world_size = request.nodes * request.processes_per_node;
+  busiest.local_world_size = request.processes_per_node;
+  Workplace work = choose_workplace(config, busiest, gpus, std::nullopt);
+  prepare_workplace(work, config, busiest);
+  const Splits data = open_splits(files, alone, config);
+  const MemoryPlan memory =
+      plan_memory(config, alone, work, data, /*chooses=*/!config.train.micro_batch);
+  return {.json = memory.to_json(), .text = memory.to_text()};
+}
+
+}  // namespace cairn

@@ -1,0 +1,302 @@
+"""Limits, `auto`, recovery, activation checkpointing, `plan` and `doctor`."""
+
+import os
+import re
+import resource
+import shutil
+
+import pytest
+
+from harness import CAIRN, assert_same_run, fashion, free_port, ranks_of, write_folder
+
+AUTO = ["train.micro_batch=auto", "data.image_size=28", "model.width=8"]
+
+
+def test_the_ledger_splits_the_peak(project):
+    run = project.train("run", "optimizer.name=adamw", "--stop-at-step", 4, ranks=2)
+    weights = int(re.search(r"(\d+) parameters", run.stdout)[1]) * 4
+    buffers = 2 * (4 + 8 + 16) * 2 * 4 + 6 * 8
+    events = run.events("memory")
+    assert sorted((e["rank"], e["phase"]) for e in events) == [
+        (r, p) for r in (0, 1) for p in ("build", "restore", "save", "train", "validate")
+    ]
+    for event in events:
+        assert event["parameters_bytes"] == event["ema_bytes"] == weights + buffers
+        assert (event["gradients_bytes"], event["optimizer_bytes"]) == (weights, 2 * weights)
+        assert (event["activations_bytes"] > 0) == (event["phase"] in ("train", "validate"))
+        assert event["other_bytes"] > 0
+        assert event["host_bytes"] > event["peak_bytes"] >= event["live_bytes"] > 5 * weights
+
+
+def test_one_byte_too_few_is_an_error_whose_advice_works(project):
+    settings = ["train.micro_batch=12", "data.image_size=64", "model.width=16", "--stop-at-step", 1]
+    peak = project.train("free", *settings, ranks=2).peak(rank=1)
+    project.train("exact", *settings, f"memory.limit={peak}", ranks=2)
+    error = project.train(
+        "short", *settings, f"memory.limit_by_rank=[1GiB,{peak - 1}]", ranks=2, code=1
+    ).stderr
+    assert error.startswith("error: rank 1: out of memory in phase train")
+    assert re.search(r"activations.*\ntrain ", error)
+
+    limit = f"memory.limit={peak * 3 // 4}"
+    error = project.train("short", *settings, limit, ranks=2, code=1).stderr
+    offers = [
+        re.findall(r"--set ([^\s,]+)", line)
+        for line in error.splitlines()
+        if line.startswith("  --set")
+    ]
+    assert [offer[0].split("=")[0] for offer in offers] == [
+        "train.micro_batch",
+        "memory.activation_checkpointing",
+        "memory.limit",
+    ]
+    for number, offer in enumerate(offers):
+        project.train(f"advised{number}", *settings, limit, *offer, ranks=2)
+
+
+def test_auto_takes_the_largest_size_that_fits_and_a_resume_keeps_it(project):
+    settings = [*AUTO, "train.global_batch=96"]
+    limit = project.train("sizing", *settings, "train.micro_batch=32", "--stop-at-step", 1).peak()
+    unbroken = project.train("unbroken", *settings, f"memory.limit={limit * 102 // 100}")
+    assert unbroken.manifest()["layout"]["micro_batch"] == 32
+    assert unbroken.events("micro_batch") == []
+    tight = project.train(
+        "tight", *settings, f"memory.limit={limit * 98 // 100}", "--stop-at-step", 1
+    )
+    assert tight.manifest()["layout"]["micro_batch"] == 24
+
+    project.train("run", *settings, f"memory.limit={limit * 102 // 100}", "--stop-at-step", 1)
+    assert_same_run(project.train("run", *settings, "--resume"), unbroken)
+
+
+def test_auto_follows_the_rank_with_the_least_memory(project):
+    limit = project.train("sizing", *AUTO, "train.micro_batch=4", ranks=3).peak(rank=1)
+    run = project.train("run", *AUTO, f"memory.limit_by_rank=[1GiB,{limit * 102 // 100}]", ranks=3)
+    assert_same_run(run, project.folder("sizing"))
+
+
+@pytest.mark.parametrize("limit", ["4KiB", "400KiB"])
+def test_when_nothing_fits_the_smallest_need_is_given(project, limit):
+    run = project.train("run", *AUTO, f"memory.limit={limit}", ranks=2, code=1)
+    assert "out of memory in phase build" in run.stderr
+    assert "No micro-batch fits; the smallest needs" in run.stderr
+    assert run.events("step") == []
+    project.train("run", *AUTO, re.search(r"memory.limit=\w+", run.stderr)[0], ranks=2)
+
+
+@pytest.mark.parametrize(("where", "share"), [("forward", 0.6), ("backward", 0.99)])
+@pytest.mark.parametrize("short", [[1], [0, 1, 2]])
+def test_running_out_in_a_step_repeats_it_as_if_the_smaller_size_had_been_set(
+    project, short, where, share
+):
+    settings = [*AUTO, "dist.bucket_mb=0.001", "--resume"]
+    first = project.train("run", *settings, "--stop-at-step", 5, ranks=3)
+    shutil.copytree(first.path, project.path / "set", symlinks=True)
+    limits = [int(first.peak(rank=rank) * share) if rank in short else 1 << 30 for rank in range(3)]
+    run = project.train("run", *settings, f"memory.limit_by_rank={limits}", ranks=3)
+    (change,) = run.events("micro_batch")
+    assert (change["step"], change["rank"], change["from"]) == (6, short[0], 8)
+    assert f"rank {short[0]} ran out of memory: in {where}" in run.stderr
+    assert "BatchNorm" in run.stderr
+    assert run.manifest()["layout"]["micro_batch"] == change["to"] < 8
+    # Equal bits mean the same samples, once each, and no trace of the dropped attempt.
+    assert_same_run(
+        run, project.train("set", *settings, f"train.micro_batch={change['to']}", ranks=3)
+    )
+
+
+def test_memory_that_the_system_takes_away_mid_run_is_survived(project):
+    settings = [
+        *AUTO,
+        "data.image_size=400",
+        "data.val=null",
+        "train.global_batch=32",
+        "train.epochs=2",
+    ]
+    launcher = project.start_training("run", *settings, ranks=2, until_step=1)
+    victim = ranks_of(launcher)[1]
+    with open(f"/proc/{victim}/status") as status:
+        mapped = int(re.search(r"VmPeak:\s+(\d+)", status.read())[1]) * 1024
+    resource.prlimit(victim, resource.RLIMIT_AS, (mapped - (200 << 20),) * 2)
+    assert "rank 1 ran out of memory" in project.finish(launcher).stderr
+    assert project.folder("run").column("step") == [1, 2, 3, 4, 5, 6]
+
+
+def test_checkpointing_halves_resnet50s_activations_and_changes_no_bit(project):
+    settings = [
+        "model.name=resnet50",
+        "model.width=auto",
+        "data.image_size=224",
+        "data.val=null",
+        "train.global_batch=4",
+        "threads=2",
+        "--stop-at-step",
+        2,
+    ]
+    plain = project.train("plain", *settings)
+    lean = project.train("lean", *settings, "memory.activation_checkpointing=true")
+    assert_same_run(lean, plain)
+    assert (
+        max(lean.column("activations_bytes", "memory"))
+        <= max(plain.column("activations_bytes", "memory")) / 2
+    )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["train.precision=bf16"],
+        ["train.precision=fp16"],
+        [
+            "model.name=mobilenetv3_large_100",
+            "model.width=auto",
+            "data.image_size=40",
+            "train.epochs=1",
+        ],
+    ],
+)
+def test_checkpointing_and_a_host_ema_change_no_bit_on_two_ranks(project, settings):
+    lean = project.train(
+        "lean", *settings, "memory.activation_checkpointing=true", "ema.on_host=true", ranks=2
+    )
+    assert_same_run(lean, project.train("plain", *settings, ranks=2))
+
+
+def test_validation_has_its_own_batch_which_the_plan_covers(project):
+    settings = ["data.image_size=64", "train.micro_batch=2", "train.epochs=1"]
+    small = project.train("small", *settings)
+    large = project.train("large", *settings, "train.val_batch=37")
+    assert large.column("top1", "eval") == small.column("top1", "eval")
+    assert large.peak(phase="validate") > 2 * small.peak()
+    assert project.plan(*settings, "train.val_batch=37")["peak_bytes"] == pytest.approx(
+        large.peak(phase="validate"), rel=0.05
+    )
+    limit = f"memory.limit={large.peak() - 1}"
+    error = project.train("short", *settings, "train.val_batch=37", limit, code=1).stderr
+    assert "in phase validate" in error
+
+
+def test_the_plan_answers_for_a_batch_too_large_to_run(project):
+    settings = [
+        "model.width=32",
+        "data.image_size=1024",
+        "train.global_batch=100",
+        "train.micro_batch=100",
+        "memory.limit=2GiB",
+        "threads=2",
+    ]
+    text = project.cairn("plan", "-c", "run.yaml", *(f"--set={word}" for word in settings)).stdout
+    assert re.search(r"peaks at \d\d\.\d GiB, which does not fit in 2.0 GiB", text)
+    assert [line.split()[0] for line in text.splitlines()[:6]] == [
+        "phase",
+        "build",
+        "restore",
+        "train",
+        "validate",
+        "save",
+    ]
+    assert not (project.path / "run").exists()
+
+
+def test_the_plans_largest_micro_batch_runs_and_the_next_does_not(project):
+    settings = [*AUTO, "memory.limit=12MiB", "train.global_batch=100"]
+    plan = project.plan(*settings)
+    assert plan["fits"]
+    for extra in (0, 1):
+        size = plan["largest_micro_batch"] + extra
+        project.train(
+            f"run{extra}",
+            *settings,
+            f"train.global_batch={size}",
+            f"train.micro_batch={size}",
+            "--stop-at-step",
+            1,
+            code=extra,
+        )
+
+
+def test_without_a_limit_the_plan_goes_by_what_is_free(project):
+    before = project.plan()["limit_bytes"]
+    taken = bytearray(b"x") * (1 << 30)
+    assert before - project.plan()["limit_bytes"] > len(taken) / 2
+    del taken
+
+
+def test_with_eight_ranks_no_thread_uses_a_device_but_its_own(project):
+    write_folder(project.path / "images", *fashion("train", 64))
+    gpu_of_rank = [3, 7, 1, 0, 2, 6, 5, 4]
+    settings = [
+        "device=cuda",
+        f"device_map={gpu_of_rank}",
+        "data.train=images",
+        "data.val=null",
+        "train.global_batch=32",
+        "train.micro_batch=auto",
+    ]
+    for lost in ([], [6]):  # The second time, it resumes from the checkpoint before the last.
+        for step in lost:
+            shutil.rmtree(project.folder("run").checkpoint(step))
+        group = {
+            "WORLD_SIZE": "8",
+            "LOCAL_WORLD_SIZE": "8",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+        }
+        ranks = [
+            project.start(
+                "run.yaml",
+                *settings,
+                "checkpoint.every_steps=3",
+                program=CAIRN.with_name("cairn_fake_gpus"),
+                env={**group, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+            )
+            for rank in range(8)
+        ]
+        for rank, process in enumerate(ranks):
+            result = project.finish(process)
+            uses = [
+                line.split()[2:] for line in result.stderr.splitlines() if line.startswith("use ")
+            ]
+            assert {int(gpu) for _, _, gpu in uses} == {gpu_of_rank[rank]}
+            assert {"open", "pin", "upload", "load", "aten::convolution_backward"} <= {
+                what for _, what, _ in uses
+            }
+            assert len({thread for thread, _, _ in uses}) > 1
+            assert rank > 0 or ("resuming from" in result.stdout) == bool(lost)
+
+
+def test_doctor_reports_the_host_the_ranks_and_a_self_test(project):
+    text = project.cairn("doctor").stdout
+    for part in (
+        "build: Cairn",
+        "LibTorch 2.",
+        "held by process",
+        "cuda: unusable: ",
+        "rank 1: local rank 1 on cpu",
+        "all-reduce: correct on 2 ranks",
+    ):
+        assert text.count(part) >= 1
+    assert (
+        "correct on 3 ranks"
+        in project.cairn("run", "--nproc-per-node=3", "doctor", "-c", "run.yaml").stdout
+    )
+    assert "no GPU is usable" in project.cairn("doctor", "--set", "device=cuda", code=2).stderr
+
+
+def test_doctor_names_who_holds_each_gpu(project):
+    fake = project.path / "nvidia-smi"
+    fake.write_text("""#!/bin/sh
+case $1 in
+--query-gpu=*)
+  echo 'GPU-a, 580.1, 0, 900 MiB, 1000 MiB, Big'
+  echo 'GPU-b, 580.1, 1, 1 MiB, 1000 MiB, Big';;
+*) echo 'GPU-b, 999 MiB, 42, python a, b';;
+esac
+""")
+    fake.chmod(0o755)
+    text = project.cairn("doctor", env={"PATH": f"{project.path}:{os.environ['PATH']}"}).stdout
+    assert (
+        "driver: 580.1\ngpu 0: Big, 900 MiB free of 1000 MiB\n"
+        "gpu 1: Big, 1 MiB free of 1000 MiB\n"
+        "  999 MiB held by process 42 (python a, b)\n" in text
+    )

@@ -1,0 +1,125 @@
+"""Resuming needs no more memory than starting, and `plan` foresees it.
+
+scripts/gpu-check.sh runs this file on GPUs.
+"""
+
+import shutil
+import subprocess
+
+import pytest
+
+from harness import GPUS, SLOW_TESTS, assert_same_run
+
+MIB = 1 << 20
+MODELS = ["smallnet", "resnet18", "resnet34", "resnet50", "mobilenetv3_large_100"]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "settings"),
+    [
+        (1, ["train.micro_batch=auto", "optimizer.name=adamw"]),
+        (2, ["train.micro_batch=auto", "train.precision=fp16", "ema.on_host=true"]),
+        (3, ["train.micro_batch=12", "optimizer.name=rmsproptf"]),  # Rank 2 is idle.
+    ],
+)
+def test_a_run_resumes_within_one_percent_of_its_fresh_peak(project, ranks, settings):
+    settings = [*settings, "model.width=16", "train.epochs=5", "checkpoint.every_steps=3"]
+    fresh = project.train("fresh", *settings, ranks=ranks)
+    project.train("resumed", *settings, "--stop-at-step", 6, ranks=ranks)
+    before = len(project.folder("resumed").events("memory"))
+    limits = [int(fresh.peak(rank=rank) * 1.01) for rank in range(ranks)]
+    run = project.train(
+        "resumed", *settings, "--resume", f"memory.limit_by_rank={limits}", ranks=ranks
+    )
+    assert_same_run(run, fresh)
+    for rank in range(ranks):
+        events = [event for event in run.events("memory")[before:] if event["rank"] == rank]
+        assert {event["phase"] for event in events} == {
+            "build",
+            "restore",
+            "train",
+            "validate",
+            "save",
+        }
+        assert max(event["peak_bytes"] for event in events) <= fresh.peak(rank=rank)
+        for phase in ("train", "validate"):
+            assert fresh.peak(rank=rank, phase=phase, epoch=5) == fresh.peak(
+                rank=rank, phase=phase, epoch=2
+            )
+    assert "has grown" not in fresh.stderr + run.stderr
+
+
+def test_restoring_2_gb_adds_at_most_64_mib_of_host_memory(project):
+    settings = [
+        "model.width=1000",
+        "ema.decay=null",
+        "data.val=null",
+        "data.image_size=8",
+        "train.global_batch=2",
+        "--stop-at-step",
+        1,
+    ]
+    try:
+        assert project.train("run", *settings).events("checkpoint")[-1]["bytes"] > 2e9
+        build, restore = project.train("run", *settings, "--resume").events("memory")[-2:]
+    finally:
+        shutil.rmtree(project.path / "run/checkpoints")
+    assert (build["phase"], restore["phase"]) == ("build", "restore")
+    assert restore["host_peak_bytes"] - build["host_peak_bytes"] <= 64 * MIB
+    assert restore["host_bytes"] - build["host_bytes"] <= 64 * MIB
+    if not GPUS:  # There, building's own peak is higher, and could hide restoring's.
+        assert restore["host_peak_bytes"] - build["host_bytes"] <= 64 * MIB
+
+
+def test_a_full_checkpoint_and_bare_weights_start_with_the_same_peak(project):
+    source = project.train("source", "optimizer.name=adamw")
+    shutil.copy(source.checkpoint() / "model.safetensors", project.path / "bare.safetensors")
+    bare = project.train("bare", "model.weights=bare.safetensors", ranks=2)
+    assert bare.column("loss")[0] < source.column("loss")[0]
+    # Spoiling the other files shows that they are not read.
+    for name in ("optimizer", "ema"):
+        (source.checkpoint() / f"{name}.safetensors").write_text("spoiled")
+    for name, path in {"step": source.checkpoint(), "folder": source.path}.items():
+        full = project.train(name, f"model.weights={path}", ranks=2)
+        assert full.column("peak_bytes", "memory") == bare.column("peak_bytes", "memory")
+        assert_same_run(full, bare)
+
+
+@pytest.mark.parametrize("size", [160, 224] if GPUS else [32, 48])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("model", MODELS)
+def test_the_plan_is_within_five_percent(project, model, precision, size):
+    batch = 100 if GPUS else 34  # Beyond what `plan` rehearses, so that it has to extrapolate.
+    if precision == "bf16" and model in ("resnet34", "resnet50") and not SLOW_TESTS:
+        pytest.skip("bf16 is emulated on many CPUs; set CAIRN_SLOW_TESTS=1")
+    settings = [
+        f"model.name={model}",
+        "model.width=auto",
+        f"train.precision={precision}",
+        f"data.image_size={size}",
+        f"train.global_batch={batch}",
+        f"train.micro_batch={batch}",
+        "threads=2",
+    ]
+    plan = project.plan(*settings)
+    run = project.train("run", *settings, "--stop-at-step", 1)
+    shutil.rmtree(run.path / "checkpoints")
+    print(f"plan / measured = {plan['peak_bytes'] / run.peak():.4f}")
+    assert plan["peak_bytes"] == pytest.approx(run.peak(), rel=0.05)
+
+
+@pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")
+def test_no_rank_holds_a_context_on_anothers_gpu(project):
+    def contexts():
+        query = ["nvidia-smi", "--query-compute-apps=gpu_uuid,pid", "--format=csv,noheader"]
+        return {
+            tuple(line.split(", "))
+            for line in subprocess.check_output(query, text=True).splitlines()
+        }
+
+    settings = ["train.epochs=100000", "train.micro_batch=1", "--resume"]
+    project.train("run", *settings, "--stop-at-step", 2, ranks=GPUS)
+    others = contexts()
+    project.start_training("run", *settings, ranks=GPUS, until_step=10)
+    ours = contexts() - others
+    assert len(ours) == len({gpu for gpu, _ in ours}) == len({pid for _, pid in ours}) == GPUS
