@@ -181,6 +181,23 @@ def test_ctrl_c_saves_and_exits_75(project):
     assert run.steps()[-1] == run.column("step")[-1]
 
 
+def test_a_signal_before_training_exits_75(project):
+    # The second node never comes, so the first is still waiting to join.
+    flags = ["--nnodes=2", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    port = free_port()
+    launcher = project.start("run", *flags, f"--master-port={port}", *project.train_words("run"))
+
+    def store_is_up():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(store_is_up, "rank 0 to listen")
+    pids = ranks_of(launcher)
+    os.kill(pids[0], signal.SIGUSR1)
+    project.finish(launcher, code=75)
+    assert not any(map(is_alive, pids))
+
+
 def test_a_restart_by_torchrun_resumes(project):
     settings = ["train.epochs=50", "checkpoint.every_steps=3"]
     flags = ["--standalone", "--nproc-per-node=2", "--max-restarts=1", "--no-python", CAIRN]

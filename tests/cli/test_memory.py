@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness import CAIRN, assert_same_run, fashion, free_port, ranks_of, write_folder
+from harness import CAIRN, FASHION, assert_same_run, fashion, free_port, ranks_of, write_folder
 
 AUTO = ["train.micro_batch=auto", "data.image_size=28", "model.width=8"]
 
@@ -179,11 +179,11 @@ def test_validation_has_its_own_batch_which_the_plan_covers(project):
 def test_the_plan_answers_for_a_batch_too_large_to_run(project):
     settings = [
         "model.width=32",
-        "data.image_size=1024",
-        "train.global_batch=100",
-        "train.micro_batch=100",
+        "data.image_size=96",
+        f"data.train={FASHION}/train-images-idx3-ubyte.gz",
+        "train.global_batch=6000",
+        "train.micro_batch=6000",
         "memory.limit=2GiB",
-        "threads=2",
     ]
     text = project.cairn("plan", "-c", "run.yaml", *(f"--set={word}" for word in settings)).stdout
     assert re.search(r"peaks at \d\d\.\d GiB, which does not fit in 2.0 GiB", text)

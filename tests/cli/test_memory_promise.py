@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import GPUS, SLOW_TESTS, assert_same_run
+from harness import GPUS, assert_same_run
 
 MIB = 1 << 20
 MODELS = ["smallnet", "resnet18", "resnet34", "resnet50", "mobilenetv3_large_100"]
@@ -90,8 +90,6 @@ def test_a_full_checkpoint_and_bare_weights_start_with_the_same_peak(project):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_plan_is_within_five_percent(project, model, precision, size):
     batch = 100 if GPUS else 34  # Beyond what `plan` rehearses, so that it has to extrapolate.
-    if precision == "bf16" and model in ("resnet34", "resnet50") and not SLOW_TESTS:
-        pytest.skip("bf16 is emulated on many CPUs; set CAIRN_SLOW_TESTS=1")
     settings = [
         f"model.name={model}",
         "model.width=auto",

@@ -30,7 +30,7 @@ TEST_CASE("a config reads the same however it is written or saved") {
            "train:\r  epochs: 1_000\roptimizer:\r  lr: .0001\r",
            "---\ntrain: {epochs: 1e3}\noptimizer: {lr: +1.E-4}\nema:\n...\n",
            "train.epochs: 01000\noptimizer.lr: 1e-4\n---\n",
-           "train:\n\u00a0\u00a0epochs: 1000\noptimizer: {<<: {lr: 5}, lr: 1e-4}",
+           "train:\n\u00a0\u00a0epochs:\u00a01000\noptimizer: {<<: {lr: 5}, lr: 1e-4}",
            "train: {epochs: &n 1000, global_batch: *n}\noptimizer: {<<: [{lr: 1e-4}, {lr: 7}]}",
            R"({"train": {"epochs": 1000}, "optimizer": {"lr": 1e-4}})", utf16}) {
     INFO(text);

@@ -19,7 +19,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CAIRN = Path(os.environ.get("CAIRN", ROOT / "build/cpu/bin/cairn")).resolve()
 GPUS = int(os.environ.get("CAIRN_TEST_GPUS", "0"))
-SLOW_TESTS = bool(GPUS or os.environ.get("CAIRN_SLOW_TESTS"))
 FASHION = ROOT / "data/fashion-mnist"
 
 # 100 images in batches of 24 make 4 steps an epoch, with a short batch to drop. Five micro-batches

@@ -130,13 +130,13 @@ class Assigner {
   int merges_ = 0;
 };
 
-/// Takes line ends of any system, and no-break spaces as indentation, which pasting brings in.
+/// Takes any line ends, and the no-break spaces that pasting brings into indents and after colons.
 std::string normalise_yaml(const std::string& text) {
   if (text.find('\0') != std::string::npos) return text;  // UTF-16, which yaml-cpp decodes
   std::string clean;
   bool in_indent = true;
   for (size_t i = 0; i < text.size(); ++i) {
-    if (in_indent && text.compare(i, 2, "\xc2\xa0") == 0) {
+    if ((in_indent || clean.ends_with(':')) && text.compare(i, 2, "\xc2\xa0") == 0) {
       clean += ' ';
       ++i;
     } else if (text.compare(i, 2, "\r\n") != 0) {

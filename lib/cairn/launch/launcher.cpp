@@ -92,14 +92,18 @@ ExitCode supervise(std::list<RankProcess>& ranks, const sigset_t& signals) {
   while (true) {
     const bool all_ended = std::ranges::all_of(ranks, &RankProcess::has_ended);
     const auto failure = most_telling_failure(ranks);
-    if (!failure) {
+    // Ranks stop together, except at the start: there one leaves alone, and its peers then fail or
+    // wait.
+    if ((!failure || failure->caused_by_peer) &&
+        std::ranges::any_of(ranks, &RankProcess::was_interrupted)) {
+      if (all_ended) return ExitCode::kInterrupted;
+      for (RankProcess& rank : ranks) rank.send(SIGTERM);
+    } else if (!failure) {
+      if (all_ended) return ExitCode::kDone;
       since_all_was_well.restart();
     } else if (all_ended || !failure->caused_by_peer ||
                since_all_was_well.seconds() > kWaitForCauseSeconds) {
       throw Error(failure->code, failure->message);
-    }
-    if (all_ended) {
-      return ranks.front().was_interrupted() ? ExitCode::kInterrupted : ExitCode::kDone;
     }
 
     const timespec pause{.tv_sec = 0, .tv_nsec = 100'000'000};

@@ -5,13 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 
 #include "cairn/launch/failure_report.h"
-#include "cairn/launch/stop_signal.h"
 
 namespace cairn {
 namespace {
@@ -77,7 +75,9 @@ void RankProcess::send(int signal) {
 }
 
 bool RankProcess::was_interrupted() const {
-  return WIFEXITED(status_) && WEXITSTATUS(status_) == static_cast<int>(ExitCode::kInterrupted);
+  // SIGTERM kills a rank only while it is still loading, before it has a handler.
+  if (WIFSIGNALED(status_)) return WTERMSIG(status_) == SIGTERM;
+  return WEXITSTATUS(status_) == static_cast<int>(ExitCode::kInterrupted);
 }
 
 std::optional<Failure> RankProcess::failure() const {
@@ -85,18 +85,13 @@ std::optional<Failure> RankProcess::failure() const {
     if (!report->caused_by_peer) report->message = cat("rank ", rank_, ": ", report->message);
     return report;
   }
+  if (status_ == 0 || was_interrupted()) return std::nullopt;
   if (WIFSIGNALED(status_)) {
     const int signal = WTERMSIG(status_);
-    // A rank dies of a stop signal only with nothing to save: in `eval`, or before its handler is
-    // set.
-    const bool asked = std::ranges::count(kStopSignals, signal) != 0;
-    return Failure{.code = asked ? ExitCode::kInterrupted : ExitCode::kFailed,
-                   .message = cat("rank ", rank_, " was killed by signal ", signal, " (",
+    return Failure{.message = cat("rank ", rank_, " was killed by signal ", signal, " (",
                                   strsignal(signal), ")")};
   }
-  const int code = WEXITSTATUS(status_);
-  if (code == 0 || was_interrupted()) return std::nullopt;
-  return Failure{.message = cat("rank ", rank_, " exited with code ", code)};
+  return Failure{.message = cat("rank ", rank_, " exited with code ", WEXITSTATUS(status_))};
 }
 
 }  // namespace cairn

@@ -30,7 +30,7 @@ class RankProcess {
 
   void send(int signal);
 
-  /// Once it has ended: whether it saved and stopped on a signal.
+  /// Whether it has been seen to end, on a signal to stop.
   bool was_interrupted() const;
 
   /// Once it has ended: why it failed, if it did. The message names the rank at fault.

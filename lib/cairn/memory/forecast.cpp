@@ -41,13 +41,18 @@ bool Forecast::rehearse(int64_t size) {
 }
 
 void Forecast::explore(int64_t most, int64_t room, bool until_clear) {
+  // Larger rehearsals get past what kernels do only for small batches, but they take time.
+  const int64_t largest_size = device_.is_cuda() ? 64 : 16;
+  const int64_t largest_growth = int64_t{device_.is_cuda() ? 8 : 1} << 30;
   int64_t size = std::min<int64_t>(2, most);
   bool going = rehearse(size);
   while (going) {
     if (until_clear && size > 2 && peak(most) <= room / 2) return;
-    const int64_t wanted = std::min({size * size, most, largest_rehearsal()});
+    const int64_t wanted = std::min({size * size, most, largest_size});
     // One trace says too little to foresee anything: it counts fixed costs for each sample.
-    const int64_t next = size == 2 && peak(2) <= room ? wanted : largest_within(room, wanted);
+    const int64_t next = size == 2 && peak(2) <= room
+                             ? wanted
+                             : largest_within(std::min(room, peak(2) + largest_growth), wanted);
     if (next <= size) break;
     going = rehearse(next);
     if (!going && size == 2 && next == 4) rehearse(3);

@@ -46,9 +46,6 @@ class Forecast {
   /// The largest micro-batch up to `most` whose peak is within `room`, or 0.
   int64_t largest_within(int64_t room, int64_t most) const;
 
-  /// Up to here a size is cheap enough to rehearse.
-  int64_t largest_rehearsal() const { return device_.is_cuda() ? 64 : 16; }
-
  private:
   Workload workload_;
   Device& device_;

@@ -48,7 +48,7 @@ void test_all_reduce(Group& group, const Device& device) {
 }  // namespace
 
 void doctor(FileSystem& files, const ConfigSource& source, Gpus& gpus) {
-  die_with_launcher();
+  become_rank();
   Group group(placement_from_environment());
   log::set_rank(group.rank());
   Config config;

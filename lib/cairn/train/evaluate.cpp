@@ -9,7 +9,7 @@
 namespace cairn {
 
 Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
-  die_with_launcher();
+  become_rank();
   Group group(placement_from_environment());
   log::set_rank(group.rank());
   const Opening opening = open_for_evaluation(files, group, request);
@@ -30,8 +30,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   const std::unique_ptr<Task> task = find_task(config).make(config, work.device->where());
   Validator validator(config, group, *work.device, *task, *data.val);
   // The run's own batch size, on any number of ranks, gives the logged score to the last bit.
-  const int64_t saved_size = saved_layout(checkpoint).value().micro_batch;
-  validator.allocate_loader(std::min(saved_size, config.train.micro_batch.value_or(saved_size)));
+  validator.allocate_loader(saved_layout(checkpoint).value().micro_batch);
   const Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
   group.leave();
   return group.is_leader() ? event : Json();

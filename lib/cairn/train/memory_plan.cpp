@@ -91,13 +91,13 @@ MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work
   Ledger ledger(device);
   Assembly assembly(config, group, device, data, ledger);
   Forecast forecast = assembly.start_forecast();
-  forecast.explore(kLargestMicroBatch, free, /*until_clear=*/false);
+  const int64_t room = work.planning_room();
+  forecast.explore(kLargestMicroBatch, std::min(room, free), /*until_clear=*/false);
   TORCH_CHECK_WITH(OutOfMemoryError, forecast.smallest(),
                    "not even the smallest micro-batch fits in the ", format_bytes(free),
                    " that are free");
+  if (forecast.peak(2) > room) forecast.rehearse(3);  // A second size to extrapolate from.
 
-  const int64_t room = work.planning_room();
-  if (forecast.peak(2) > room) forecast.rehearse(1);
   MemoryPlan plan;
   plan.largest_micro_batch = forecast.largest_within(room, kLargestMicroBatch);
   const int64_t smallest = forecast.smallest().value();

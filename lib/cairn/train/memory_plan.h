@@ -25,9 +25,9 @@ struct MemoryPlan {
   std::string to_text() const;
 };
 
-/// Builds the run, rehearses small batches and frees it all again, with no collective. So that it
-/// can say what a run would need, it may use all that is free, whatever `memory.limit` is. With
-/// `chooses`, the layout's micro-batch is only an upper bound.
+/// Builds the run, rehearses small batches and frees it all again, with no collective. It goes past
+/// `memory.limit` where it must to say what a run would need. With `chooses`, the layout's
+/// micro-batch is only an upper bound.
 MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work,
                        const Splits& data, bool chooses);
 

@@ -23,7 +23,7 @@ void announce_batches(const BatchPlan& plan, const GradientBuckets& gradients, i
 
 ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
   // 1. Join on the CPU. Rank 0 locks the folder, chooses a checkpoint and reads the config.
-  die_with_launcher();
+  become_rank();
   Group group(placement_from_environment());
   log::set_rank(group.rank());
   Opening opening = open_run(files, group, request);
