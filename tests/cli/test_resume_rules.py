@@ -15,6 +15,14 @@ def test_a_folder_with_checkpoints_is_never_overwritten(project):
     assert run.snapshot() == before
 
 
+def test_a_users_own_config_in_the_output_folder_is_kept(project):
+    (project.path / "run").mkdir()
+    (project.path / "run/config.yaml").write_text("# my notes")
+    for stop in (1, 2):
+        project.train("run", "--resume", "--stop-at-step", stop)
+    assert [path.read_text() for path in project.path.glob("run/set-aside/*")] == ["# my notes"]
+
+
 def test_resume_with_nothing_to_resume_says_so_and_starts(project):
     run = project.train("run", "--resume")
     assert "no checkpoint yet, starting at step 0" in run.stdout

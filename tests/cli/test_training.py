@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from harness import CAIRN, ROOT, assert_same_run, fashion, write_folder
 
@@ -126,6 +126,15 @@ def test_the_resolved_config_starts_the_same_run(project):
         "train", "-c", run.path / "config.yaml", "--output", project.path / "again", cwd="/"
     )
     assert_same_run(project.folder("again"), run)
+
+
+def test_tensors_that_the_model_lacks_are_named_and_passed_over(project):
+    weights = load_file(project.train("source").checkpoint() / "model.safetensors")
+    save_file(weights, project.path / "bare.safetensors")
+    save_file({**weights, "a.teacher": torch.ones(1000)}, project.path / "more.safetensors")
+    more = project.train("more", "model.weights=more.safetensors")
+    assert "a.teacher" in more.stderr
+    assert_same_run(more, project.train("bare", "model.weights=bare.safetensors"))
 
 
 def test_inspect_shows_a_checkpoint(project):

@@ -49,7 +49,7 @@ TEST_CASE("tensors of any layout are saved and restored in pieces of at most 4 M
   restored[0].name = "renamed";
   restored[1].tensor = counting;
   require_refusal([&] { restore_tensors(local_file_system(), alone, path, restored); },
-                  {"renamed is missing", "many rows is extra", "long rows is [2, 15, 1000, 100]"});
+                  {"renamed is missing", "long rows is [2, 15, 1000, 100]"});
 }
 
 TEST_CASE("a safetensors header is checked against the file") {

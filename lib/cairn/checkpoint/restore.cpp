@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
 
 namespace cairn {
@@ -39,9 +40,12 @@ void restore_tensors(FileSystem& files, Group& group, const Path& file, const Na
   std::unique_ptr<SafetensorsReader> reader;
   group.on_leader([&] {
     reader = std::make_unique<SafetensorsReader>(files, file);
+    const std::string others = join_some(reader->names_other_than(into));
     if (const auto mismatches = reader->mismatches(into); !mismatches.empty()) {
-      refuse(file, " does not fit this model: ", join_some(mismatches));
+      refuse(file, " does not fit this model: ", join_some(mismatches),
+             others.empty() ? "" : "; it also has ", others);
     }
+    if (!others.empty()) log::warn(file, ": passing over tensors that this model lacks: ", others);
   });
   broadcast_in_chunks(group, into,
                       [&](const at::Tensor& host, const NamedTensor& chunk, int64_t first) {

@@ -10,7 +10,7 @@ namespace cairn {
 /// Gives all ranks rank 0's values, with the memory that restoring them would take.
 void share_tensors(Group& group, const NamedTensors& tensors);
 
-/// Refuses a file whose names or shapes differ from those of `into`.
+/// Reads only the tensors of `into`. Refuses a file that lacks one, or has it in another shape.
 void restore_tensors(FileSystem& files, Group& group, const Path& file, const NamedTensors& into);
 
 /// Returns false, and leaves the part alone, if the checkpoint has nothing for it.

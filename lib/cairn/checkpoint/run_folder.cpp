@@ -92,18 +92,21 @@ void RunFolder::rewind_to(int64_t step) {
   for (const std::string& name : files_.list(checkpoints())) {
     if (name.starts_with(kPartialPrefix)) files_.remove(checkpoints() / name);
   }
-  const Path aside = root_ / "set-aside";
   for (const int64_t later : steps()) {
-    if (later <= step) continue;
-    files_.make_folders(aside);
-    Path target = aside / step_name(later);
-    for (int copy = 2; files_.exists(target); ++copy) {
-      target = aside / cat(step_name(later), ".", copy);
-    }
-    files_.rename(checkpoint_path(later), target);
-    log::warn("moved the later checkpoint ", step_name(later), " to ", target);
+    if (later > step) set_aside(checkpoint_path(later), "a later checkpoint");
   }
   files_.sync_folder(checkpoints());
+}
+
+void RunFolder::set_aside(const Path& path, const std::string& what) {
+  const Path aside = root_ / "set-aside";
+  files_.make_folders(aside);
+  Path target = aside / path.filename();
+  for (int copy = 2; files_.exists(target); ++copy) {
+    target = aside / cat(path.filename(), ".", copy);
+  }
+  files_.rename(path, target);
+  log::warn("moved ", what, " to ", target);
 }
 
 void RunFolder::retain(int64_t keep, std::optional<int64_t> best) {

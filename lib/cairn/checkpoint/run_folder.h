@@ -39,6 +39,9 @@ class RunFolder {
   /// unfinished saves left.
   void rewind_to(int64_t step);
 
+  /// Moves a file or folder to `set-aside/`, and says so. `what` describes it.
+  void set_aside(const Path& path, const std::string& what);
+
   /// Points the link `best` at that checkpoint, and removes all but it and the newest `keep`.
   void retain(int64_t keep, std::optional<int64_t> best);
 

@@ -124,9 +124,7 @@ SafetensorsReader::SafetensorsReader(FileSystem& files, Path path)
 
 std::vector<std::string> SafetensorsReader::mismatches(const NamedTensors& wanted) const {
   std::vector<std::string> lines;
-  std::set<std::string> names;
   for (const auto& [name, tensor] : wanted) {
-    names.insert(name);
     const auto entry = entries_.find(name);
     if (entry == entries_.end()) {
       lines.push_back(cat(name, " is missing"));
@@ -135,10 +133,14 @@ std::vector<std::string> SafetensorsReader::mismatches(const NamedTensors& wante
                           tensor.sizes()));
     }
   }
-  for (const auto& entry : entries_) {
-    if (!names.contains(entry.first)) lines.push_back(cat(entry.first, " is extra"));
-  }
   return lines;
+}
+
+std::vector<std::string> SafetensorsReader::names_other_than(const NamedTensors& wanted) const {
+  std::set<std::string> names;
+  for (const auto& entry : entries_) names.insert(entry.first);
+  for (const NamedTensor& named : wanted) names.erase(named.name);
+  return {names.begin(), names.end()};
 }
 
 void SafetensorsReader::read_into(const at::Tensor& host, const std::string& name,

@@ -32,8 +32,10 @@ class SafetensorsReader {
   const Path& path() const { return path_; }
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  /// One line for each tensor that is missing, extra, or of another shape than in `wanted`.
+  /// One line for each of `wanted` that is missing or has another shape.
   std::vector<std::string> mismatches(const NamedTensors& wanted) const;
+
+  std::vector<std::string> names_other_than(const NamedTensors& wanted) const;
 
   /// Fills a contiguous host tensor with the elements of `name` from `first` on, converted to its
   /// type.

@@ -138,8 +138,8 @@ class MobileNetV3 final : public Network {
       return at::hardswish(stem_norm_(stem_(input)));
     };
     at::Tensor features = run_block(stem, images);
-    for (size_t i = 0; i < blocks_->size(); ++i) {
-      features = run_blocks(blocks_->at<ChainImpl>(i), std::move(features));
+    for (const auto& stage : blocks_->children()) {
+      features = run_blocks(*stage->as<ChainImpl>(), std::move(features));
     }
     const at::Tensor pooled = at::hardswish(head_(global_average(features))).flatten(1);
     return classifier_(at::dropout(pooled, dropout_, is_training()));

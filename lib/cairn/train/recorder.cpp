@@ -20,7 +20,7 @@ Recorder::Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& t
     if (opening.checkpoint && folder_->steps().empty()) adopt_checkpoint(*opening.checkpoint);
     folder_->rewind_to(step);
     retain();
-    replace_file(files_, folder_->config_path(), config_to_yaml(config_));
+    write_config();
     metrics_.emplace(files_, folder_->metrics_path(), step);
   });
 }
@@ -44,6 +44,18 @@ void Recorder::adopt_checkpoint(const Checkpoint& checkpoint) {
   } catch (const DamageError& damage) {
     log::warn("the best checkpoint so far cannot come along: ", damage.what());
   }
+}
+
+void Recorder::write_config() {
+  constexpr std::string_view kHeading = "# Written by Cairn at each start of this run.\n";
+  const Path path = folder_->config_path();
+  if (files_.is_file(path)) {
+    const auto file = files_.open(path);
+    std::string start(std::min<uint64_t>(kHeading.size(), file->size()), '\0');
+    file->read(0, start);
+    if (start != kHeading) folder_->set_aside(path, "a config that Cairn did not write");
+  }
+  replace_file(files_, path, cat(kHeading, config_to_yaml(config_)));
 }
 
 void Recorder::retain() {

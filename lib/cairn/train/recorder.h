@@ -27,6 +27,7 @@ class Recorder {
 
  private:
   void adopt_checkpoint(const Checkpoint& checkpoint);
+  void write_config();
   void retain();
 
   FileSystem& files_;
