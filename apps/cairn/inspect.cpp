@@ -65,7 +65,8 @@ Subcommand add_inspect(CLI::App& app) {
   CLI::App* parser = app.add_subcommand("inspect", "Show what a checkpoint holds");
   parser->add_option("path", *path, "A checkpoint, or a run folder for its newest intact one")
       ->required();
-  const CLI::Option* json = parser->add_flag("--json", "Print the whole manifest as JSON");
+  const CLI::Option* json =
+      parser->add_flag("--json")->description("Print the whole manifest as JSON");
   return {.parser = parser,
           .run = [path, json] { return inspect(absolute_path(*path), json->count() > 0); }};
 }

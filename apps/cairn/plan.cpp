@@ -16,7 +16,7 @@ Subcommand add_plan(CLI::App& app) {
       ->check(CLI::Range(1, kMostRanksPerNode));
   parser->add_option("--nnodes", request->nodes, "And this many nodes")
       ->check(CLI::Range(1, kMostNodes));
-  const CLI::Option* json = parser->add_flag("--json", "Print one JSON object");
+  const CLI::Option* json = parser->add_flag("--json")->description("Print one JSON object");
 
   return {.parser = parser, .run = [request, json] {
             log::send_info_to_stderr();

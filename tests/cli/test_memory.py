@@ -222,6 +222,18 @@ def test_without_a_limit_the_plan_goes_by_what_is_free(project):
     del taken
 
 
+@pytest.mark.parametrize("model", ["smallnet", "resnet18", "mobilenetv3_large_100"])
+def test_shapes_follow_the_image_size_or_the_key_is_named(project, model):
+    settings = [f"model.name={model}", "model.width=auto", "--resume", "--allow-changes"]
+    for step, size in enumerate([8, 45], start=1):
+        run = project.train("run", *settings, f"data.image_size={size}", "--stop-at-step", step)
+    assert run.column("skipped") == [False, False]
+    assert (
+        "data.image_size must be"
+        in project.train("run", *settings, "data.image_size=3", code=2).stderr
+    )
+
+
 def test_with_eight_ranks_no_thread_uses_a_device_but_its_own(project):
     write_folder(project.path / "images", *fashion("train", 64))
     gpu_of_rank = [3, 7, 1, 0, 2, 6, 5, 4]
