@@ -66,7 +66,8 @@ use_wheel() {
     torch=$(torch_folder "$deps/wheel/bin/python")
   fi
   if [[ -d $carried ]]; then
-    toolchain+=("-DCMAKE_PREFIX_PATH=$torch;$carried" "-DCMAKE_EXE_LINKER_FLAGS=-L\"$carried/lib\"")
+    toolchain+=("-DCMAKE_PREFIX_PATH=$torch;$carried" "-DCMAKE_EXE_LINKER_FLAGS=-L\"$carried/lib\""
+      "-DCMAKE_BUILD_RPATH=$carried/lib")
   else
     install_system_packages
     toolchain+=("-DCMAKE_PREFIX_PATH=$torch")

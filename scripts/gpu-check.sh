@@ -38,6 +38,7 @@ if [[ ${1:-} == --prepare ]]; then
 fi
 
 CAIRN=$("$root/scripts/build.sh" cuda)
+"$CAIRN" doctor
 if [[ -d $carried && -z $(conda_tool) ]]; then
   export PYTHONPATH=$carried/python
 else
@@ -49,7 +50,6 @@ if [[ -v CUDA_VISIBLE_DEVICES ]] && ((gpus > 0)); then
   gpus=$(awk -F, '{ print NF }' <<<"$CUDA_VISIBLE_DEVICES")
 fi
 ((gpus > 0)) || die "built $CAIRN, but this host has no GPU to check it on"
-nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 
 cd "$root"
 CAIRN=$CAIRN CAIRN_TEST_GPUS=$gpus PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
