@@ -11,10 +11,8 @@ target_include_directories(cairn_fake_gpus PRIVATE .)
 target_link_libraries(cairn_fake_gpus PRIVATE cairn::cairn)
 cairn_configure_target(cairn_fake_gpus)
 
-find_package(Catch2 2.13 QUIET)  # Debian 12 and Ubuntu 22.04 have no version 3.
-if(NOT Catch2_FOUND)
-  find_package(Catch2 3 REQUIRED)
-endif()
+# Version 3, but 2.13 works too, since Debian 12 and Ubuntu 22.04 have no other.
+find_package(Catch2 REQUIRED)
 
 add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   checkpoint/run_folder_test.cpp
