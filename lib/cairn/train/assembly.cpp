@@ -1,7 +1,5 @@
 #include "cairn/train/assembly.h"
 
-#include <algorithm>
-
 namespace cairn {
 namespace {
 

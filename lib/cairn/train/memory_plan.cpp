@@ -15,6 +15,10 @@ std::string as_limit(int64_t bytes) {
   return cat(divide_up(bytes + bytes / 100, kMiB), "MiB");
 }
 
+std::string nothing_fits(const MemoryPlan& plan) {
+  return cat("No micro-batch fits; the smallest needs ", format_bytes(plan.smallest_need), ".");
+}
+
 std::string settings_that_fit(Config config, Group& group, const Workplace& work,
                               const Splits& data) {
   const int64_t failed = work.layout.micro_batch;
@@ -26,10 +30,9 @@ std::string settings_that_fit(Config config, Group& group, const Workplace& work
     return cat("The plan for these settings is ", format_bytes(plan.peak),
                ", so other processes may have taken the memory; `cairn doctor` names them.");
   }
-  std::string text =
-      plan.largest_micro_batch > 0
-          ? cat("These settings need ", format_bytes(plan.peak), ".")
-          : cat("No micro-batch fits; the smallest needs ", format_bytes(plan.smallest_need), ".");
+  std::string text = plan.largest_micro_batch > 0
+                         ? cat("These settings need ", format_bytes(plan.peak), ".")
+                         : nothing_fits(plan);
   text += " Each of these would fit:";
   const auto offer = [&](const std::string& settings, int64_t largest) {
     if (largest == 0) return;
@@ -73,13 +76,12 @@ Json MemoryPlan::to_json() const {
 }
 
 std::string MemoryPlan::to_text() const {
-  return cat(
-      memory_table(phases), "\n\nWith micro-batches of ", micro_batch, ", a rank peaks at ",
-      format_bytes(peak), ", which ", fits ? "fits" : "does not fit", " in ", format_bytes(limit),
-      ".\n",
-      largest_micro_batch > 0
-          ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
-          : cat("No micro-batch fits; the smallest needs ", format_bytes(smallest_need), "."));
+  return cat(memory_table(phases), "\n\nWith micro-batches of ", micro_batch, ", a rank peaks at ",
+             format_bytes(peak), ", which ", fits ? "fits" : "does not fit", " in ",
+             format_bytes(limit), ".\n",
+             largest_micro_batch > 0
+                 ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
+                 : nothing_fits(*this));
 }
 
 MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work,
