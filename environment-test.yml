@@ -9,8 +9,11 @@ dependencies:
   - timm=1.0.27
   - safetensors=0.8.0
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
+  - tensorboard=2.20.0
   - clang-tools=22.1.0
-  - clang-22=22.1.0  # for the headers that clang-tidy needs
+  - clang-22=22.1.0  # for the fuzzers, and the headers that clang-tidy needs
+  - compiler-rt22=22.1.0
   - shellcheck=0.11.0
   - ruff=0.16.9
   - mypy=1.20.0

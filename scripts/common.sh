@@ -76,7 +76,8 @@ test_tools() {
     conda_environment test environment-test.yml
     echo "$deps/test/bin"
   else
-    wheel_environment torch==2.11.0 torchvision==0.26.0 timm==1.0.27 safetensors==0.8.0 pytest==9.1.1
+    wheel_environment torch==2.11.0 torchvision==0.26.0 timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
+      pytest-xdist==3.8.0 tensorboard==2.20.0
     echo "$deps/wheel/bin"
   fi
 }

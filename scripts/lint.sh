@@ -15,7 +15,7 @@ if [[ ${1:-} == --fix ]]; then
   ruff format --quiet .
 fi
 clang-format --dry-run --Werror "${cpp[@]}"
-shellcheck --external-sources .ci/run scripts/*.sh
+shellcheck --external-sources .ci/run scripts/*.sh scripts/*.sbatch
 ruff format --check --quiet .
 ruff check --quiet .
 mypy scripts

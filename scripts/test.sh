@@ -11,4 +11,4 @@ cd "$root"
 export CAIRN CUDA_VISIBLE_DEVICES='' PATH=$tools:$PATH
 
 "$(dirname "$CAIRN")/cairn_unit_tests"
-python -m pytest "$@"
+python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal "$@"

@@ -11,6 +11,19 @@ target_include_directories(cairn_fake_gpus PRIVATE .)
 target_link_libraries(cairn_fake_gpus PRIVATE cairn::cairn)
 cairn_configure_target(cairn_fake_gpus)
 
+# For tests/faults: the whole program, on a file system that fails on request.
+add_executable(cairn_bad_disk EXCLUDE_FROM_ALL faults/bad_disk.cpp)
+target_include_directories(cairn_bad_disk PRIVATE .)
+target_link_libraries(cairn_bad_disk PRIVATE cairn_app)
+target_link_options(cairn_bad_disk PRIVATE "LINKER:--wrap=_ZN5cairn17local_file_systemEv")
+cairn_configure_target(cairn_bad_disk)
+
+# For scripts/fuzz.sh, which builds it with clang and the sanitizers.
+add_executable(cairn_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp)
+target_link_libraries(cairn_fuzz PRIVATE cairn_checkpoint)
+target_link_options(cairn_fuzz PRIVATE -fsanitize=fuzzer)
+cairn_configure_target(cairn_fuzz)
+
 # Version 3, but 2.13 works too, since Debian 12 and Ubuntu 22.04 have no other.
 find_package(Catch2 REQUIRED)
 
@@ -27,6 +40,7 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   dist/gradient_sync_test.cpp
   formats/idx_test.cpp
   formats/safetensors_test.cpp
+  launch/slurm_test.cpp
   memory/ledger_test.cpp
   models/recompute_test.cpp
   report/metrics_log_test.cpp
@@ -36,4 +50,4 @@ target_link_libraries(cairn_unit_tests PRIVATE cairn::cairn Catch2::Catch2)
 cairn_configure_target(cairn_unit_tests)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_custom_target(cairn_test_programs DEPENDS cairn_fake_gpus cairn_probe cairn_unit_tests)
+add_custom_target(cairn_test_programs DEPENDS cairn_bad_disk cairn_fake_gpus cairn_probe cairn_unit_tests)

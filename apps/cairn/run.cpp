@@ -3,6 +3,7 @@
 #include "cairn/core/host.h"
 #include "cairn/device/gpus.h"
 #include "cairn/launch/launcher.h"
+#include "cairn/launch/slurm.h"
 #include "subcommands.h"
 
 namespace cairn::app {
@@ -37,6 +38,16 @@ int count_nodes(const std::string& text) {
   return static_cast<int>(*count);
 }
 
+/// Under an srun that starts one launcher on each node.
+void take_defaults_from_slurm(const CLI::App& parser, LaunchOptions& options) {
+  const auto task = options.nodes > 1 ? placement_from_slurm() : std::nullopt;
+  if (!task || task->world_size != options.nodes) return;
+  if (parser.count("--node-rank") == 0) options.node_rank = task->rank;
+  if (options.master_addr) return;
+  options.master_addr = task->master_addr;
+  options.master_port = options.master_port.value_or(task->master_port);
+}
+
 }  // namespace
 
 Subcommand add_run(CLI::App& app) {
@@ -65,6 +76,15 @@ Subcommand add_run(CLI::App& app) {
                    "Its port; by default a free one on one node, and 29500 on several")
       ->check(CLI::Range(1, 65535));
   parser->add_flag("--standalone", options.standalone, "One node, on loopback and a free port");
+  parser
+      ->add_option("--max-restarts,--max_restarts", options.max_restarts,
+                   "How often to restart from the newest checkpoint after a crash or a freeze")
+      ->check(CLI::Range(0, 1'000'000));
+  parser
+      ->add_option("--grace-period,--grace_period", options.grace_period_s,
+                   "Seconds that the ranks have to save after a signal; by default, what they need")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e6));
 
   return {.parser = parser, .run = [args, parser] {
             std::vector<std::string> command = parser->remaining();
@@ -76,6 +96,7 @@ Subcommand add_run(CLI::App& app) {
             }
             args->options.processes_per_node = count_processes(args->processes);
             args->options.nodes = count_nodes(args->nodes);
+            take_defaults_from_slurm(*parser, args->options);
             command.insert(command.begin(), own_program());
             return launch(args->options, command);
           }};

@@ -99,6 +99,18 @@ TEST_CASE("a newer format is refused, and not passed over as damage") {
   require_refusal([&] { folder.newest_intact(); }, {"step-00000002", "newer Cairn"});
 }
 
+TEST_CASE("retention spares the last intact checkpoint") {
+  const Scratch scratch;
+  RunFolder folder(local_file_system(), scratch / "run");
+  folder.lock();
+  for (const int64_t step : {1, 2, 3, 4}) commit_step(folder, step);
+  for (const int64_t step : {3, 4}) {
+    local_file_system().remove(folder.checkpoint_path(step) / "model.safetensors");
+  }
+  folder.retain(1, std::nullopt);
+  REQUIRE(folder.steps() == std::vector<int64_t>{2, 4});
+}
+
 TEST_CASE("retention keeps the newest and the best") {
   const Scratch scratch;
   RunFolder folder(local_file_system(), scratch / "run");

@@ -9,6 +9,7 @@ import pytest
 
 from harness import (
     CAIRN,
+    ENDLESS,
     ROOT,
     assert_same_run,
     environment_of,
@@ -21,8 +22,6 @@ from harness import (
     write_folder,
     write_idx,
 )
-
-ENDLESS = ["train.epochs=100000", "data.val=null"]
 
 
 def start_nodes(project, *words, per_node=1):
@@ -162,14 +161,6 @@ def test_a_killed_rank_is_named_and_the_rest_are_ended(project, victim):
     os.kill(pids[victim], signal.SIGKILL)
     error = project.finish(launcher, code=1).stderr
     assert error == f"error: rank {victim} was killed by signal 9 (Killed)\n"
-    assert not any(map(is_alive, pids))
-
-
-def test_a_frozen_rank_ends_the_run_at_the_timeout(project):
-    launcher = project.start_training("run", *ENDLESS, "dist.timeout_s=3", ranks=2)
-    pids = ranks_of(launcher)
-    os.kill(pids[1], signal.SIGSTOP)
-    assert "rank 0 lost contact" in project.finish(launcher, code=1).stderr
     assert not any(map(is_alive, pids))
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from harness import CAIRN, FASHION, assert_same_run, fashion, free_port, ranks_of, write_folder
 
+# A snapshot gives way before anything else does, which would blur a limit.
+NO_SNAPSHOT = "checkpoint.background=false"
 AUTO = ["train.micro_batch=auto", "data.image_size=28", "model.width=8"]
 
 
@@ -55,7 +57,7 @@ def test_one_byte_too_few_is_an_error_whose_advice_works(project):
 
 
 def test_auto_takes_the_largest_size_that_fits_and_a_resume_keeps_it(project):
-    settings = [*AUTO, "train.global_batch=96"]
+    settings = [*AUTO, NO_SNAPSHOT, "train.global_batch=96"]
     limit = project.train("sizing", *settings, "train.micro_batch=32", "--stop-at-step", 1).peak()
     unbroken = project.train("unbroken", *settings, f"memory.limit={limit * 102 // 100}")
     assert unbroken.manifest()["layout"]["micro_batch"] == 32
@@ -89,7 +91,7 @@ def test_when_nothing_fits_the_smallest_need_is_given(project, limit):
 def test_running_out_in_a_step_repeats_it_as_if_the_smaller_size_had_been_set(
     project, short, where, share
 ):
-    settings = [*AUTO, "dist.bucket_mb=0.001", "--resume"]
+    settings = [*AUTO, NO_SNAPSHOT, "dist.bucket_mb=0.001", "--resume"]
     first = project.train("run", *settings, "--stop-at-step", 5, ranks=3)
     shutil.copytree(first.path, project.path / "set", symlinks=True)
     limits = [int(first.peak(rank=rank) * share) if rank in short else 1 << 30 for rank in range(3)]
@@ -163,7 +165,7 @@ def test_checkpointing_and_a_host_ema_change_no_bit_on_two_ranks(project, settin
 
 
 def test_validation_has_its_own_batch_which_the_plan_covers(project):
-    settings = ["data.image_size=64", "train.micro_batch=2", "train.epochs=1"]
+    settings = [NO_SNAPSHOT, "data.image_size=64", "train.micro_batch=2", "train.epochs=1"]
     small = project.train("small", *settings)
     large = project.train("large", *settings, "train.val_batch=37")
     assert large.column("top1", "eval") == small.column("top1", "eval")
@@ -312,3 +314,32 @@ esac
         "gpu 1: Big, 1 MiB free of 1000 MiB\n"
         "  999 MiB held by process 42 (python a, b)\n" in text
     )
+
+
+@pytest.mark.parametrize("phase", ["build", "train", "validate"])
+def test_a_snapshot_that_does_not_fit_gives_way_and_changes_no_bit(project, phase):
+    settings = {
+        "build": ["model.width=64", "optimizer.name=adamw", "data.image_size=8"],
+        "train": ["data.image_size=64", "train.micro_batch=auto"],
+        "validate": ["data.image_size=64", "train.micro_batch=2", "train.val_batch=37"],
+    }[phase] + ["checkpoint.every_steps=2", "train.epochs=2"]
+    roomy = project.train("roomy", *settings)
+    plan = project.plan(*settings)
+    snapshot = roomy.events("memory")[0]["snapshot_bytes"]
+    assert plan["background_saves"]
+    assert (
+        plan["snapshot_bytes"]
+        == snapshot
+        == pytest.approx(roomy.column("bytes", "checkpoint")[0], abs=12_000)
+    )
+    waiting = project.train("waiting", *settings, NO_SNAPSHOT)
+    assert waiting.peak() == roomy.peak() - snapshot
+
+    settings.append(f"memory.limit={waiting.peak() + snapshot // 4}")
+    plan = project.plan(*settings)
+    assert (plan["fits"], plan["background_saves"]) == (True, False)
+    run = project.train("run", *settings)
+    assert "training will wait for each save" in run.stderr
+    early = phase == "validate"  # The save of step 2 comes before the first validation.
+    assert run.column("background", "checkpoint") == [early, False, False, False]
+    assert_same_run(run, roomy)

@@ -17,4 +17,15 @@ TEST_CASE("reopening the metrics drops later steps and a torn line") {
   }
 }
 
+TEST_CASE("a late line about a kept step stays, and an event that is redone goes") {
+  const Scratch scratch;
+  const std::string first = "{\"event\":\"eval\",\"step\":1}\n";
+  const std::string late = "{\"event\":\"checkpoint\",\"step\":2}\n";
+  const Path path = scratch.write(
+      "metrics.jsonl",
+      cat(first, "{\"event\":\"eval\",\"step\":2}\n{\"step\":3}\n", late, "{\"step\":4}\n"));
+  const MetricsLog reopened(local_file_system(), path, 2, "eval");
+  REQUIRE(contents_of(path) == first + late);
+}
+
 }  // namespace cairn

@@ -19,7 +19,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CAIRN = Path(os.environ.get("CAIRN", ROOT / "build/cpu/bin/cairn")).resolve()
 GPUS = int(os.environ.get("CAIRN_TEST_GPUS", "0"))
+BAD_DISK = CAIRN.with_name("cairn_bad_disk")
 FASHION = ROOT / "data/fashion-mnist"
+LAUNCHER_FLAGS = ("--max-restarts=", "--grace-period=")
+ENDLESS = ["train.epochs=100000", "data.val=null"]
 
 # 100 images in batches of 24 make 4 steps an epoch, with a short batch to drop. Five micro-batches
 # of unequal size make every number of ranks accumulate, and unevenly.
@@ -200,7 +203,9 @@ class Project:
 
     def train_words(self, name, *words, ranks=None):
         """`words` are flags, or KEY=VALUE for --set. With `ranks`, it goes through `cairn run`."""
-        command = [] if ranks is None else ["run", "--nproc-per-node", ranks]
+        launching = [word for word in words if str(word).startswith(LAUNCHER_FLAGS)]
+        words = [word for word in words if word not in launching]
+        command = [] if ranks is None else ["run", "--nproc-per-node", ranks, *launching]
         command += ["train", "-c", "run.yaml", "--output", name]
         if GPUS and ranks and ranks > GPUS:
             words = (*words, f"device_map={[rank % GPUS for rank in range(ranks)]}")
@@ -218,9 +223,11 @@ class Project:
         words = [f"--set={setting}" for setting in settings]
         return json.loads(self.cairn("plan", "-c", "run.yaml", "--json", *words).stdout)
 
-    def start_training(self, name, *words, ranks=None, until_step=3):
+    def start_training(self, name, *words, ranks=None, until_step=3, **options):
         """Starts a run, and returns its process once it has made that step."""
-        process = self.start(*self.train_words(name, "log.every_steps=1000", *words, ranks=ranks))
+        process = self.start(
+            *self.train_words(name, "log.every_steps=1000", *words, ranks=ranks), **options
+        )
         self.wait_for_step(process, name, until_step)
         return process
 

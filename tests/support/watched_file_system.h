@@ -12,7 +12,8 @@ class WatchedFileSystem final : public FileSystem {
  public:
   using Watch = std::function<void(const std::string& operation, const Path& path)>;
 
-  explicit WatchedFileSystem(Watch watch) : watch_(std::move(watch)) {}
+  explicit WatchedFileSystem(Watch watch, FileSystem& real = local_file_system())
+      : watch_(std::move(watch)), real_(real) {}
 
   FileInfo info(const Path& path) override { return real_.info(path); }
   Path resolve(const Path& path) override { return real_.resolve(path); }
@@ -61,7 +62,7 @@ class WatchedFileSystem final : public FileSystem {
   }
 
   Watch watch_;
-  FileSystem& real_ = local_file_system();
+  FileSystem& real_;
 };
 
 }  // namespace cairn

@@ -1,7 +1,10 @@
 #include "cairn/checkpoint/checkpoint.h"
 
+#include <algorithm>
+
 #include "cairn/core/hash.h"
 #include "cairn/formats/safetensors.h"
+#include "cairn/launch/watchdog.h"
 
 namespace cairn {
 namespace {
@@ -16,6 +19,30 @@ std::string seal_of(std::string_view text) {
   return hash_hex(text.substr(kSealStart.size() + kSealDigits));
 }
 
+/// Sets the manifest's checksum, and returns its text.
+std::string seal(Json& manifest) {
+  manifest["checksum"] = std::string(kSealDigits, '0');
+  std::string text = manifest.dump(2) + "\n";
+  manifest["checksum"] = seal_of(text);
+  return text.replace(kSealStart.size(), kSealDigits, manifest["checksum"].get<std::string>());
+}
+
+bool is_file_record(const Json& record) {
+  return record.is_object() && record.value("bytes", Json()).is_number_unsigned() &&
+         record.value("xxh3", Json()).is_string();
+}
+
+void require_finite(const StateList& state, int64_t step) {
+  for (const StatePart& part : state) {
+    for (const NamedTensor& named : part.state->tensors()) {
+      if (is_finite(named.tensor)) continue;
+      fail("step ", step, " was not saved, because ", named.name, " in the ", part.name,
+           " is not finite; earlier checkpoints are intact, so resume with a lower optimizer.lr or "
+           "with train.clip_grad");
+    }
+  }
+}
+
 Json write_tensor_file(FileSystem& files, const Path& path, const NamedTensors& tensors) {
   const auto file = files.write(path, 0);
   Hasher hasher;
@@ -24,6 +51,7 @@ Json write_tensor_file(FileSystem& files, const Path& path, const NamedTensors& 
     hasher.add(piece);
     file->append(piece);
     bytes += piece.size();
+    note_progress();
   });
   file->sync();
   return {{"bytes", bytes}, {"xxh3", hasher.hex()}};
@@ -37,7 +65,10 @@ std::string find_damage(FileSystem& files, const Path& path, const Json& record)
     return cat(path, " has ", file->size(), " bytes and should have ", record.at("bytes"));
   }
   Hasher hasher;
-  for_each_block(*file, file->size(), [&hasher](std::string_view block) { hasher.add(block); });
+  for_each_block(*file, file->size(), [&hasher](std::string_view block) {
+    hasher.add(block);
+    note_progress();
+  });
   return hasher.hex() == record.at("xxh3").get<std::string>()
              ? ""
              : cat(path, " does not match its checksum");
@@ -53,7 +84,8 @@ uint64_t Checkpoint::bytes() const {
 
 Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
                             const StateList& state, const Json& details) {
-  Json manifest = {{"checksum", std::string(kSealDigits, '0')},
+  require_finite(state, step);
+  Json manifest = {{"checksum", nullptr},
                    {"format_version", kFormatVersion},
                    {"step", step},
                    {"files", Json::object()}};
@@ -67,11 +99,14 @@ Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
     }
   }
   manifest.update(details);
-  std::string text = manifest.dump(2) + "\n";
-  manifest["checksum"] = seal_of(text);
-  text.replace(kSealStart.size(), kSealDigits, manifest["checksum"].get<std::string>());
-  write_file(files, folder / kManifestName, text);
+  write_file(files, folder / kManifestName, seal(manifest));
   return {.folder = folder, .manifest = std::move(manifest)};
+}
+
+void amend_checkpoint(FileSystem& files, const Path& folder, const StatePart& part) {
+  Json manifest = open_checkpoint(files, folder).manifest;
+  manifest[part.name] = part.state->scalars();
+  replace_file(files, folder / kManifestName, seal(manifest));
 }
 
 Checkpoint open_checkpoint(FileSystem& files, const Path& folder) {
@@ -89,6 +124,12 @@ Checkpoint open_checkpoint(FileSystem& files, const Path& folder) {
   if (manifest["format_version"] > kFormatVersion) {
     refuse(path, " has format version ", manifest["format_version"],
            ", and this release reads up to ", kFormatVersion, "; use a newer Cairn");
+  }
+  const bool has_step = manifest["step"].is_number_unsigned();
+  const Json& records = manifest["files"];
+  if (!has_step || !records.is_object() ||
+      !std::all_of(records.begin(), records.end(), is_file_record)) {
+    throw DamageError(cat(path, " lacks its step or its list of files"));
   }
   return {.folder = folder, .manifest = std::move(manifest)};
 }

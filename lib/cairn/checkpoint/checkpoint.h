@@ -24,18 +24,16 @@ struct Checkpoint {
   uint64_t bytes() const;
 };
 
-/// A file is missing, or differs from what was written. Other errors, such as a denied permission
-/// or a newer format, say nothing against the checkpoint and must not cause it to be passed over.
-class DamageError : public Error {
- public:
-  explicit DamageError(const std::string& message) : Error(ExitCode::kFailed, message) {}
-};
-
 /// Writes and syncs the files in `folder`, which exists. `details` go into the manifest.
+/// It refuses a state that is not finite.
 Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
                             const StateList& state, const Json& details);
 
-/// Reads the manifest and checks its own checksum, but not the other files.
+/// Replaces a part's scalars in a committed checkpoint, all at once.
+void amend_checkpoint(FileSystem& files, const Path& folder, const StatePart& part);
+
+/// Reads the manifest and checks its own checksum, but not the other files. Only a `DamageError`,
+/// from this or the next, is reason to pass a checkpoint over.
 Checkpoint open_checkpoint(FileSystem& files, const Path& folder);
 
 /// Checks every byte of every file, or of the manifest and `only_file` if that is given.

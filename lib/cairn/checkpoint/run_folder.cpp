@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <iomanip>
 #include <ranges>
+#include <thread>
 
 #include "cairn/core/log.h"
+#include "cairn/core/stopwatch.h"
 
 namespace cairn {
 namespace {
@@ -50,22 +52,35 @@ std::optional<Checkpoint> RunFolder::newest_intact(const std::string& only_file)
          " and none is intact; restore one from a backup, or start again in another folder");
 }
 
-void RunFolder::lock() {
+void RunFolder::lock(double patience_s) {
   if (files_.exists(root_) && !files_.is_folder(root_)) {
     refuse("the output ", root_, " is a file; choose a folder with --output");
   }
-  files_.make_folders(checkpoints());
-  lock_ = files_.try_lock(root_ / ".lock");
-  if (!lock_) refuse(root_, " is in use by another job; stop it, or choose another --output");
-  files_.sync_folder(root_);
+  make_lasting_folders(files_, checkpoints());
+  const Stopwatch waited;
+  while (!(lock_ = files_.try_lock(root_ / ".lock"))) {
+    if (waited.seconds() >= patience_s) {
+      refuse(root_, " is in use by another job; stop it, or choose another --output");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 }
 
 void RunFolder::publish(int64_t step, const std::function<void(const Path&)>& fill) {
   const Path partial = checkpoints() / cat(kPartialPrefix, step_name(step));
   files_.remove(partial);
   files_.make_folders(partial);
-  fill(partial);
-  files_.sync_folder(partial);
+  try {
+    fill(partial);
+    files_.sync_folder(partial);
+  } catch (const Error&) {
+    try {
+      files_.remove(partial);  // The disk may be full.
+    } catch (const Error& error) {
+      log::warn(error.what());
+    }
+    throw;
+  }
   files_.rename(partial, checkpoint_path(step));
   files_.sync_folder(checkpoints());
 }
@@ -93,19 +108,20 @@ void RunFolder::rewind_to(int64_t step) {
     if (name.starts_with(kPartialPrefix)) files_.remove(checkpoints() / name);
   }
   for (const int64_t later : steps()) {
-    if (later > step) set_aside(checkpoint_path(later), "a later checkpoint");
+    if (later > step) set_aside(checkpoint_path(later), "a damaged or later checkpoint");
   }
   files_.sync_folder(checkpoints());
 }
 
 void RunFolder::set_aside(const Path& path, const std::string& what) {
   const Path aside = root_ / "set-aside";
-  files_.make_folders(aside);
+  make_lasting_folders(files_, aside);
   Path target = aside / path.filename();
   for (int copy = 2; files_.exists(target); ++copy) {
     target = aside / cat(path.filename(), ".", copy);
   }
   files_.rename(path, target);
+  files_.sync_folder(aside);
   log::warn("moved ", what, " to ", target);
 }
 
@@ -113,10 +129,15 @@ void RunFolder::retain(int64_t keep, std::optional<int64_t> best) {
   link_best(best);
   std::vector<int64_t> old = steps();
   old.resize(static_cast<size_t>(std::max<int64_t>(std::ssize(old) - keep, 0)));
+  std::erase(old, best);
+  if (old.empty()) return;
+  // What was just written may not be what the disk now holds.
+  const int64_t intact = newest_intact().value().step();
   for (const int64_t step : old) {
-    if (step == best) continue;
+    if (step == intact) continue;
     const Path doomed = checkpoints() / cat(kPartialPrefix, step_name(step));
     files_.rename(checkpoint_path(step), doomed);
+    files_.sync_folder(checkpoints());
     files_.remove(doomed);
   }
 }

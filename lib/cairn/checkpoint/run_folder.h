@@ -28,7 +28,8 @@ class RunFolder {
   std::optional<Checkpoint> newest_intact(const std::string& only_file = "") const;
 
   /// Creates the folder, and keeps other jobs out while this object lives. What follows needs it.
-  void lock();
+  /// It waits that long for a job that holds the folder to end.
+  void lock(double patience_s = 0);
 
   Checkpoint commit(int64_t step, const StateList& state, const Json& details);
 
@@ -42,7 +43,8 @@ class RunFolder {
   /// Moves a file or folder to `set-aside/`, and says so. `what` describes it.
   void set_aside(const Path& path, const std::string& what);
 
-  /// Points the link `best` at that checkpoint, and removes all but it and the newest `keep`.
+  /// Points the link `best` at that checkpoint, and removes all but it, the newest `keep`, and the
+  /// newest that reads back intact.
   void retain(int64_t keep, std::optional<int64_t> best);
 
  private:

@@ -54,6 +54,9 @@ void validate(const Config& config, const std::string& source) {
   }
   require_rising(config, "augment.scale", config.augment.scale);
   require_rising(config, "augment.ratio", config.augment.ratio);
+  if (config.train.is_any_layout() && !config.train.deterministic) {
+    config.refuse_key("train.deterministic", "must be true under train.reproducible: any-layout");
+  }
   if (config.optimizer.lr && config.schedule.min_lr > *config.optimizer.lr) {
     config.refuse_key("schedule.min_lr", "is ", config.schedule.min_lr, ", above optimizer.lr (",
                       *config.optimizer.lr, "); lower it");

@@ -49,7 +49,11 @@ struct TrainConfig {
   double label_smoothing{};
   std::optional<double> clip_grad;
   bool deterministic{};
+  std::string reproducible;
   int64_t max_skipped_steps{};
+  std::optional<double> time_limit_minutes;
+
+  bool is_any_layout() const { return reproducible == "any-layout"; }
 };
 
 struct OptimizerConfig {
@@ -87,6 +91,7 @@ struct CheckpointConfig {
   int64_t every_steps{};
   double every_minutes{};
   int64_t keep{};
+  bool background{};
 };
 
 struct MemoryConfig {

@@ -13,7 +13,8 @@ std::vector<Difference> compare_configs(Config saved, Config given) {
     differences.push_back(
         {.effect = key.on_resume,
          .text = cat(key.name, ": ", before[i].get().dump(), " -> ", key.get().dump(), " (",
-                     origin == given.origins.end() ? "the default" : origin->second, ")")});
+                     origin == given.origins.end() ? "the default" : origin->second, ")"),
+         .subject = key.name});
   }
   return differences;
 }

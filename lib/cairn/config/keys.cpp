@@ -96,6 +96,13 @@ std::vector<Key> bind_keys(Config& config) {
   key("train.deterministic", c.train.deterministic, true,
       "Use only deterministic kernels. Without it, runs on a GPU do not repeat bit for bit.")
       .on_resume(kReported);
+  key("train.reproducible", c.train.reproducible, "same-layout",
+      "`any-layout` gives the same bits on any number of ranks. It fixes `threads` and "
+      "`train.micro_batch`, whose `auto` becomes 1, and an eighth of the global batch within 8 to 64.")
+      .one_of({"same-layout", "any-layout"}).on_resume(kReported);
+  key("train.time_limit_minutes", c.train.time_limit_minutes, null,
+      "Save and exit with 75, as on a signal, this long after the launch.")
+      .within(kPositive).on_resume(kFree);
   key("train.max_skipped_steps", c.train.max_skipped_steps, 20,
       "Fail after this many non-finite steps in a row, not counting those that halve a loss scale "
       "above 1.").within(1, 1e9).on_resume(kFree);
@@ -144,6 +151,9 @@ std::vector<Key> bind_keys(Config& config) {
   key("checkpoint.keep", c.checkpoint.keep, 3,
       "How many of the newest checkpoints stay. The best one stays as well.")
       .within(1, 1e9).on_resume(kFree);
+  key("checkpoint.background", c.checkpoint.background, true,
+      "Write from a copy in rank 0's host memory while training goes on, if the copy fits.")
+      .on_resume(kFree);
 
   key("memory.limit", c.memory.limit, null,
       "The most memory for one rank's tensors on its device. Null is the rank's share of what is free.")
@@ -160,7 +170,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("dist.bucket_mb", c.dist.bucket_mb, 25.0, "MiB of gradients per all-reduce.")
       .within({.high = 4096, .excludes_low = true}).on_resume(kReported);
   key("dist.timeout_s", c.dist.timeout_s, 600.0,
-      "How long a rank waits for the others, once all have joined.").within(1, 1e6).on_resume(kFree);
+      "The longest wait for other ranks, joining included. A launched rank that makes no progress "
+      "for this long counts as frozen.").within(1, 1e6).on_resume(kFree);
 
   key("log.every_steps", c.log.every_steps, 10,
       "Steps between progress lines when the output is not a terminal. `metrics.jsonl` has every "

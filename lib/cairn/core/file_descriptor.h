@@ -21,6 +21,8 @@ class FileDescriptor {
 
   int number() const { return number_; }
   bool is_open() const { return number_ >= 0; }
+  /// Hands the descriptor to another owner.
+  int release() { return std::exchange(number_, -1); }
 
  private:
   int number_;

@@ -28,6 +28,13 @@ void replace_file(FileSystem& files, const Path& path, std::string_view bytes) {
   files.sync_folder(path.parent_path());
 }
 
+void make_lasting_folders(FileSystem& files, const Path& folder) {
+  if (folder.empty() || files.is_folder(folder)) return;
+  make_lasting_folders(files, folder.parent_path());
+  files.make_folders(folder);
+  files.sync_folder(folder / "..");
+}
+
 void copy_file(FileSystem& files, const Path& from, const Path& to) {
   const auto source = files.open(from);
   const auto target = files.write(to, 0);

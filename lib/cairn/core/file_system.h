@@ -8,9 +8,18 @@
 #include <string_view>
 #include <vector>
 
+#include "cairn/core/error.h"
+
 namespace cairn {
 
 using Path = std::filesystem::path;
+
+/// A file is missing, differs from what was written, or cannot be got back from its disk. Other
+/// errors, such as a denied permission, say nothing against the file.
+class DamageError : public Error {
+ public:
+  explicit DamageError(const std::string& message) : Error(ExitCode::kFailed, message) {}
+};
 
 class ReadableFile {
  public:
@@ -82,6 +91,9 @@ void write_file(FileSystem& files, const Path& path, std::string_view bytes);
 
 /// After a crash the file has either its old or its new contents.
 void replace_file(FileSystem& files, const Path& path, std::string_view bytes);
+
+/// Creates the folder and those above it, so that they survive a power cut.
+void make_lasting_folders(FileSystem& files, const Path& folder);
 
 /// Writes a copy and syncs it.
 void copy_file(FileSystem& files, const Path& from, const Path& to);

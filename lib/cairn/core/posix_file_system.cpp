@@ -43,6 +43,10 @@ class PosixReadableFile final : public ReadableFile {
       const ssize_t got =
           ::pread(file_.number(), into.data(), into.size(), static_cast<off_t>(offset));
       if (got < 0 && errno == EINTR) continue;
+      // What a bad sector gives, and a file system that keeps checksums of its own.
+      if (got < 0 && (errno == EIO || errno == EBADMSG || errno == EUCLEAN)) {
+        throw DamageError(cat("cannot read ", path_, ": ", system_message(errno)));
+      }
       if (got < 0) fail_to("read", path_);
       if (got == 0) fail("cannot read ", path_, ": it ends early, at byte ", offset);
       offset += static_cast<uint64_t>(got);

@@ -1,9 +1,12 @@
 #include "cairn/device/tensors.h"
 
+#include <ATen/TensorIterator.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace cairn {
 
@@ -43,18 +46,18 @@ FlatTensors::FlatTensors(const std::vector<at::Tensor>& like) {
   }
 }
 
-void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& use) {
-  constexpr int64_t kChunkBytes = int64_t{4} << 20;
+void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& use,
+                    int64_t most_bytes) {
   const int64_t bytes = tensor.numel() * tensor.element_size();
-  if (bytes <= kChunkBytes) {
+  if (bytes <= most_bytes) {
     if (bytes > 0) use(tensor.detach());
     return;
   }
   const int64_t rows = tensor.size(0);
-  const int64_t rows_per_chunk = kChunkBytes / (bytes / rows);
+  const int64_t rows_per_chunk = most_bytes / (bytes / rows);
   for (int64_t row = 0; row < rows; row += std::max<int64_t>(rows_per_chunk, 1)) {
     if (rows_per_chunk == 0) {
-      for_each_chunk(tensor.detach().select(0, row), use);
+      for_each_chunk(tensor.detach().select(0, row), use, most_bytes);
     } else {
       use(tensor.detach().narrow(0, row, std::min(rows_per_chunk, rows - row)));
     }
@@ -71,8 +74,39 @@ int64_t largest_chunk_bytes(const NamedTensors& tensors) {
   return largest;
 }
 
-at::Tensor to_host(const at::Tensor& tensor) {
-  return tensor.cpu().contiguous();
+void for_each_host_chunk(const at::Tensor& tensor,
+                         const std::function<void(std::string_view)>& use) {
+  std::vector<char> buffer;
+  for_each_chunk(tensor, [&](const at::Tensor& chunk) {
+    const at::Tensor host = chunk.cpu();
+    if (host.is_contiguous()) {
+      use({bytes_of(host).data(), host.nbytes()});
+      return;
+    }
+    buffer.resize(host.nbytes());
+    char* next = buffer.data();
+    const auto gather = [&next](const at::Tensor& piece) {
+      at::from_blob(next, piece.sizes(), piece.options()).copy_(piece);
+      next += piece.nbytes();
+    };
+    // ATen copies this few elements on the calling thread.
+    for_each_chunk(host, gather, (at::internal::GRAIN_SIZE - 1) * host.element_size());
+    use({buffer.data(), buffer.size()});
+  });
+}
+
+bool is_finite(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point()) return true;
+  bool finite = true;
+  for_each_chunk(flat_view(tensor), [&finite](const at::Tensor& chunk) {
+    const at::Tensor host = chunk.cpu().to(at::kFloat);
+    int bad = 0;  // No early exit, so that the loop is vectorised.
+    for (const float value : std::span(host.const_data_ptr<float>(), host.numel())) {
+      bad += std::isfinite(value) ? 0 : 1;
+    }
+    finite = finite && bad == 0;
+  });
+  return finite;
 }
 
 void copy_from_host(const at::Tensor& host, const at::Tensor& into) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace cairn {
@@ -34,16 +35,25 @@ struct FlatTensors {
   std::vector<at::Tensor> views;
 };
 
-/// Calls `use` with views of at most 4 MiB that cover the tensor in row-major order.
-void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& use);
+inline constexpr int64_t kChunkBytes = int64_t{4} << 20;
+
+/// Calls `use` with views of at most `most_bytes` that cover the tensor in row-major order.
+void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& use,
+                    int64_t most_bytes = kChunkBytes);
 
 int64_t largest_chunk_bytes(const NamedTensors& tensors);
 
-/// A contiguous copy on the host, or the tensor itself if it is one. Layouts are converted on the
-/// host, so that a dense tensor needs no memory on its device.
-at::Tensor to_host(const at::Tensor& tensor);
+// For a host tensor, the next two allocate no tensor and start no compute threads, so a thread in
+// the background can use them without disturbing the ledger or the training.
 
-/// The reverse of `to_host`.
+/// Calls `use` with the tensor's bytes in row-major order, a chunk at a time.
+void for_each_host_chunk(const at::Tensor& tensor,
+                         const std::function<void(std::string_view)>& use);
+
+/// Of a dense tensor.
+bool is_finite(const at::Tensor& tensor);
+
+/// Layouts are converted on the host, so that a dense tensor needs no memory on its device.
 void copy_from_host(const at::Tensor& host, const at::Tensor& into);
 
 }  // namespace cairn

@@ -1,5 +1,6 @@
 cairn_folder(dist
-  SOURCES batch_plan.cpp bucketed_sync.cpp gloo.cpp gradient_buckets.cpp group.cpp
+  SOURCES batch_plan.cpp bucketed_sync.cpp gloo.cpp gradient_buckets.cpp group.cpp ordered_sync.cpp
+          rendezvous.cpp
   PUBLIC cairn_device)
 if(CAIRN_WITH_CUDA)
   target_sources(cairn_dist PRIVATE nccl.cpp)

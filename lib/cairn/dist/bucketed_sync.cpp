@@ -19,8 +19,11 @@ class GradientReadyHook final : public torch::autograd::PostAccumulateGradHook {
 
 class BucketedSync final : public GradientSync {
  public:
-  BucketedSync(GradientBuckets& gradients, StartSum start_sum)
-      : gradients_(gradients), buckets_(gradients.buckets()), start_sum_(std::move(start_sum)) {
+  BucketedSync(GradientBuckets& gradients, StartSum start_sum, at::Tensor tally)
+      : gradients_(gradients),
+        buckets_(gradients.buckets()),
+        start_sum_(std::move(start_sum)),
+        tally_(std::move(tally)) {
     for (size_t index = 0; index < buckets_.size(); ++index) {
       for (const at::Tensor& parameter : buckets_[index].parameters) {
         torch::autograd::impl::set_post_acc_grad_hooks(
@@ -52,6 +55,7 @@ class BucketedSync final : public GradientSync {
       if (failed) buckets_[started_.size()].flat.zero_();
       start_next();
     }
+    if (tally_.defined()) started_.push_back(start_sum_(tally_));
     for (const Completion& complete : std::exchange(started_, {})) complete();
   }
 
@@ -70,6 +74,7 @@ class BucketedSync final : public GradientSync {
   GradientBuckets& gradients_;
   const std::vector<GradientBuckets::Bucket>& buckets_;
   StartSum start_sum_;
+  at::Tensor tally_;
   std::mutex mutex_;
   std::vector<size_t> awaited_;  ///< Gradients still to come, by bucket. Empty while accumulating.
   std::vector<Completion> started_;
@@ -77,8 +82,9 @@ class BucketedSync final : public GradientSync {
 
 }  // namespace
 
-std::unique_ptr<GradientSync> attach_bucketed_sync(GradientBuckets& gradients, StartSum start_sum) {
-  return std::make_unique<BucketedSync>(gradients, std::move(start_sum));
+std::unique_ptr<GradientSync> attach_bucketed_sync(GradientBuckets& gradients, StartSum start_sum,
+                                                   const at::Tensor& tally) {
+  return std::make_unique<BucketedSync>(gradients, std::move(start_sum), tally);
 }
 
 }  // namespace cairn

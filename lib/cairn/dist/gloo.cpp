@@ -29,14 +29,16 @@ class MutedOutput {
 StorePtr join_store(const Placement& place, std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
   options.port = static_cast<uint16_t>(place.master_port);
-  options.isServer = place.rank == 0 && !place.agent_has_store;
+  options.isServer = place.serves_store();
   options.waitWorkers = false;
   options.timeout = timeout;
   if (options.isServer) options.masterListenFd = place.store_socket;
-  // torchrun's store outlives a restart, and still holds the addresses of the dead ranks.
-  return c10::make_intrusive<c10d::PrefixStore>(
-      cat("cairn/attempt-", place.restart_count),
-      c10::make_intrusive<c10d::TCPStore>(place.master_addr, options));
+  if (options.isServer && !place.store_socket && place.is_single_node() &&
+      place.master_addr == kLoopback) {
+    // Left to itself, the store listens on every interface.
+    options.masterListenFd = listen_on(kLoopback, place.master_port).socket.release();
+  }
+  return c10::make_intrusive<c10d::TCPStore>(place.master_addr, options);
 }
 
 BackendPtr join_gloo(const StorePtr& store, const Placement& place,
@@ -48,7 +50,7 @@ BackendPtr join_gloo(const StorePtr& store, const Placement& place,
         Gloo::createDeviceForInterface(interfaces->substr(0, interfaces->find(','))));
   } else {
     options->devices.push_back(Gloo::createDeviceForHostname(
-        place.is_single_node() ? "127.0.0.1" : local_address_towards(place.master_addr)));
+        place.is_single_node() ? kLoopback : local_address_towards(place.master_addr)));
   }
   const MutedOutput muted;
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store),

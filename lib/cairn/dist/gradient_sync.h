@@ -8,7 +8,8 @@
 
 namespace cairn {
 
-/// Sums the gradients over the ranks, once in each optimizer step.
+/// Sums the gradients over the ranks in each optimizer step, and with them a flat tally of whatever
+/// else the step adds up.
 ///
 /// A rank issues the same collectives in every step, whether it ran many micro-batches, had none,
 /// or failed half-way through one. So a failure never leaves its peers waiting.
@@ -19,10 +20,13 @@ class GradientSync {
   /// Zeroes the gradients.
   virtual void begin_step() = 0;
 
+  /// Between rounds, in each of which a rank runs at most one micro-batch.
+  virtual void next_round() {}
+
   /// The next backward is this rank's last of the step, so sums may start while it runs.
   virtual void before_last_backward() = 0;
 
-  /// Sums what has not been summed, and waits. A rank that `failed` sends zeros for those.
+  /// Sums what has not been summed, and waits. A rank that `failed` sends zeros for gradients.
   virtual void finish_step(bool failed) = 0;
 };
 
@@ -30,6 +34,7 @@ using StartSum = std::function<Completion(const at::Tensor&)>;
 
 /// Starts each bucket's sum as soon as it and those before it are full. `gradients` must outlive
 /// it.
-std::unique_ptr<GradientSync> attach_bucketed_sync(GradientBuckets& gradients, StartSum start_sum);
+std::unique_ptr<GradientSync> attach_bucketed_sync(GradientBuckets& gradients, StartSum start_sum,
+                                                   const at::Tensor& tally = {});
 
 }  // namespace cairn

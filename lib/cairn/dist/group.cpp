@@ -9,16 +9,18 @@
 #include "cairn/device/device.h"
 #include "cairn/device/select.h"
 #include "cairn/device/tensors.h"
-#include "cairn/dist/backends.h"
+#include "cairn/dist/rendezvous.h"
 
 namespace cairn {
 namespace {
 
-/// The config, and so `dist.timeout_s`, is known only after joining.
-constexpr std::chrono::minutes kJoinTimeout{15};
+std::chrono::milliseconds as_duration(double seconds) {
+  return std::chrono::milliseconds(std::llround(seconds * 1000));
+}
 
 template <class Call>
 auto talking_to_peers(int rank, const Call& call) {
+  const WaitingForPeers waiting;
   try {
     return call();
   } catch (const Error&) {
@@ -58,17 +60,27 @@ struct Group::Connections {
   BackendPtr nccl;
 };
 
-Group::Group(Placement place) : place_(std::move(place)) {
+Group::Group(Placement place, double timeout_s) : place_(std::move(place)) {
   if (!place_.launched) return;
-  connections_ = std::make_unique<Connections>();
+  watchdog_.emplace(timeout_s);
+  auto joined = std::make_unique<Connections>();
   try {
-    connections_->store = join_store(place_, kJoinTimeout);
-    connections_->gloo = join_gloo(connections_->store, place_, kJoinTimeout);
+    const WaitingForPeers waiting;
+    joined->store = meet_ranks(place_, as_duration(timeout_s));
+    note_progress();
+    joined->gloo = join_gloo(joined->store, place_, as_duration(timeout_s));
   } catch (...) {
+    std::ignore = joined.release();
     const Failure failure = describe_failure(std::current_exception());
-    throw Error(failure.code, cat("cannot join the other ranks at ", place_.master_addr, " port ",
-                                  place_.master_port, ": ", failure.message));
+    throw PeerError(failure.code,
+                    cat("rank ", rank(), " cannot join the others at ", place_.master_addr,
+                        " port ", place_.master_port, ": ", failure.message));
   }
+  connections_ = std::move(joined);
+}
+
+void Group::expect_progress() {
+  if (watchdog_) watchdog_->expect_progress();
 }
 
 Group::~Group() {
@@ -81,12 +93,15 @@ std::string Group::connect_device(const Config& config, const Device& device) {
     config.refuse_key("dist.backend", "is nccl, which needs a GPU for each rank; set it to auto");
   }
   if (!connections_) return "none";
-  const std::chrono::milliseconds timeout(std::llround(config.dist.timeout_s * 1000));
+  const std::chrono::milliseconds timeout = as_duration(config.dist.timeout_s);
+  watchdog_.value().set_timeout(config.dist.timeout_s);
+  connections_->store->setTimeout(timeout);
   connections_->gloo->setTimeout(timeout);
 
   const bool wants_nccl = device.is_cuda() && !shared && config.dist.backend != "gloo";
   const std::vector<std::string> wishes = gather(wants_nccl ? "nccl" : "gloo");
   if (std::ranges::count(wishes, "gloo") > 0) return "gloo";
+  const WaitingForPeers waiting;
   connections_->nccl = join_nccl(connections_->store, place_, device.where(), timeout);
   return "nccl";
 }
@@ -107,6 +122,17 @@ void Group::broadcast(const at::Tensor& tensor) {
   if (!connections_) return;
   std::vector<at::Tensor> tensors{borrowed(tensor)};
   talking_to_peers(rank(), [&] { connections_->backend_for(tensor)->broadcast(tensors)->wait(); });
+}
+
+void Group::all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths,
+                       const at::Tensor& into, std::vector<int64_t> into_lengths) {
+  at::Tensor input = from;
+  at::Tensor output = into;
+  talking_to_peers(rank(), [&] {
+    connections_->backend_for(from)
+        ->alltoall_base(output, input, into_lengths, from_lengths)
+        ->wait();
+  });
 }
 
 std::string Group::share(const std::string& text) {
@@ -176,6 +202,7 @@ void Group::on_leader(const std::function<void()>& work) {
 void Group::leave() {
   if (!connections_) return;
   // NCCL's watchdog polls the store, so it stops before rank 0, which serves the store, can exit.
+  const WaitingForPeers waiting;
   if (connections_->nccl) connections_->nccl->shutdown();
   connections_->nccl.reset();
   gather("");

@@ -10,6 +10,7 @@
 
 #include "cairn/config/config.h"
 #include "cairn/launch/placement.h"
+#include "cairn/launch/watchdog.h"
 
 namespace cairn {
 
@@ -44,8 +45,9 @@ class SharedOutOfMemory : public Error {
 /// on the device over the backend of `connect_device`. Losing a peer throws `PeerError`.
 class Group {
  public:
-  /// Joins the store and the Gloo control group. It touches no GPU.
-  explicit Group(Placement place);
+  /// Joins the store and the Gloo control group, and starts the watchdog. It touches no GPU.
+  /// `timeout_s` holds until `connect_device`.
+  explicit Group(Placement place, double timeout_s = Config().dist.timeout_s);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();
@@ -58,6 +60,9 @@ class Group {
   /// Applies `config.dist`, joining NCCL if that is the backend. Returns the backend's name.
   std::string connect_device(const Config& config, const Device& device);
 
+  /// From now on, a launched rank that makes no progress for the timeout ends as frozen.
+  void expect_progress();
+
   /// Starts summing a contiguous tensor over the ranks, in place.
   Completion start_sum(const at::Tensor& tensor);
 
@@ -66,6 +71,11 @@ class Group {
 
   /// Overwrites a contiguous tensor with rank 0's.
   void broadcast(const at::Tensor& tensor);
+
+  /// Sends consecutive slices of `from` to the ranks, and fills consecutive slices of `into` with
+  /// what they send. Both are flat, and the lengths are in rank order. It needs several ranks.
+  void all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths, const at::Tensor& into,
+                  std::vector<int64_t> into_lengths);
 
   /// Rank 0's text.
   std::string share(const std::string& text);
@@ -88,6 +98,7 @@ class Group {
   struct Connections;
 
   Placement place_;
+  std::optional<Watchdog> watchdog_;
   std::unique_ptr<Connections> connections_;
 };
 

@@ -88,12 +88,7 @@ void write_safetensors(const NamedTensors& tensors,
   const auto length = std::bit_cast<HeaderLength>(uint64_t{text.size()});
   emit({length.data(), length.size()});
   emit(text);
-  for (const NamedTensor& named : ordered) {
-    for_each_chunk(named.tensor, [&emit](const at::Tensor& chunk) {
-      const at::Tensor host = to_host(chunk);
-      emit({bytes_of(host).data(), host.nbytes()});
-    });
-  }
+  for (const NamedTensor& named : ordered) for_each_host_chunk(named.tensor, emit);
 }
 
 SafetensorsReader::SafetensorsReader(FileSystem& files, Path path)

@@ -9,29 +9,51 @@
 
 namespace cairn {
 
-// A report is one byte for the exit code, one for `caused_by_peer`, and the message.
+namespace {
+
+// The file starts with the last heartbeat. A report follows: one byte for the exit code, one for
+// `caused_by_peer`, and the message.
+constexpr off_t kReportStart = sizeof(Heartbeat);
+
+bool tell_launcher(const void* bytes, size_t count, off_t at) {
+  // Read once, by the time of the first heartbeat: another thread may be setting variables later.
+  static const auto file = parse_integer(environment_variable(kReportVariable).value_or(""));
+  return file && ::pwrite(static_cast<int>(*file), bytes, count, at) > 0;
+}
+
+}  // namespace
+
+void send_heartbeat(const Heartbeat& beat) {
+  tell_launcher(&beat, sizeof beat, 0);
+}
+
+Heartbeat read_heartbeat(const FileDescriptor& file) {
+  Heartbeat beat;
+  return ::pread(file.number(), &beat, sizeof beat, 0) > 0 ? beat : Heartbeat();
+}
 
 void report_failure(const Failure& failure) {
-  if (const auto file = parse_integer(environment_variable(kReportVariable).value_or(""))) {
-    const std::string report = cat(static_cast<char>(failure.code),
-                                   static_cast<char>(failure.caused_by_peer), failure.message);
-    if (::write(static_cast<int>(*file), report.data(), report.size()) > 0) return;
+  const std::string report = cat(static_cast<char>(failure.code),
+                                 static_cast<char>(failure.caused_by_peer), failure.message);
+  if (tell_launcher(report.data(), report.size(), kReportStart)) return;
+  auto rank = environment_variable("RANK");
+  if (!rank && environment_variable("SLURM_STEP_NUM_TASKS").value_or("1") != "1") {
+    rank = environment_variable("SLURM_PROCID");
   }
-  const auto rank = environment_variable("RANK");
   const bool named = rank && !failure.caused_by_peer;
   log::write(log::Level::kError,
              named ? cat("rank ", *rank, ": ", failure.message) : failure.message);
 }
 
-FileDescriptor make_report_file() {
-  FileDescriptor file(memfd_create("cairn-report", MFD_CLOEXEC));
+FileDescriptor make_memory_file() {
+  FileDescriptor file(memfd_create("cairn", MFD_CLOEXEC));
   if (!file.is_open()) fail("cannot create a file in memory: ", system_message(errno));
   return file;
 }
 
 std::optional<Failure> read_report(const FileDescriptor& file) {
   std::string report(size_t{1} << 16U, '\0');
-  const ssize_t length = ::pread(file.number(), report.data(), report.size(), 0);
+  const ssize_t length = ::pread(file.number(), report.data(), report.size(), kReportStart);
   if (length < 2) return std::nullopt;
   return Failure{.code = static_cast<ExitCode>(report[0]),
                  .message = report.substr(2, static_cast<size_t>(length) - 2),

@@ -14,8 +14,19 @@ inline constexpr const char* kReportVariable = "CAIRN_REPORT_FD";
 /// Hands the failure to the launcher, or prints it where there is none.
 void report_failure(const Failure& failure);
 
-/// A file in memory for one rank's report.
-FileDescriptor make_report_file();
+/// A rank's sign of life.
+struct Heartbeat {
+  uint64_t count = 0;
+  double timeout_s = 0;
+};
+
+void send_heartbeat(const Heartbeat& beat);
+
+/// A file in memory, to share with ranks.
+FileDescriptor make_memory_file();
+
+/// Zeros before the first.
+Heartbeat read_heartbeat(const FileDescriptor& file);
 
 /// What the rank reported before it ended, if anything.
 std::optional<Failure> read_report(const FileDescriptor& file);

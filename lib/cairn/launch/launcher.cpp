@@ -1,23 +1,20 @@
 #include "cairn/launch/launcher.h"
 
 #include <algorithm>
-#include <csignal>
-#include <ctime>
 #include <list>
 
 #include "cairn/core/host.h"
-#include "cairn/core/stopwatch.h"
-#include "cairn/launch/rank_process.h"
+#include "cairn/core/log.h"
+#include "cairn/launch/failure_report.h"
+#include "cairn/launch/placement.h"
 #include "cairn/launch/sockets.h"
 #include "cairn/launch/stop_signal.h"
+#include "cairn/launch/supervisor.h"
 
 namespace cairn {
 namespace {
 
 constexpr int kDefaultMasterPort = 29500;
-constexpr const char* kLoopback = "127.0.0.1";
-/// After a rank has failed because of another, how long to wait for the other's own error.
-constexpr double kWaitForCauseSeconds = 3;
 
 void check_launch_options(const LaunchOptions& options) {
   if (options.node_rank >= options.nodes) {
@@ -32,7 +29,7 @@ void check_launch_options(const LaunchOptions& options) {
 }
 
 Variables rank_variables(const LaunchOptions& options, int local_rank, const std::string& address,
-                         int port) {
+                         int port, int restarts) {
   const int per_node = options.processes_per_node;
   const std::string rank = cat(options.node_rank * per_node + local_rank);
   const std::string world_size = cat(options.nodes * per_node);
@@ -49,9 +46,10 @@ Variables rank_variables(const LaunchOptions& options, int local_rank, const std
       {"MASTER_ADDR", address},
       {"MASTER_PORT", cat(port)},
       {"TORCHELASTIC_RUN_ID", "none"},
-      {"TORCHELASTIC_RESTART_COUNT", "0"},
-      {"TORCHELASTIC_MAX_RESTARTS", "0"},
+      {"TORCHELASTIC_RESTART_COUNT", cat(restarts)},
+      {"TORCHELASTIC_MAX_RESTARTS", cat(options.max_restarts)},
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
+      {kLaunchTimeVariable, cat(launch_time_ms())},
   };
   const auto unless_set = [&variables](const char* name, const std::string& value) {
     variables[name] = environment_variable(name).value_or(value);
@@ -61,64 +59,9 @@ Variables rank_variables(const LaunchOptions& options, int local_rank, const std
   return variables;
 }
 
-/// Blocks the signals that `supervise` waits for, so that none is missed while ranks start.
-sigset_t block_launcher_signals() {
-  struct sigaction standard{};
-  standard.sa_handler = SIG_DFL;
-  sigaction(SIGCHLD, &standard, nullptr);  // Ignored, it would discard the ranks' exit codes.
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGCHLD);
-  for (const int signal : kStopSignals) sigaddset(&signals, signal);
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
-/// The failure of an ended rank. One that is the rank's own comes before one caused by a peer.
-std::optional<Failure> most_telling_failure(std::list<RankProcess>& ranks) {
-  std::optional<Failure> chosen;
-  for (RankProcess& rank : ranks) {
-    const auto failure = rank.has_ended() ? rank.failure() : std::nullopt;
-    if (failure && (!chosen || (chosen->caused_by_peer && !failure->caused_by_peer))) {
-      chosen = failure;
-    }
-  }
-  return chosen;
-}
-
-ExitCode supervise(std::list<RankProcess>& ranks, const sigset_t& signals) {
-  Stopwatch since_all_was_well;
-  int interrupts = 0;
-  while (true) {
-    const bool all_ended = std::ranges::all_of(ranks, &RankProcess::has_ended);
-    const auto failure = most_telling_failure(ranks);
-    // Ranks stop together, except at the start: there one leaves alone, and its peers then fail or
-    // wait.
-    if ((!failure || failure->caused_by_peer) &&
-        std::ranges::any_of(ranks, &RankProcess::was_interrupted)) {
-      if (all_ended) return ExitCode::kInterrupted;
-      for (RankProcess& rank : ranks) rank.send(SIGTERM);
-    } else if (!failure) {
-      if (all_ended) return ExitCode::kDone;
-      since_all_was_well.restart();
-    } else if (all_ended || !failure->caused_by_peer ||
-               since_all_was_well.seconds() > kWaitForCauseSeconds) {
-      throw Error(failure->code, failure->message);
-    }
-
-    const timespec pause{.tv_sec = 0, .tv_nsec = 100'000'000};
-    const int signal = sigtimedwait(&signals, nullptr, &pause);
-    if (signal < 0 || signal == SIGCHLD) continue;
-    if (signal == SIGINT && ++interrupts > 1) fail("interrupted twice; ended without saving");
-    // Always SIGTERM: a terminal sends Ctrl-C to the ranks too, and they would count it twice.
-    for (RankProcess& rank : ranks) rank.send(SIGTERM);
-  }
-}
-
-}  // namespace
-
-ExitCode launch(const LaunchOptions& options, const std::vector<std::string>& command) {
-  check_launch_options(options);
+std::list<RankProcess> start_ranks(const LaunchOptions& options,
+                                   const std::vector<std::string>& command,
+                                   const FileDescriptor& note, int restarts) {
   const std::string address =
       options.standalone ? kLoopback : options.master_addr.value_or(kLoopback);
   Listener store{.socket = FileDescriptor(),
@@ -126,16 +69,35 @@ ExitCode launch(const LaunchOptions& options, const std::vector<std::string>& co
   if (options.nodes == 1) {
     store = listen_on(address, options.standalone ? 0 : options.master_port.value_or(0));
   }
-
-  const sigset_t signals = block_launcher_signals();
   std::list<RankProcess> ranks;
   for (int local = 0; local < options.processes_per_node; ++local) {
     // Only rank 0 gets the socket, and the launcher's own copy closes here.
     const FileDescriptor socket = std::exchange(store.socket, FileDescriptor());
     ranks.emplace_back(options.node_rank * options.processes_per_node + local, command,
-                       rank_variables(options, local, address, store.port), socket);
+                       rank_variables(options, local, address, store.port, restarts), note, socket);
   }
-  return supervise(ranks, signals);
+  return ranks;
+}
+
+}  // namespace
+
+ExitCode launch(const LaunchOptions& options, const std::vector<std::string>& command) {
+  check_launch_options(options);
+  Supervisor supervisor(options.grace_period_s);
+  const FileDescriptor note = make_memory_file();
+  for (int restarts = 0;; ++restarts) {
+    try {
+      std::list<RankProcess> ranks = start_ranks(options, command, note, restarts);
+      return supervisor.supervise(ranks);
+    } catch (const Error& error) {
+      if (error.code() != ExitCode::kFailed || restarts == options.max_restarts ||
+          supervisor.is_stopping()) {
+        throw;
+      }
+      log::warn(error.what(), "\nrestarting from the newest checkpoint (restart ", restarts + 1,
+                " of ", options.max_restarts, ")");
+    }
+  }
 }
 
 }  // namespace cairn

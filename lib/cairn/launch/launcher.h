@@ -16,10 +16,15 @@ struct LaunchOptions {
   std::optional<std::string> master_addr;
   std::optional<int> master_port;
   bool standalone = false;
+  int max_restarts = 0;
+  /// Not torchrun's, whose ranks always have 30 seconds. Nothing waits as long as they make
+  /// progress.
+  std::optional<double> grace_period_s;
 };
 
-/// Runs this node's ranks of `command` until all have ended. When one fails, the rest are killed
-/// and its error is thrown. Signals to stop are passed on. Call it from the main thread.
+/// Runs this node's ranks of `command` until all have ended. When one fails or freezes, the rest
+/// are killed, and all are restarted or its error is thrown. Signals to stop are passed on. Call it
+/// from the main thread.
 ExitCode launch(const LaunchOptions& options, const std::vector<std::string>& command);
 
 }  // namespace cairn

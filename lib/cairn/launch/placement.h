@@ -5,8 +5,10 @@
 
 namespace cairn {
 
-/// Where this process stands in its group, as torchrun's variables describe it. The defaults are
-/// a process that was started by hand.
+inline constexpr const char* kLoopback = "127.0.0.1";
+
+/// Where this process stands in its group, as torchrun's or Slurm's variables describe it. The
+/// defaults are a process that was started by hand.
 struct Placement {
   bool launched = false;
   int rank = 0;
@@ -22,6 +24,7 @@ struct Placement {
   std::optional<int> store_socket;
 
   bool is_single_node() const { return local_world_size == world_size; }
+  bool serves_store() const { return rank == 0 && !agent_has_store; }
 };
 
 /// Refuses variables that are incomplete or contradict each other.

@@ -5,11 +5,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 
 #include "cairn/launch/failure_report.h"
+#include "cairn/launch/restart_note.h"
+#include "cairn/launch/stop_signal.h"
 
 namespace cairn {
 namespace {
@@ -34,8 +37,9 @@ std::vector<char*> null_terminated(std::vector<std::string>& words) {
 }  // namespace
 
 RankProcess::RankProcess(int rank, std::vector<std::string> command, Variables variables,
-                         const FileDescriptor& socket)
-    : rank_(rank), report_(make_report_file()) {
+                         const FileDescriptor& note, const FileDescriptor& socket)
+    : rank_(rank), report_(make_memory_file()) {
+  variables[kNoteVariable] = cat(note.number());
   variables[kReportVariable] = cat(report_.number());
   variables["CAIRN_STORE_FD"] = socket.is_open() ? cat(socket.number()) : "";
   std::vector<std::string> environment = environment_with(std::move(variables));
@@ -51,6 +55,7 @@ RankProcess::RankProcess(int rank, std::vector<std::string> command, Variables v
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != launcher) _exit(1);
   fcntl(report_.number(), F_SETFD, 0);
+  fcntl(note.number(), F_SETFD, 0);
   if (socket.is_open()) fcntl(socket.number(), F_SETFD, 0);
   sigset_t none;
   sigemptyset(&none);
@@ -74,10 +79,23 @@ void RankProcess::send(int signal) {
   if (!has_ended()) kill(pid_, signal);
 }
 
+double RankProcess::listen(double elapsed_s) {
+  const Heartbeat beat = read_heartbeat(report_);
+  silent_s_ = beat.count == last_beat_ ? silent_s_ + elapsed_s : 0;
+  last_beat_ = beat.count;
+  return beat.timeout_s;
+}
+
 bool RankProcess::was_interrupted() const {
-  // SIGTERM kills a rank only while it is still loading, before it has a handler.
-  if (WIFSIGNALED(status_)) return WTERMSIG(status_) == SIGTERM;
+  // These kill a rank that is still loading, and has no handler yet.
+  if (WIFSIGNALED(status_)) {
+    return std::ranges::count(kStopSignals, WTERMSIG(status_)) > 0 && !was_interrupted_twice();
+  }
   return WEXITSTATUS(status_) == static_cast<int>(ExitCode::kInterrupted);
+}
+
+bool RankProcess::was_interrupted_twice() const {
+  return WIFSIGNALED(status_) && WTERMSIG(status_) == SIGINT && read_heartbeat(report_).count > 0;
 }
 
 std::optional<Failure> RankProcess::failure() const {
@@ -86,6 +104,9 @@ std::optional<Failure> RankProcess::failure() const {
     return report;
   }
   if (status_ == 0 || was_interrupted()) return std::nullopt;
+  if (was_interrupted_twice()) {
+    return Failure{.message = cat("rank ", rank_, " was interrupted twice; ended without saving")};
+  }
   if (WIFSIGNALED(status_)) {
     const int signal = WTERMSIG(status_);
     return Failure{.message = cat("rank ", rank_, " was killed by signal ", signal, " (",

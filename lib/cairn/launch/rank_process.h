@@ -17,13 +17,15 @@ using Variables = std::map<std::string, std::string>;
 /// One rank as its launcher sees it. The process dies with this object, and with the launcher.
 class RankProcess {
  public:
-  /// Runs `command` with `variables` over the launcher's own. It inherits `socket`, if that is
-  /// open.
+  /// Runs `command` with `variables` over the launcher's own. It inherits `note`, and `socket` if
+  /// that is open.
   RankProcess(int rank, std::vector<std::string> command, Variables variables,
-              const FileDescriptor& socket);
+              const FileDescriptor& note, const FileDescriptor& socket);
   RankProcess(const RankProcess&) = delete;
   RankProcess& operator=(const RankProcess&) = delete;
   ~RankProcess();
+
+  int rank() const { return rank_; }
 
   /// Does not block.
   bool has_ended();
@@ -32,9 +34,17 @@ class RankProcess {
 
   /// Whether it has been seen to end, on a signal to stop.
   bool was_interrupted() const;
+  /// Whether a second Ctrl-C has been seen to kill it.
+  bool was_interrupted_twice() const;
 
-  /// Once it has ended: why it failed, if it did. The message names the rank at fault.
+  /// Why it failed, if it did. The message names the rank at fault. A rank that has reported an
+  /// error may not have ended yet, as when a thread of it is stuck in the kernel.
   std::optional<Failure> failure() const;
+
+  /// Looks for a heartbeat, `elapsed_s` after the last look. Returns the rank's timeout, or 0 if it
+  /// has not given one yet.
+  double listen(double elapsed_s);
+  double silent_seconds() const { return silent_s_; }
 
  private:
   int rank_;
@@ -42,6 +52,8 @@ class RankProcess {
   pid_t pid_ = -1;
   bool ended_ = false;
   int status_ = 0;
+  uint64_t last_beat_ = 0;
+  double silent_s_ = 0;
 };
 
 }  // namespace cairn

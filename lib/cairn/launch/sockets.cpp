@@ -65,6 +65,23 @@ Listener listen_on(const std::string& host, int port) {
        "; on one node, leave out --master-addr and --master-port to get a free port");
 }
 
+std::optional<std::string> try_connecting(const std::string& host, int port) {
+  try {
+    const Addresses addresses = resolve_host(host, port, SOCK_STREAM);
+    int error = 0;
+    for (const addrinfo* at = addresses.get(); at != nullptr; at = at->ai_next) {
+      const FileDescriptor socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+      const timeval patience{.tv_sec = 1, .tv_usec = 0};
+      setsockopt(socket.number(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+      if (connect(socket.number(), at->ai_addr, at->ai_addrlen) == 0) return std::nullopt;
+      error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+    }
+    return system_message(error);
+  } catch (const Error& unknown) {
+    return unknown.what();  // A container's name may appear only when it has started.
+  }
+}
+
 std::string local_address_towards(const std::string& host) {
   constexpr int kAnyPort = 9;
   const Addresses addresses = resolve_host(host, kAnyPort, SOCK_DGRAM);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "cairn/core/file_descriptor.h"
@@ -13,6 +14,9 @@ struct Listener {
 
 /// Port 0 takes a free one. Keeping the socket open keeps the port from other jobs.
 Listener listen_on(const std::string& host, int port);
+
+/// Connects and hangs up, within a second for each address. Returns what went wrong, if anything.
+std::optional<std::string> try_connecting(const std::string& host, int port);
 
 /// This machine's address on the route to `host`, which others can reach it by. Nothing is sent.
 std::string local_address_towards(const std::string& host);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstdint>
 
 namespace cairn {
 
@@ -16,5 +17,13 @@ void become_rank();
 void catch_stop_signals();
 
 bool stop_requested();
+
+inline constexpr const char* kLaunchTimeVariable = "CAIRN_LAUNCH_TIME_MS";
+
+/// When `cairn run` began, or else when this was first called, on the node's monotonic clock.
+int64_t launch_time_ms();
+
+/// What a time limit counts. `cairn run`'s restarts do not reset it.
+double minutes_since_launch();
 
 }  // namespace cairn

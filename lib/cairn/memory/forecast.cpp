@@ -82,7 +82,7 @@ std::vector<PhaseMemory> Forecast::phases(int64_t micro_batch) const {
                                // The next training batch is already on the GPU by then.
                                row(Phase::kValidate, validate_.at(val_batch),
                                    uploads * val_batch + uploads / 2 * micro_batch),
-                               row(Phase::kSave, 0, workload_.transfer_bytes)};
+                               row(Phase::kSave, 0, 0)};
   std::erase_if(
       all, [&](const PhaseMemory& one) { return one.phase == Phase::kValidate && val_batch == 0; });
   return all;

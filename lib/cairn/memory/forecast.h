@@ -20,7 +20,7 @@ struct Workload {
   std::function<int64_t(int64_t)> val_batch_for;
   int64_t prefetch = 1;
   StateBytes state;
-  /// What saving and restoring need on the device.
+  /// What restoring needs on the device.
   int64_t transfer_bytes = 0;
 };
 

@@ -15,17 +15,18 @@ const char* phase_name(Phase phase) {
 }
 
 Json PhaseMemory::to_json() const {
-  const int64_t named =
-      state.parameters + state.gradients + state.optimizer + state.ema + activations;
+  const int64_t named = state.parameters + state.gradients + state.optimizer + state.ema +
+                        state.device_snapshot() + activations;
   return {{"phase", phase_name(phase)},           {"peak_bytes", peak},
           {"parameters_bytes", state.parameters}, {"gradients_bytes", state.gradients},
           {"optimizer_bytes", state.optimizer},   {"ema_bytes", state.ema},
-          {"activations_bytes", activations},     {"other_bytes", peak - named}};
+          {"snapshot_bytes", state.snapshot},     {"activations_bytes", activations},
+          {"other_bytes", peak - named}};
 }
 
 std::string memory_table(const std::vector<PhaseMemory>& phases) {
-  constexpr std::array kColumns{"parameters",  "gradients", "optimizer", "ema",
-                                "activations", "other",     "peak"};
+  constexpr std::array kColumns{"parameters", "gradients",   "optimizer", "ema",
+                                "snapshot",   "activations", "other",     "peak"};
   std::ostringstream table;
   table << "phase   ";
   for (const char* column : kColumns) table << std::setw(12) << column;

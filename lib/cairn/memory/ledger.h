@@ -20,6 +20,11 @@ struct StateBytes {
   int64_t gradients = 0;
   int64_t optimizer = 0;
   int64_t ema = 0;
+  /// For background saves. It is in host memory, and so on the device only if that is the CPU.
+  int64_t snapshot = 0;
+  bool snapshot_on_device = false;
+
+  int64_t device_snapshot() const { return snapshot_on_device ? snapshot : 0; }
 };
 
 /// Where the memory is at a phase's peak.

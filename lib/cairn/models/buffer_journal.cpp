@@ -27,8 +27,10 @@ void BufferJournal::begin_step() {
 void BufferJournal::note(int64_t index, int64_t count, const at::Tensor& record) const {
   const double remaining = std::pow(1 - kBatchNormMomentum, count - 1 - index);
   for (const Section& section : sections_) {
-    section.part_of(record).add_(section.live.sub(section.before),
-                                 section.live.is_floating_point() ? remaining : 1.0);
+    const at::Tensor change = section.live.sub(section.before);
+    // Rounded before it is added, as it is when another rank does the adding.
+    if (change.is_floating_point()) change.mul_(remaining);
+    section.part_of(record).add_(change);
   }
 }
 

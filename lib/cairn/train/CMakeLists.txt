@@ -1,5 +1,5 @@
 cairn_folder(train
-  SOURCES assembly.cpp doctor.cpp evaluate.cpp layout.cpp loop.cpp memory_plan.cpp opening.cpp plan.cpp
-          progress.cpp recorder.cpp resume_check.cpp sizer.cpp splits.cpp startup.cpp stepper.cpp
-          trainee.cpp validator.cpp
+  SOURCES assembly.cpp continuity.cpp doctor.cpp evaluate.cpp layout.cpp loop.cpp memory_plan.cpp
+          opening.cpp plan.cpp progress.cpp recorder.cpp resume_check.cpp saver.cpp sizer.cpp splits.cpp
+          startup.cpp stepper.cpp trainee.cpp validator.cpp
   PUBLIC cairn_optim cairn_tasks cairn_memory cairn_report)

@@ -1,5 +1,10 @@
 #include "cairn/train/assembly.h"
 
+#include <ATen/ops/empty.h>
+
+#include "cairn/core/host_memory.h"
+#include "cairn/core/log.h"
+
 namespace cairn {
 namespace {
 
@@ -20,17 +25,50 @@ StateBytes measure_state(const Trainee& trainee, at::Device device) {
 
 }  // namespace
 
-Assembly::Assembly(const Config& config, Group& group, Device& device, const Splits& data,
+bool host_has_room_for(int64_t bytes) {
+  return bytes <= available_host_bytes() / 10 * 9;
+}
+
+Assembly::Assembly(const Config& config, Group& group, const Workplace& work, const Splits& data,
                    Ledger& ledger)
     : config_(config),
-      device_(device),
+      device_(*work.device),
       ledger_(ledger),
-      task_(find_task(config).make(config, device.where())),
+      task_(find_task(config).make(config, device_.where())),
       blank_source_(task_->source(*data.train, Split::kTraining)),
-      trainee_(config, data, device.where()),
-      stepper_(config, group, device, *task_, *data.train, trainee_) {
-  if (data.val) validator_.emplace(config, group, device, *task_, *data.val);
-  ledger.set_state(measure_state(trainee_, device.where()));
+      trainee_(config, data, device_.where()),
+      stepper_(config, group, device_, *task_, *data.train, trainee_, work.layout.ranks) {
+  if (data.val) validator_.emplace(config, group, device_, *task_, *data.val);
+  ledger.set_state(measure_state(trainee_, device_.where()));
+}
+
+int64_t Assembly::snapshot_bytes() {
+  return config_.checkpoint.background ? Snapshot::bytes_for(trainee_.state()) : 0;
+}
+
+void Assembly::allocate_snapshot() {
+  StateBytes state = measure_state(trainee_, device_.where());
+  state.snapshot = snapshot_bytes();
+  state.snapshot_on_device = !device_.is_cuda();
+  if (state.snapshot == 0) return;
+  // On the CPU it must leave room for restoring. Whether it leaves room for a step, a step shows.
+  const int64_t needed = state.snapshot + largest_chunk_bytes(trainee_.model.tensors());
+  try {
+    TORCH_CHECK_WITH(OutOfMemoryError, host_has_room_for(needed), "no room");
+    static_cast<void>(at::empty({needed}, at::kByte));
+    snapshot_.emplace(trainee_.state());
+    ledger_.set_state(state);
+  } catch (const c10::OutOfMemoryError&) {
+    free_snapshot();
+  }
+}
+
+void Assembly::free_snapshot() {
+  snapshot_.reset();
+  ledger_.set_state(measure_state(trainee_, device_.where()));
+  log::warn("training will wait for each save, because a snapshot of ",
+            format_bytes(snapshot_bytes()),
+            " does not fit in memory; checkpoint.background=false does the same without trying");
 }
 
 void Assembly::allocate_loaders(int64_t micro_batch) {

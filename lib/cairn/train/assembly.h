@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "cairn/checkpoint/snapshot.h"
 #include "cairn/memory/forecast.h"
 #include "cairn/train/stepper.h"
 #include "cairn/train/validator.h"
@@ -13,8 +14,9 @@ namespace cairn {
 /// and a plan, and building it issues no collective. The arguments must outlive it.
 class Assembly {
  public:
-  /// Allocates all but the loaders' buffers, whose size may have to follow from what is left.
-  Assembly(const Config& config, Group& group, Device& device, const Splits& data, Ledger& ledger);
+  /// Allocates all but the loaders' buffers and the snapshot, which depend on what is left.
+  Assembly(const Config& config, Group& group, const Workplace& work, const Splits& data,
+           Ledger& ledger);
 
   const Task& task() const { return *task_; }
   Trainee& trainee() { return trainee_; }
@@ -22,6 +24,15 @@ class Assembly {
   std::optional<Validator>& validator() { return validator_; }
 
   void allocate_loaders(int64_t micro_batch);
+
+  /// For rank 0. There is none if `checkpoint.background` is off, or if it does not fit.
+  void allocate_snapshot();
+  /// Says that saves are synchronous from now on.
+  void free_snapshot();
+  std::optional<Snapshot>& snapshot() { return snapshot_; }
+  bool snapshot_is_on_device() const { return snapshot_ && !device_.is_cuda(); }
+  /// What a snapshot would take, or 0 if none is wanted.
+  int64_t snapshot_bytes();
 
   /// Frees the loaders' buffers, and returns a forecast that has rehearsed nothing yet.
   Forecast start_forecast();
@@ -35,6 +46,10 @@ class Assembly {
   Trainee trainee_;
   Stepper stepper_;
   std::optional<Validator> validator_;
+  std::optional<Snapshot> snapshot_;
 };
+
+/// Whether the host of a GPU has that much to spare for a snapshot.
+bool host_has_room_for(int64_t bytes);
 
 }  // namespace cairn

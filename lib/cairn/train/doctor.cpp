@@ -11,6 +11,7 @@
 #include "cairn/launch/stop_signal.h"
 #include "cairn/train/commands.h"
 #include "cairn/train/layout.h"
+#include "cairn/train/opening.h"
 
 namespace cairn {
 namespace {
@@ -49,7 +50,7 @@ void test_all_reduce(Group& group, const Device& device) {
 
 void doctor(FileSystem& files, const ConfigSource& source, Gpus& gpus) {
   become_rank();
-  Group group(placement_from_environment());
+  Group group(placement_from_environment(), timeout_for_joining(files, source, std::nullopt));
   log::set_rank(group.rank());
   Config config;
   group.together([&] {

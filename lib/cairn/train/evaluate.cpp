@@ -10,7 +10,9 @@ namespace cairn {
 
 Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   become_rank();
-  Group group(placement_from_environment());
+  Group group(placement_from_environment(),
+              timeout_for_joining(files, {.config_file = {}, .overrides = request.overrides},
+                                  request.path));
   log::set_rank(group.rank());
   const Opening opening = open_for_evaluation(files, group, request);
   const Config& config = opening.config;
@@ -31,6 +33,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   Validator validator(config, group, *work.device, *task, *data.val);
   // The run's own batch size, on any number of ranks, gives the logged score to the last bit.
   validator.allocate_loader(saved_layout(checkpoint).value().micro_batch);
+  group.expect_progress();
   const Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
   group.leave();
   return group.is_leader() ? event : Json();

@@ -10,22 +10,33 @@
 namespace cairn {
 namespace {
 
-int64_t default_threads(const Placement& place) {
+int64_t default_threads(const Config& config, const Placement& place) {
+  if (config.train.is_any_layout()) return 1;
   const auto asked = parse_integer(environment_variable("OMP_NUM_THREADS").value_or(""));
   return std::clamp<int64_t>(asked.value_or(usable_cores() / place.local_world_size), 1, 1024);
+}
+
+int64_t default_micro_batch(const Config& config, const Placement& place,
+                            const std::optional<Layout>& saved) {
+  const int64_t global_batch = config.train.global_batch;
+  if (config.train.is_any_layout()) {
+    return saved ? saved->micro_batch : std::clamp<int64_t>(divide_up(global_batch, 8), 8, 64);
+  }
+  const int64_t share = divide_up(global_batch, place.world_size);
+  return saved ? std::min(share, saved->micro_batch) : share;
 }
 
 Layout choose_layout(const Config& config, const Placement& place, const Device& device,
                      const std::optional<Layout>& saved) {
   const int64_t global_batch = config.train.global_batch;
-  int64_t micro_batch = divide_up(global_batch, place.world_size);
-  if (saved) micro_batch = std::min(micro_batch, saved->micro_batch);
+  const int64_t micro_batch = default_micro_batch(config, place, saved);
   const bool same_kind = saved && saved->device == device.kind();
   return {.build = build_description(),
           .device = device.kind(),
           .hardware = device.hardware(),
           .ranks = place.world_size,
-          .threads = config.threads.value_or(same_kind ? saved->threads : default_threads(place)),
+          .threads =
+              config.threads.value_or(same_kind ? saved->threads : default_threads(config, place)),
           .micro_batch =
               BatchPlan(global_batch, config.train.micro_batch.value_or(micro_batch)).largest()};
 }

@@ -33,6 +33,10 @@ struct Workplace {
   int64_t planning_room() const;
 };
 
+inline bool micro_batch_follows_memory(const Config& config) {
+  return !config.train.micro_batch && !config.train.is_any_layout();
+}
+
 /// Binds the device, and chooses what this rank would have as the layout.
 Workplace choose_workplace(const Config& config, const Placement& place, Gpus& gpus,
                            const std::optional<Layout>& saved);

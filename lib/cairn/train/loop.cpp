@@ -1,6 +1,7 @@
 #include "cairn/train/loop.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cairn/core/log.h"
 #include "cairn/core/stopwatch.h"
@@ -10,13 +11,26 @@
 namespace cairn {
 namespace {
 
-/// Repeats the step with smaller micro-batches for as long as it runs out of memory and they can
-/// shrink.
+bool is_out_of_time(const Config& config) {
+  return config.train.time_limit_minutes &&
+         minutes_since_launch() >= *config.train.time_limit_minutes;
+}
+
+bool wants_to_stop(const Config& config) {
+  return stop_requested() || is_out_of_time(config);
+}
+
+/// Repeats the step for as long as it runs out of memory and something can give way: first the
+/// snapshot, which changes no bit, and then the micro-batch size.
 StepOutcome step_until_it_fits(const Run& run, double lr, const std::function<Wishes()>& wishes) {
   while (true) {
     try {
       return run.stepper.step(lr, wishes);
     } catch (const SharedOutOfMemory& shortage) {
+      if (run.saver.give_way(shortage)) {
+        run.stepper.start();
+        continue;
+      }
       const int64_t before = run.stepper.plan().largest();
       run.sizer.shrink(shortage);
       run.stepper.start();
@@ -55,12 +69,28 @@ void note_skipped_step(const Run& run, const StepOutcome& outcome) {
   }
 }
 
-/// Returns whether the score is the best so far.
-bool validate_epoch(const Run& run, Validator& validator) {
-  Progress& progress = run.trainee.progress;
+/// The `eval` event, or null if a stop cut it short.
+Json measure_epoch(const Run& run, Validator& validator) {
   std::optional<Ema>& ema = run.trainee.ema;
   run.ledger.enter(Phase::kValidate);
-  Json event = validator.run(progress.step(), run.trainee.model, ema ? &*ema : nullptr);
+  while (true) {
+    try {
+      return validator.run(run.trainee.progress.step(), run.trainee.model, ema ? &*ema : nullptr,
+                           [&run] { return wants_to_stop(run.config); });
+    } catch (const SharedOutOfMemory& shortage) {
+      if (!run.saver.give_way(shortage)) throw;
+    }
+  }
+}
+
+/// Makes the validation that the progress owes, unless a stop comes first. Returns whether the
+/// score is the best so far.
+bool validate_epoch(const Run& run) {
+  Progress& progress = run.trainee.progress;
+  const std::optional<Ema>& ema = run.trainee.ema;
+  Json event = run.validator ? measure_epoch(run, *run.validator) : Json();
+  progress.set_owes_validation(run.validator && event.is_null());
+  if (event.is_null()) return false;
   event["epoch"] = progress.epoch();
   run.recorder.write(event);
 
@@ -78,9 +108,12 @@ bool validate_epoch(const Run& run, Validator& validator) {
   return is_best;
 }
 
-void announce_end(const Progress& progress) {
-  if (progress.steps_left() > 0) {
+void announce_end(const Run& run, bool interrupted) {
+  const Progress& progress = run.trainee.progress;
+  if (progress.steps_left() > 0 || interrupted) {
     log::info("stopped at step ", progress.step(), " of ", progress.last_step(),
+              interrupted && is_out_of_time(run.config) ? " by train.time_limit_minutes" : "",
+              progress.owes_validation() ? ", with its validation still to do" : "",
               "; continue with --resume");
     return;
   }
@@ -94,19 +127,25 @@ void announce_end(const Progress& progress) {
 
 ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
   const CheckpointConfig& saving = run.config.checkpoint;
-  const Progress& progress = run.trainee.progress;
+  Progress& progress = run.trainee.progress;
   const int64_t end = std::min(progress.last_step(), stop_at_step.value_or(progress.last_step()));
   Console console({.epochs = run.config.train.epochs,
                    .last_step = progress.last_step(),
                    .steps_per_line = run.config.log.every_steps});
   Stopwatch since_save;
   const auto wishes = [&]() -> Wishes {
-    return {.stop = stop_requested(),
+    run.saver.poll();  // Here, a save's error fails the step on all ranks.
+    return {.stop = wants_to_stop(run.config),
             .save = saving.every_minutes > 0 && since_save.seconds() >= 60 * saving.every_minutes};
   };
 
-  bool interrupted = false;
-  while (progress.step() < end && !interrupted) {
+  if (progress.owes_validation()) {
+    validate_epoch(run);
+    if (!progress.owes_validation()) run.recorder.amend_progress();
+  }
+  bool stopping = progress.owes_validation();
+  bool is_due = false;
+  while (progress.step() < end && !stopping) {
     const Stopwatch step_time;
     const double lr = run.schedule.lr(progress.batches_done());
     const StepOutcome outcome = step_until_it_fits(run, lr, wishes);
@@ -115,22 +154,28 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
     console.show_step(event);
     if (outcome.skipped) note_skipped_step(run, outcome);
 
-    // Validation comes before the save, so a checkpoint leaves nothing of its step to do.
-    const bool is_best =
-        progress.at_epoch_end() && run.validator && validate_epoch(run, *run.validator);
-    const bool is_due = saving.every_steps > 0 && progress.step() % saving.every_steps == 0;
-    interrupted = outcome.agreed.stop;
-    const bool saves =
-        is_best || is_due || outcome.agreed.save || interrupted || progress.step() == end;
+    // Validation comes before the save, whose progress then has the score.
+    progress.set_owes_validation(progress.at_epoch_end() && run.validator);
+    const bool is_best = progress.owes_validation() && !outcome.agreed.stop && validate_epoch(run);
+    stopping = outcome.agreed.stop || progress.owes_validation();
+    is_due = is_due || outcome.agreed.save ||
+             (saving.every_steps > 0 && progress.step() % saving.every_steps == 0);
+    // Routine saves wait for a sound step, so that a dying run does not displace its good
+    // checkpoints.
+    const bool is_sound = std::isfinite(outcome.loss) && progress.hopeless_in_a_row() == 0;
+    const bool saves = is_best || (is_due && is_sound) || stopping || progress.step() == end;
     if (saves) {
       run.ledger.enter(Phase::kSave);
-      run.recorder.save();
+      run.saver.save();
       since_save.restart();
+      is_due = false;
     }
     if (saves || progress.at_epoch_end()) run.recorder.write_memory(run.ledger);
   }
-  announce_end(progress);
-  return progress.step() < end ? ExitCode::kInterrupted : ExitCode::kDone;
+  run.saver.finish();
+  const bool interrupted = progress.step() < end || progress.owes_validation();
+  announce_end(run, interrupted);
+  return interrupted ? ExitCode::kInterrupted : ExitCode::kDone;
 }
 
 }  // namespace cairn

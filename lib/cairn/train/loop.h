@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "cairn/optim/schedule.h"
-#include "cairn/train/recorder.h"
+#include "cairn/train/saver.h"
 #include "cairn/train/sizer.h"
 
 namespace cairn {
@@ -18,10 +18,12 @@ struct Run {
   Sizer& sizer;
   Ledger& ledger;
   Recorder& recorder;
+  Saver& saver;
   const Schedule& schedule;
 };
 
-/// Trains to the last step, to `stop_at_step`, or until a signal, and saves there.
+/// Trains to the last step, to `stop_at_step`, or until a signal or the time limit, and saves
+/// there.
 ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step);
 
 }  // namespace cairn

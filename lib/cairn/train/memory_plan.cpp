@@ -19,6 +19,20 @@ std::string nothing_fits(const MemoryPlan& plan) {
   return cat("No micro-batch fits; the smallest needs ", format_bytes(plan.smallest_need), ".");
 }
 
+/// Rank 0 keeps one where there is room for it beside the chosen micro-batch.
+void add_snapshot(MemoryPlan& plan, int64_t bytes, const Device& device, int64_t room) {
+  const int64_t on_device = device.is_cuda() ? 0 : bytes;
+  plan.snapshot = bytes;
+  plan.background = bytes > 0 && host_has_room_for(bytes) && plan.peak + on_device <= room;
+  if (!plan.background) return;
+  plan.peak += on_device;
+  for (PhaseMemory& phase : plan.phases) {
+    phase.peak += on_device;
+    phase.state.snapshot = bytes;
+    phase.state.snapshot_on_device = on_device > 0;
+  }
+}
+
 std::string settings_that_fit(Config config, Group& group, const Workplace& work,
                               const Splits& data) {
   const int64_t failed = work.layout.micro_batch;
@@ -72,6 +86,8 @@ Json MemoryPlan::to_json() const {
           {"fits", fits},
           {"micro_batch", micro_batch},
           {"largest_micro_batch", largest_micro_batch},
+          {"snapshot_bytes", snapshot},
+          {"background_saves", background},
           {"phases", rows}};
 }
 
@@ -81,7 +97,12 @@ std::string MemoryPlan::to_text() const {
              format_bytes(limit), ".\n",
              largest_micro_batch > 0
                  ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
-                 : nothing_fits(*this));
+                 : nothing_fits(*this),
+             snapshot == 0
+                 ? ""
+                 : cat("\nThe snapshot for background saves, ", format_bytes(snapshot),
+                       " of rank 0's host memory, ",
+                       background ? "fits." : "does not fit, so training waits for each save."));
 }
 
 MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work,
@@ -91,7 +112,7 @@ MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work
   const int64_t free = device.free_bytes();
   device.set_limit(free);
   Ledger ledger(device);
-  Assembly assembly(config, group, device, data, ledger);
+  Assembly assembly(config, group, work, data, ledger);
   Forecast forecast = assembly.start_forecast();
   const int64_t room = work.planning_room();
   forecast.explore(kLargestMicroBatch, std::min(room, free), /*until_clear=*/false);
@@ -112,6 +133,7 @@ MemoryPlan plan_memory(const Config& config, Group& group, const Workplace& work
   plan.peak = forecast.peak(plan.micro_batch);
   plan.limit = work.memory_limit;
   plan.fits = plan.peak <= room;
+  if (group.is_leader()) add_snapshot(plan, assembly.snapshot_bytes(), device, room);
   return plan;
 }
 

@@ -20,6 +20,9 @@ struct MemoryPlan {
   int64_t largest_micro_batch = 0;  ///< 0 if none fits.
   int64_t smallest_need = 0;        ///< The peak with the smallest micro-batch, if none fits.
 
+  int64_t snapshot = 0;     ///< What background saves would take, if they are wanted.
+  bool background = false;  ///< Whether there is room for that. The peaks then count it.
+
   Json to_json() const;
   /// The table and the verdict.
   std::string to_text() const;

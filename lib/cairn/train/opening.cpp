@@ -6,6 +6,7 @@
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
 #include "cairn/tasks/task.h"
+#include "cairn/train/continuity.h"
 
 namespace cairn {
 namespace {
@@ -51,7 +52,7 @@ std::optional<Checkpoint> choose_checkpoint(FileSystem& files, const RunFolder& 
   return source.run_folder ? RunFolder(files, *source.run_folder).newest_intact() : std::nullopt;
 }
 
-Opening open_on_leader(FileSystem& files, const TrainRequest& request, bool restarted) {
+Opening open_on_leader(FileSystem& files, const TrainRequest& request, const JobHistory& history) {
   std::optional<Config> config;
   if (request.config_file) config = load_config(files, request);
   const CheckpointLocation source =
@@ -60,13 +61,16 @@ Opening open_on_leader(FileSystem& files, const TrainRequest& request, bool rest
   opening.folder =
       std::make_unique<RunFolder>(files, choose_output(files, request, source, config));
   RunFolder& folder = *opening.folder;
+  const bool restarted = history.is_restart(folder);
+  history.require_folder(files, folder);
 
   const bool has_saved_config =
       source.checkpoint ||
       (request.resume &&
        !RunFolder(files, source.run_folder.value_or(folder.root())).steps().empty());
   if (!config && !has_saved_config) config = load_config(files, request);
-  folder.lock();
+  // The rank 0 of before may be on a node that has not yet noticed the failure.
+  folder.lock(restarted ? timeout_for_joining(files, request, request.resume_from) / 2 : 0);
   opening.checkpoint = choose_checkpoint(files, folder, request, source, restarted);
   if (!config) {
     const Checkpoint& checkpoint = opening.checkpoint.value();
@@ -74,13 +78,6 @@ Opening open_on_leader(FileSystem& files, const TrainRequest& request, bool rest
   }
   opening.config = std::move(*config);
   opening.config.output = folder.root();
-
-  if (opening.checkpoint) {
-    log::info("run: ", folder.root(), ", resuming from ", opening.checkpoint->folder);
-  } else {
-    const bool looked = request.resume || restarted;
-    log::info("run: ", folder.root(), looked ? ", no checkpoint yet" : "", ", starting at step 0");
-  }
   return opening;
 }
 
@@ -110,9 +107,47 @@ Opening open_and_share(Group& group, const std::function<Opening()>& open) {
 
 }  // namespace
 
+double timeout_for_joining(FileSystem& files, const ConfigSource& source,
+                           const std::optional<Path>& run) {
+  Config config;
+  // Other nodes need not have the files, and rank 0 reports what is wrong once all can hear it.
+  const auto if_possible = [](const auto& read) {
+    try {
+      read();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  };
+  if_possible([&] { apply_overrides(config, source.overrides); });
+  if (config.origins.contains("dist.timeout_s")) return config.dist.timeout_s;
+  if_possible([&] {
+    if (source.config_file) {
+      config = read_config(files, *source.config_file);
+      return;
+    }
+    const CheckpointLocation location = locate_checkpoint(files, run.value_or(config.output));
+    const RunFolder folder(files, location.run_folder.value_or(""));
+    const std::vector<int64_t> steps = folder.steps();
+    config = saved_config(open_checkpoint(
+        files,
+        location.checkpoint.value_or(folder.checkpoint_path(steps.empty() ? 0 : steps.back()))));
+  });
+  return config.dist.timeout_s;
+}
+
 Opening open_run(FileSystem& files, Group& group, const TrainRequest& request) {
-  return open_and_share(
-      group, [&] { return open_on_leader(files, request, group.place().restart_count > 0); });
+  const JobHistory history(group);
+  Opening opening = open_and_share(group, [&] { return open_on_leader(files, request, history); });
+  compare_nodes(files, group, opening.config.output);
+  if (opening.checkpoint) {
+    log::info("run: ", opening.config.output, ", resuming from ", opening.checkpoint->folder);
+  } else {
+    const bool looked = request.resume || group.place().restart_count > 0;
+    log::info("run: ", opening.config.output, looked ? ", no checkpoint yet" : "",
+              ", starting at step 0");
+  }
+  return opening;
 }
 
 Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& request) {

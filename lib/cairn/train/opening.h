@@ -17,6 +17,11 @@ struct Opening {
   std::unique_ptr<RunFolder> folder;     ///< Locked. Only on rank 0, and only for training.
 };
 
+/// `dist.timeout_s` as far as this rank can tell by itself, for joining the others. `run` is a run
+/// folder or a checkpoint, whose config counts if there is no file.
+double timeout_for_joining(FileSystem& files, const ConfigSource& source,
+                           const std::optional<Path>& run);
+
 /// Locks the run folder, chooses a checkpoint and reads the config. It changes no earlier run.
 Opening open_run(FileSystem& files, Group& group, const TrainRequest& request);
 

@@ -14,7 +14,7 @@ PlanReport plan(FileSystem& files, const PlanRequest& request, Gpus& gpus) {
   prepare_workplace(work, config, busiest);
   const Splits data = open_splits(files, alone, config);
   const MemoryPlan memory =
-      plan_memory(config, alone, work, data, /*chooses=*/!config.train.micro_batch);
+      plan_memory(config, alone, work, data, /*chooses=*/micro_batch_follows_memory(config));
   return {.json = memory.to_json(), .text = memory.to_text()};
 }
 

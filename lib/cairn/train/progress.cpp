@@ -29,12 +29,14 @@ bool Progress::offer_score(const std::string& metric, double value) {
 Json Progress::scalars() const {
   Json best;
   if (best_) best = {{"step", best_->step}, {"metric", best_->metric}, {"value", best_->value}};
-  return {{"step", step_},
-          {"last_step", last_step()},
-          {"epochs_done", batches_done_ / steps_per_epoch_},
-          {"samples_into_epoch", batches_done_ % steps_per_epoch_ * global_batch_},
-          {"skipped_in_a_row", hopeless_in_a_row_},
-          {"best", best}};
+  Json scalars = {{"step", step_},
+                  {"last_step", last_step()},
+                  {"epochs_done", batches_done_ / steps_per_epoch_},
+                  {"samples_into_epoch", batches_done_ % steps_per_epoch_ * global_batch_},
+                  {"skipped_in_a_row", hopeless_in_a_row_},
+                  {"best", best}};
+  if (owes_validation_) scalars["owes_validation"] = true;
+  return scalars;
 }
 
 void Progress::restore_scalars(const Json& saved) {
@@ -45,6 +47,7 @@ void Progress::restore_scalars(const Json& saved) {
       divide_up(saved.at("samples_into_epoch").get<int64_t>(), global_batch_);
   batches_done_ = saved.at("epochs_done").get<int64_t>() * steps_per_epoch_ +
                   std::min(into_epoch, steps_per_epoch_ - 1);
+  owes_validation_ = saved.value("owes_validation", false);
   best_.reset();
   if (const Json& best = saved.at("best"); !best.is_null()) {
     best_ = {.step = best.at("step").get<int64_t>(),

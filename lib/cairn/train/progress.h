@@ -35,6 +35,10 @@ class Progress final : public Stateful {
   void advance(bool hopeless);
   int64_t hopeless_in_a_row() const { return hopeless_in_a_row_; }
 
+  /// A stop does not wait for this step's validation, but leaves it to the resume.
+  bool owes_validation() const { return owes_validation_; }
+  void set_owes_validation(bool owes) { owes_validation_ = owes; }
+
   const std::optional<BestScore>& best() const { return best_; }
   /// Returns whether this step's score is the best so far.
   bool offer_score(const std::string& metric, double value);
@@ -50,6 +54,7 @@ class Progress final : public Stateful {
   int64_t step_ = 0;
   int64_t batches_done_ = 0;
   int64_t hopeless_in_a_row_ = 0;
+  bool owes_validation_ = false;
   std::optional<BestScore> best_;
 };
 

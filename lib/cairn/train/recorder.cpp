@@ -2,7 +2,7 @@
 
 #include "cairn/config/print.h"
 #include "cairn/core/log.h"
-#include "cairn/core/stopwatch.h"
+#include "cairn/launch/restart_note.h"
 
 namespace cairn {
 
@@ -19,10 +19,12 @@ Recorder::Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& t
     const int64_t step = trainee_.progress.step();
     if (opening.checkpoint && folder_->steps().empty()) adopt_checkpoint(*opening.checkpoint);
     folder_->rewind_to(step);
-    retain();
+    folder_->retain(config_.checkpoint.keep, best_step());
     write_config();
-    metrics_.emplace(files_, folder_->metrics_path(), step);
+    metrics_.emplace(files_, folder_->metrics_path(), step,
+                     trainee_.progress.owes_validation() ? "eval" : "");
   });
+  leave_note(trainee_.progress.step());
 }
 
 /// A run that continues in a new folder takes its history along, and then needs the old one no
@@ -58,9 +60,15 @@ void Recorder::write_config() {
   replace_file(files_, path, cat(kHeading, config_to_yaml(config_)));
 }
 
-void Recorder::retain() {
+std::optional<int64_t> Recorder::best_step() const {
   const auto& best = trainee_.progress.best();
-  folder_->retain(config_.checkpoint.keep, best ? std::optional(best->step) : std::nullopt);
+  return best ? std::optional(best->step) : std::nullopt;
+}
+
+void Recorder::leave_note(int64_t saved_step) const {
+  if (group_.place().launched && group_.place().local_rank == 0) {
+    leave_restart_note({.run_folder = config_.output, .saved_step = saved_step});
+  }
 }
 
 void Recorder::write(const Json& event) {
@@ -91,24 +99,27 @@ void Recorder::write_memory(Ledger& ledger) {
   }
 }
 
-void Recorder::save() {
+std::function<Checkpoint(const StateList&)> Recorder::prepare_commit() {
+  const Json details = {{"config", config_to_json(config_)},
+                        {"classes", data_.classes},
+                        {"data", data_.identity},
+                        {"layout", nlohmann::json(layout_)}};
+  return
+      [this, details, step = trainee_.progress.step(), best = best_step()](const StateList& state) {
+        metrics_.value().sync();
+        Checkpoint checkpoint = folder_->commit(step, state, details);
+        leave_note(step);
+        folder_->retain(config_.checkpoint.keep, best);
+        return checkpoint;
+      };
+}
+
+void Recorder::amend_progress() {
   group_.on_leader([this] {
-    const Stopwatch stall;
-    const int64_t step = trainee_.progress.step();
     metrics_.value().sync();
-    const Json details = {{"config", config_to_json(config_)},
-                          {"classes", data_.classes},
-                          {"data", data_.identity},
-                          {"layout", nlohmann::json(layout_)}};
-    const Checkpoint checkpoint = folder_->commit(step, trainee_.state(), details);
-    retain();
-    const double seconds = stall.seconds();
-    write({{"event", "checkpoint"},
-           {"step", step},
-           {"stall_s", seconds},
-           {"bytes", checkpoint.bytes()}});
-    log::info("saved ", checkpoint.folder.filename(), " (", format_bytes(checkpoint.bytes()), ", ",
-              fixed(seconds, 2), " s)");
+    amend_checkpoint(files_, folder_->checkpoint_path(trainee_.progress.step()),
+                     trainee_.state().back());
+    folder_->retain(config_.checkpoint.keep, best_step());
   });
 }
 

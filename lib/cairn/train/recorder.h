@@ -23,12 +23,19 @@ class Recorder {
   void write(const Json& event);
   /// Writes the phases that each rank's ledger has seen since the last call, and warns of growth.
   void write_memory(Ledger& ledger);
-  void save();
+
+  /// For rank 0. Returns a function that commits a state as the current step's checkpoint, and
+  /// removes old ones. It may run later and on another thread, but only one at a time.
+  std::function<Checkpoint(const StateList&)> prepare_commit();
+
+  /// Brings the progress in the current step's checkpoint up to date. No save may be under way.
+  void amend_progress();
 
  private:
   void adopt_checkpoint(const Checkpoint& checkpoint);
   void write_config();
-  void retain();
+  std::optional<int64_t> best_step() const;
+  void leave_note(int64_t saved_step) const;
 
   FileSystem& files_;
   Group& group_;

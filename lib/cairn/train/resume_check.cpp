@@ -44,8 +44,22 @@ void compare_layouts(const Json& saved, const Layout& layout,
   const Json current = nlohmann::json(layout);
   for (const auto& [name, now] : current.items()) {
     if (saved.at(name) == now) continue;
-    differences.push_back(
-        {.effect = OnResume::kReported, .text = cat(name, ": ", saved.at(name), " -> ", now)});
+    differences.push_back({.effect = OnResume::kReported,
+                           .text = cat(name, ": ", saved.at(name), " -> ", now),
+                           .subject = name});
+  }
+}
+
+/// Under `any-layout`, some differences no longer matter, and others would break its promise.
+void judge_for_any_layout(std::vector<Difference>& differences) {
+  for (Difference& difference : differences) {
+    const std::string& subject = difference.subject;
+    if (subject == "threads" || subject == "micro_batch") {
+      if (difference.effect == OnResume::kReported) difference.effect = OnResume::kGuarded;
+    } else if (subject == "ranks" || subject == "dist.backend" || subject == "dist.bucket_mb") {
+      difference.effect = OnResume::kFree;
+      log::info("any-layout: ", difference.text, ", which changes no bit");
+    }
   }
 }
 
@@ -64,6 +78,8 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
   std::vector<Difference> differences = compare_configs(saved_config(checkpoint), config);
   compare_data(checkpoint.manifest, data, differences);
   compare_layouts(checkpoint.manifest.at("layout"), layout, differences);
+
+  if (config.train.is_any_layout()) judge_for_any_layout(differences);
 
   const std::string unfitting = list_of(differences, OnResume::kFixed);
   const std::string guarded = list_of(differences, OnResume::kGuarded);

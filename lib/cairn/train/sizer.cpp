@@ -33,7 +33,7 @@ void Sizer::allocate(int64_t micro_batch) {
 
 void Sizer::settle(bool is_fresh) {
   int64_t size = work_.layout.micro_batch;
-  if (is_fresh && !config_.train.micro_batch && size > 1) {
+  if (is_fresh && micro_batch_follows_memory(config_) && size > 1) {
     size = least_of([&] {
       const int64_t largest = largest_that_fits(size);
       TORCH_CHECK_WITH(OutOfMemoryError, largest > 0, "no micro-batch fits");
@@ -45,7 +45,7 @@ void Sizer::settle(bool is_fresh) {
 
 void Sizer::shrink(const SharedOutOfMemory& shortage) {
   const int64_t failed = work_.layout.micro_batch;
-  if (config_.train.micro_batch || failed == 1) throw SharedOutOfMemory(shortage);
+  if (!micro_batch_follows_memory(config_) || failed == 1) throw SharedOutOfMemory(shortage);
   const int64_t size = least_of([&] {
     if (!shortage.is_here()) return failed - 1;
     // If the forecast sees nothing wrong, memory went to something that it cannot see.

@@ -8,10 +8,13 @@
 namespace cairn {
 namespace {
 
-void announce_batches(const BatchPlan& plan, const GradientBuckets& gradients, int ranks) {
-  log::info("sync: a batch of ", plan.global_batch(), " in ",
-            counted(plan.count(), "micro-batch", "micro-batches"), " of up to ", plan.largest(),
-            ", gradients in ", counted(std::ssize(gradients.buckets()), "bucket"));
+void announce_batches(const Config& config, const BatchPlan& plan, const GradientBuckets& gradients,
+                      int ranks) {
+  log::info(
+      "sync: a batch of ", plan.global_batch(), " in ",
+      counted(plan.count(), "micro-batch", "micro-batches"), " of up to ", plan.largest(),
+      ", gradients in ", counted(std::ssize(gradients.buckets()), "bucket"),
+      config.train.is_any_layout() ? ", summed in the same order on any number of ranks" : "");
   if (plan.count() < ranks) {
     log::warn("with ", counted(plan.count(), "micro-batch", "micro-batches"), " for ", ranks,
               " ranks, ", counted(ranks - plan.count(), "rank"),
@@ -24,7 +27,8 @@ void announce_batches(const BatchPlan& plan, const GradientBuckets& gradients, i
 ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
   // 1. Join on the CPU. Rank 0 locks the folder, chooses a checkpoint and reads the config.
   become_rank();
-  Group group(placement_from_environment());
+  Group group(placement_from_environment(),
+              timeout_for_joining(files, request, request.resume_from));
   log::set_rank(group.rank());
   Opening opening = open_run(files, group, request);
   const Config& config = opening.config;
@@ -42,10 +46,10 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
   try {
     // 3. Allocate everything. What is allocated does not depend on whether there is a checkpoint.
     std::unique_ptr<Assembly> parts;
-    group.together(
-        [&] { parts = std::make_unique<Assembly>(config, group, *work.device, data, ledger); });
+    group.together([&] { parts = std::make_unique<Assembly>(config, group, work, data, ledger); });
     Sizer sizer(config, group, work, *parts);
     sizer.settle(/*is_fresh=*/!checkpoint);
+    group.on_leader([&] { parts->allocate_snapshot(); });
     Trainee& trainee = parts->trainee();
     Stepper& stepper = parts->stepper();
     log::info("build: ", config.model.name, " with ", trainee.model.parameter_count(),
@@ -65,11 +69,11 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
     }
     Recorder recorder(files, group, opening, trainee, data, work.layout);
     recorder.write_memory(ledger);
+    Saver saver(group, *parts, recorder);
 
     // 5. Attach gradient synchronisation.
-    stepper.attach(attach_bucketed_sync(
-        trainee.gradients, [&group](const at::Tensor& bucket) { return group.start_sum(bucket); }));
-    announce_batches(stepper.plan(), trainee.gradients, group.size());
+    stepper.attach_sync();
+    announce_batches(config, stepper.plan(), trainee.gradients, group.size());
 
     // 6. Start the schedule and the data at the restored step, and train.
     const Schedule schedule(config, trainee.progress.steps_per_epoch());
@@ -77,6 +81,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
               " of ", counted(trainee.progress.steps_per_epoch(), "step"), ", ",
               trainee.progress.steps_left(), " to go");
     catch_stop_signals();
+    group.expect_progress();
     stepper.start();
     const ExitCode code = run_loop({.config = config,
                                     .task = parts->task(),
@@ -86,6 +91,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
                                     .sizer = sizer,
                                     .ledger = ledger,
                                     .recorder = recorder,
+                                    .saver = saver,
                                     .schedule = schedule},
                                    request.stop_at_step);
     group.leave();

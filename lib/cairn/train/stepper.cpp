@@ -7,6 +7,7 @@
 
 #include "cairn/core/random.h"
 #include "cairn/device/autocast.h"
+#include "cairn/dist/ordered_sync.h"
 
 namespace cairn {
 namespace {
@@ -25,7 +26,7 @@ void drop_abandoned_graph() {
 }  // namespace
 
 Stepper::Stepper(const Config& config, Group& group, Device& device, const Task& task,
-                 const Dataset& data, Trainee& trainee)
+                 const Dataset& data, Trainee& trainee, int64_t ranks)
     : config_(config),
       group_(group),
       device_(device),
@@ -35,7 +36,19 @@ Stepper::Stepper(const Config& config, Group& group, Device& device, const Task&
       plan_(config.train.global_batch, config.train.global_batch),
       exchange_(at::zeros({kTallySize + trainee.journal.record_size()}, device_.where())),
       tally_(exchange_.slice(0, 0, kTallySize)),
-      buffer_record_(exchange_.slice(0, kTallySize)) {}
+      buffer_record_(exchange_.slice(0, kTallySize)) {
+  // One rank adds its micro-batches in their order anyway.
+  if (config.train.is_any_layout() && ranks > 1) {
+    sync_ = std::make_unique<OrderedSync>(trainee.gradients, exchange_, group, ranks);
+  }
+}
+
+void Stepper::attach_sync() {
+  if (sync_) return;
+  sync_ = attach_bucketed_sync(
+      trainee_.gradients, [this](const at::Tensor& flat) { return group_.start_sum(flat); },
+      exchange_);
+}
 
 void Stepper::allocate_loader(int64_t micro_batch) {
   plan_ = BatchPlan(config_.train.global_batch, micro_batch);
@@ -77,22 +90,48 @@ StepOutcome Stepper::step(double lr, const std::function<Wishes()>& wishes) {
 
   std::exception_ptr failure;
   try {
-    for (const MicroBatch& micro : hand_) {
-      run_passes(loader_->next(), micro, loss_scale, micro.index == hand_.back().index);
-      loader_->upload_ahead();
-    }
+    contribute(loss_scale, wishes, failure);
   } catch (...) {
-    failure = std::current_exception();
+    if (failure) std::rethrow_exception(failure);  // It came first, and may be the cause.
+    throw;
   }
-  const StepOutcome outcome = agree(wishes(), failure, loss_scale);
+  const StepOutcome outcome = agree(failure, loss_scale);
   if (!outcome.skipped) commit(outcome, lr);
   if (trainee_.scaler) trainee_.scaler->update(!outcome.skipped);
   trainee_.progress.advance(/*hopeless=*/outcome.skipped && loss_scale <= 1);
   return outcome;
 }
 
+void Stepper::contribute(double loss_scale, const std::function<Wishes()>& wishes,
+                         std::exception_ptr& failure) {
+  const auto unless_failed = [&failure](const auto& work) {
+    try {
+      if (!failure) work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  };
+  for (int64_t round = 0; round < divide_up(plan_.count(), group_.size()); ++round) {
+    if (round > 0) sync_->next_round();
+    if (round >= std::ssize(hand_)) continue;
+    unless_failed([&] {
+      run_passes(loader_->next(), hand_[static_cast<size_t>(round)], loss_scale,
+                 round + 1 == std::ssize(hand_));
+      loader_->upload_ahead();
+    });
+  }
+  unless_failed([&] {
+    const Wishes own = wishes();
+    if (own.stop) tally_[kStop].fill_(1);
+    if (own.save) tally_[kSave].fill_(1);
+  });
+  if (failure) tally_[kFailed].fill_(1);
+  sync_->finish_step(failure != nullptr);
+}
+
 void Stepper::run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale,
                          bool is_last) {
+  note_progress();
   trainee_.model.set_training(true);
   device_.seed_random(
       random_key(config_.seed, Purpose::kDropout, trainee_.progress.step() + 1, micro.index));
@@ -105,7 +144,8 @@ void Stepper::run_passes(const Batch& batch, const MicroBatch& micro, double los
     }
     const double share =
         static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());
-    tally_[kLoss].add_(loss.detach(), share);
+    // Rounded before it is added, as it is when another rank does the adding.
+    tally_[kLoss].add_(loss.detach().mul(share));
     trainee_.journal.note(micro.index, plan_.count(), buffer_record_);
 
     pass = "backward";
@@ -119,23 +159,13 @@ void Stepper::run_passes(const Batch& batch, const MicroBatch& micro, double los
   trainee_.journal.undo();
 }
 
-StepOutcome Stepper::agree(const Wishes& wishes, const std::exception_ptr& failure,
-                           double loss_scale) {
+StepOutcome Stepper::agree(const std::exception_ptr& failure, double loss_scale) {
   at::Tensor read;
-  try {
-    if (wishes.stop) tally_[kStop].fill_(1);
-    if (wishes.save) tally_[kSave].fill_(1);
-    if (failure) tally_[kFailed].fill_(1);
-    sync_->finish_step(failure != nullptr);
-    group_.start_sum(exchange_)();
-    // A rank that failed knows the outcome, and may have no memory to read it with.
-    if (!failure) {
-      read = at::cat({tally_, trainee_.gradients.norm().view({1}), buffer_record_.sum().view({1})})
-                 .cpu();
-    }
-  } catch (...) {
-    if (failure) std::rethrow_exception(failure);  // It came first, and may be the cause.
-    throw;
+  // A rank that failed knows the outcome, and may have no memory to read it with.
+  if (!failure) {
+    const WaitingForPeers waiting;  // With NCCL, this is where the host waits for the sums.
+    read = at::cat({tally_, trainee_.gradients.norm().view({1}), buffer_record_.sum().view({1})})
+               .cpu();
   }
   if (failure || read.const_data_ptr<float>()[kFailed] > 0) {
     group_.together([&failure] {

@@ -31,9 +31,9 @@ struct StepOutcome {
 /// optimizer and EMA as they were.
 class Stepper {
  public:
-  /// The arguments must outlive it.
+  /// The arguments must outlive it. `ranks` is the group's size, except in a plan.
   Stepper(const Config& config, Group& group, Device& device, const Task& task, const Dataset& data,
-          Trainee& trainee);
+          Trainee& trainee, int64_t ranks);
 
   /// Cuts the global batch by this size, and allocates the loader's buffers for that.
   void allocate_loader(int64_t micro_batch);
@@ -42,7 +42,8 @@ class Stepper {
   /// A forward and a backward pass that take the memory of a real one, and leave no trace.
   void rehearse(const Batch& batch);
 
-  void attach(std::unique_ptr<GradientSync> sync) { sync_ = std::move(sync); }
+  /// From now on, backward passes are summed over the ranks.
+  void attach_sync();
 
   /// Starts loading at the trainee's progress.
   void start();
@@ -55,8 +56,12 @@ class Stepper {
 
  private:
   void run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale, bool is_last);
-  /// Sums gradients, losses, buffer changes and votes. Holds the step's one read from the device.
-  StepOutcome agree(const Wishes& wishes, const std::exception_ptr& failure, double loss_scale);
+  /// Runs this rank's micro-batches and sums all with its peers, in the same collectives whether or
+  /// not it fails. What it threw is left in `failure`.
+  void contribute(double loss_scale, const std::function<Wishes()>& wishes,
+                  std::exception_ptr& failure);
+  /// Reads the sums and the votes, in the step's one read from the device.
+  StepOutcome agree(const std::exception_ptr& failure, double loss_scale);
   void commit(const StepOutcome& outcome, double lr);
 
   const Config& config_;

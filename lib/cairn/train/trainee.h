@@ -20,7 +20,7 @@ namespace cairn {
 struct Trainee {
   Trainee(const Config& config, const Splits& data, at::Device device);
 
-  /// The one list that saving and restoring walk.
+  /// The one list that saving and restoring walk. The progress comes last.
   StateList state();
 
   /// Gives all ranks rank 0's initial weights, or those of `model.weights`.

@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 
 #include "cairn/device/autocast.h"
 #include "cairn/dist/batch_plan.h"
@@ -27,7 +28,8 @@ at::Tensor Validator::measure(Model& model, const Batch& batch) const {
   return task_.measure(model, batch);
 }
 
-at::Tensor Validator::measure_share(const std::vector<Model*>& models) {
+at::Tensor Validator::measure_share(const std::vector<Model*>& models,
+                                    const std::function<bool()>& gives_up) {
   const BatchPlan plan(data_.size(), loader_->capacity());
   const std::vector<MicroBatch> hand = plan.deal(group_.rank(), group_.size());
   loader_->start(std::ssize(hand), [hand](int64_t number) {
@@ -42,7 +44,9 @@ at::Tensor Validator::measure_share(const std::vector<Model*>& models) {
       at::zeros({plan.count(), std::ssize(models), std::ssize(task_.metric_names())},
                 at::TensorOptions(device_.where()).dtype(at::kDouble));
   for (const MicroBatch& dealt : hand) {
+    if (gives_up()) break;
     const Batch batch = loader_->next();
+    note_progress();
     int64_t column = 0;
     for (Model* model : models) table[dealt.index][column++].copy_(measure(*model, batch));
     loader_->upload_ahead();
@@ -50,17 +54,22 @@ at::Tensor Validator::measure_share(const std::vector<Model*>& models) {
   return table.cpu();
 }
 
-Json Validator::run(int64_t step, Model& live, Ema* ema) {
+Json Validator::run(int64_t step, Model& live, Ema* ema, const std::function<bool()>& gives_up) {
+  bool gave_up = false;
+  const auto share_of = [&](const std::vector<Model*>& models) {
+    return measure_share(models, [&] { return gave_up = gave_up || gives_up(); });
+  };
   at::Tensor table;
   group_.together([&] {
     const bool takes_turns = ema != nullptr && config_.ema.on_host;
-    table = measure_share(ema != nullptr && !takes_turns ? std::vector{&live, &ema->model()}
-                                                         : std::vector{&live});
+    table = share_of(ema != nullptr && !takes_turns ? std::vector{&live, &ema->model()}
+                                                    : std::vector{&live});
     if (!takes_turns) return;
     ema->swap_with_live();
-    table = at::cat({table, measure_share({&live})}, 1);
-    ema->swap_with_live();
+    const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
+    table = at::cat({table, share_of({&live})}, 1);
   });
+  if (!join(group_.gather(gave_up ? "yes" : ""), "").empty()) return nullptr;
   group_.sum(table);
   const auto sums = table.accessor<double, 3>();
 

@@ -26,14 +26,18 @@ class Validator {
   void free_loader() { loader_.reset(); }
 
   /// The `eval` event. The EMA's metrics have the prefix `ema_`, and are null without one.
-  Json run(int64_t step, Model& live, Ema* ema);
+  /// It is null if `gives_up`, which is asked before each batch, said so on any rank.
+  Json run(
+      int64_t step, Model& live, Ema* ema,
+      const std::function<bool()>& gives_up = [] { return false; });
 
   /// One batch's sums.
   at::Tensor measure(Model& model, const Batch& batch) const;
 
  private:
   /// This rank's rows of a table of batches x models x metrics. The others' rows are zero.
-  at::Tensor measure_share(const std::vector<Model*>& models);
+  at::Tensor measure_share(const std::vector<Model*>& models,
+                           const std::function<bool()>& gives_up);
 
   const Config& config_;
   Group& group_;

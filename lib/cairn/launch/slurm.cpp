@@ -1,0 +1,87 @@
+#include "cairn/launch/slurm.h"
+
+#include <sstream>
+
+#include "cairn/core/error.h"
+#include "cairn/core/host.h"
+
+namespace cairn {
+namespace {
+
+template <class T>
+T from_srun(const char* name, const std::optional<T>& value) {
+  if (!value) {
+    refuse("SLURM_STEP_NUM_TASKS is set but ", name, " is not; start the ranks with srun");
+  }
+  return *value;
+}
+
+int srun_number(const char* name) {
+  return from_srun(name, environment_integer(name, 0));
+}
+
+std::string srun_text(const char* name) {
+  return from_srun(name, environment_variable(name));
+}
+
+/// The same on all nodes, unlike that of other jobs and steps, and below the ephemeral ports.
+int port_of_step() {
+  const auto id = [](const char* name) {
+    return parse_integer(environment_variable(name).value_or("")).value_or(0);
+  };
+  return 20'000 + static_cast<int>((id("SLURM_JOB_ID") * 7 + id("SLURM_STEP_ID")) % 12'000);
+}
+
+}  // namespace
+
+std::string first_host_of(const std::string& node_list) {
+  std::string host;
+  for (size_t at = 0; at < node_list.size() && node_list[at] != ','; ++at) {
+    if (node_list[at] != '[') {
+      host += node_list[at];
+      continue;
+    }
+    host += node_list.substr(at + 1, node_list.find_first_of("-,]", at) - at - 1);
+    at = node_list.find(']', at);
+    if (at == std::string::npos) refuse("SLURM_STEP_NODELIST lacks a ]: ", in_quotes(node_list));
+  }
+  return host;
+}
+
+int tasks_on_node(const std::string& tasks_per_node, int node) {
+  std::istringstream list(tasks_per_node);
+  int64_t nodes_left = node;
+  for (std::string run; std::getline(list, run, ',');) {
+    const size_t times = run.find("(x");
+    const auto tasks = parse_integer(run.substr(0, times));
+    const auto nodes = times == std::string::npos
+                           ? 1
+                           : parse_integer(run.substr(times + 2, run.size() - times - 3));
+    if (!tasks || !nodes || *tasks < 1) break;
+    nodes_left -= *nodes;
+    if (nodes_left < 0) return static_cast<int>(*tasks);
+  }
+  refuse("SLURM_STEP_TASKS_PER_NODE is ", in_quotes(tasks_per_node),
+         ", which has no count for node ", node);
+}
+
+std::optional<Placement> placement_from_slurm() {
+  const int tasks = environment_integer("SLURM_STEP_NUM_TASKS", 1).value_or(1);
+  if (tasks == 1 || environment_variable("SLURM_PTY_PORT")) return std::nullopt;
+  Placement place;
+  place.launched = true;
+  place.world_size = tasks;
+  place.rank = srun_number("SLURM_PROCID");
+  place.local_rank = srun_number("SLURM_LOCALID");
+  place.local_world_size =
+      tasks_on_node(srun_text("SLURM_STEP_TASKS_PER_NODE"), srun_number("SLURM_NODEID"));
+  place.master_addr = environment_variable("MASTER_ADDR").value_or("");
+  if (place.master_addr.empty()) {
+    place.master_addr =
+        place.is_single_node() ? kLoopback : first_host_of(srun_text("SLURM_STEP_NODELIST"));
+  }
+  place.master_port = environment_integer("MASTER_PORT", 1).value_or(port_of_step());
+  return place;
+}
+
+}  // namespace cairn

@@ -1,0 +1,106 @@
+#include "cairn/launch/supervisor.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "cairn/launch/stop_signal.h"
+
+namespace cairn {
+namespace {
+
+/// After a rank has failed because of another, how long to wait for the other's own error.
+constexpr double kWaitForCauseSeconds = 3;
+/// For ranks that freeze before any has read `dist.timeout_s`.
+constexpr double kLongestLoadSeconds = 600;
+
+/// The failure of a rank. One that is the rank's own comes before one caused by a peer.
+std::optional<Failure> most_telling_failure(std::list<RankProcess>& ranks) {
+  std::optional<Failure> chosen;
+  for (RankProcess& rank : ranks) {
+    const auto failure = rank.failure();
+    if (failure && (!chosen || (chosen->caused_by_peer && !failure->caused_by_peer))) {
+      chosen = failure;
+    }
+  }
+  return chosen;
+}
+
+void listen_for_heartbeats(std::list<RankProcess>& ranks, double elapsed_s) {
+  double timeout_s = 0;
+  for (RankProcess& rank : ranks) timeout_s = std::max(timeout_s, rank.listen(elapsed_s));
+  if (timeout_s == 0) timeout_s = kLongestLoadSeconds;
+  for (RankProcess& rank : ranks) {
+    if (!rank.has_ended() && rank.silent_seconds() > timeout_s) {
+      fail("rank ", rank.rank(), " froze: it gave no sign of life for ", timeout_s,
+           " s (dist.timeout_s)");
+    }
+  }
+}
+
+}  // namespace
+
+Supervisor::Supervisor(std::optional<double> grace_period_s) : grace_period_s_(grace_period_s) {
+  struct sigaction standard{};
+  standard.sa_handler = SIG_DFL;
+  sigaction(SIGCHLD, &standard, nullptr);  // Ignored, it would discard the ranks' exit codes.
+  sigemptyset(&signals_);
+  sigaddset(&signals_, SIGCHLD);
+  for (const int signal : kStopSignals) sigaddset(&signals_, signal);
+  sigprocmask(SIG_BLOCK, &signals_, nullptr);
+}
+
+bool Supervisor::take_signal(long nanoseconds) {
+  const timespec pause{.tv_sec = 0, .tv_nsec = nanoseconds};
+  const int signal = sigtimedwait(&signals_, nullptr, &pause);
+  if (signal < 0 || signal == SIGCHLD) return false;
+  if (signal == SIGINT) ++interrupts_;
+  if (!since_stop_) since_stop_.emplace();
+  return true;
+}
+
+bool Supervisor::is_stopping() {
+  take_signal(0);  // Pending signals come lowest first, and those to stop are below SIGCHLD.
+  return since_stop_.has_value();
+}
+
+void Supervisor::check_patience() const {
+  if (interrupts_ > 1) fail("interrupted twice; ended without saving");
+  if (since_stop_ && grace_period_s_ && since_stop_->seconds() > *grace_period_s_) {
+    fail("the ranks did not stop within the grace period of ", *grace_period_s_,
+         " s and were killed; earlier checkpoints are intact, and --grace-period gives more time");
+  }
+}
+
+ExitCode Supervisor::supervise(std::list<RankProcess>& ranks) {
+  Stopwatch since_all_was_well;
+  while (true) {
+    const bool all_ended = std::ranges::all_of(ranks, &RankProcess::has_ended);
+    const auto failure = most_telling_failure(ranks);
+    if (std::ranges::any_of(ranks, &RankProcess::was_interrupted_twice)) since_stop_.emplace();
+    bool passes_on = false;
+    // Ranks stop together, except at the start: there one leaves alone, and its peers then fail or
+    // wait.
+    if ((!failure || failure->caused_by_peer) &&
+        std::ranges::any_of(ranks, &RankProcess::was_interrupted)) {
+      if (all_ended) return ExitCode::kInterrupted;
+      passes_on = true;
+    } else if (!failure) {
+      if (all_ended) return ExitCode::kDone;
+      since_all_was_well.restart();
+    } else if (all_ended || !failure->caused_by_peer ||
+               since_all_was_well.seconds() > kWaitForCauseSeconds) {
+      throw Error(failure->code, failure->message);
+    }
+    check_patience();
+
+    const Stopwatch pause;
+    // Always SIGTERM: a terminal sends Ctrl-C to the ranks too, and they would count it twice.
+    if (take_signal(100'000'000) || passes_on) {
+      for (RankProcess& rank : ranks) rank.send(SIGTERM);
+    }
+    // A longer pause means that the launcher was suspended, and its ranks with it.
+    listen_for_heartbeats(ranks, std::min(pause.seconds(), 0.5));
+  }
+}
+
+}  // namespace cairn

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <csignal>
+#include <list>
+#include <optional>
+
+#include "cairn/core/stopwatch.h"
+#include "cairn/launch/rank_process.h"
+
+namespace cairn {
+
+/// Watches a node's ranks, and passes on the signals that ask them to stop. Make it on the main
+/// thread before any rank starts, so that no signal is missed.
+class Supervisor {
+ public:
+  /// After a signal, the ranks have `grace_period_s` to save and end.
+  explicit Supervisor(std::optional<double> grace_period_s);
+
+  /// Returns when all have ended well. Throws the error of the rank at fault when one has failed
+  /// or frozen, and leaves the others running.
+  ExitCode supervise(std::list<RankProcess>& ranks);
+
+  /// Whether a signal to stop has come.
+  bool is_stopping();
+
+ private:
+  /// Waits for a signal, for at most that long. Returns whether it asks to stop.
+  bool take_signal(long nanoseconds);
+  void check_patience() const;
+
+  std::optional<double> grace_period_s_;
+  sigset_t signals_{};
+  std::optional<Stopwatch> since_stop_;
+  int interrupts_ = 0;
+};
+
+}  // namespace cairn

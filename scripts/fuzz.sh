@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Fuzzes each reader of users' files with libFuzzer, under ASan and UBSan. An input that breaks one is
+# left in build/fuzz/READER.
+#
+# usage: scripts/fuzz.sh [SECONDS FOR EACH READER] [SEED]
+set -euo pipefail
+shopt -s inherit_errexit
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+[[ -n $(conda_tool) ]] || die "clang and its sanitizers come from conda-forge; install micromamba"
+tools=$(test_tools)
+build=$root/build/fuzz
+# clang takes the C++ library and the linker of the CPU build's GCC.
+conda_environment cpu environment.yml environment-cpu.yml
+triple=x86_64-conda-linux-gnu
+flags="--target=$triple --gcc-toolchain=$deps/cpu --sysroot=$deps/cpu/$triple/sysroot -O1 -g1"
+flags+=" -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+"$root/scripts/build.sh" cpu --tests --configure-only --into "$build" -DCMAKE_BUILD_TYPE=None \
+  "-DCMAKE_CXX_COMPILER=$tools/clang++-22" "-DCMAKE_CXX_FLAGS=$flags"
+PATH=$deps/cpu/bin:$PATH CCACHE_DIR=${CCACHE_DIR:-$deps/ccache} \
+  cmake --build "$build" --parallel "$(nproc)" --target cairn_fuzz >&2
+
+"$tools/python" "$root/tests/fuzz/seeds.py" "$build/corpus"
+for corpus in "$build"/corpus/*; do
+  reader=$(basename "$corpus")
+  mkdir -p "$build/$reader"
+  cd "$build/$reader"
+  if ! FUZZ_READER=$reader "$build/bin/cairn_fuzz" -max_total_time="${1:-10}" -seed="${2:-1}" \
+    -timeout=10 -max_len=8192 -malloc_limit_mb=256 "$corpus" 2>log; then
+    tail -n 60 log >&2
+    say "The $reader reader failed; its input is in $PWD"
+    exit 1
+  fi
+  say "$reader: $(tail -n 1 log)"
+done

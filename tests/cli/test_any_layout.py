@@ -1,0 +1,86 @@
+"""Other numbers of ranks. scripts/gpu-check.sh runs this file on GPUs."""
+
+import json
+
+import pytest
+
+from harness import GPUS, assert_same_run
+
+ANY = "train.reproducible=any-layout"
+
+
+def test_by_default_other_ranks_keep_the_batches_and_rates_but_not_the_bits(project):
+    unbroken = project.train("unbroken", ranks=3)
+    project.train("run", "--stop-at-step", 3, ranks=4)
+    assert "ranks: 4 -> 1" in project.train("run", "--resume", "--stop-at-step", 7).stderr
+    run = project.train("run", "--resume", ranks=2)
+    assert "ranks: 1 -> 2" in run.stderr
+    assert run.column("lr") == unbroken.column("lr")
+    assert run.column("loss") == pytest.approx(unbroken.column("loss"), rel=1e-3)
+    assert run.manifest()["files"] != unbroken.manifest()["files"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["optimizer.name=sgd"],
+        ["train.precision=bf16", "optimizer.name=rmsproptf", "train.micro_batch=2"],
+        ["train.precision=fp16", "optimizer.name=adamw", "scaler.initial_scale=1048576"],
+        ["train.micro_batch=auto", "threads=auto"],
+        ["train.micro_batch=12", "threads=2", "memory.activation_checkpointing=true"],
+    ],
+    ids=" ".join,
+)
+def test_begun_on_four_and_finished_on_one_equals_three(project, settings):
+    words = [ANY, *settings, "optimizer.lr=0.01", "--resume"]
+    unbroken = project.train("unbroken", *words, ranks=3)
+    assert unbroken.manifest()["optimizer"]["updates"] >= 5
+    project.train("run", *words, "--stop-at-step", 5, ranks=4)
+    run = project.train("run", *words, "--stop-at-step", 9, "dist.bucket_mb=0.001", ranks=2)
+    assert "ranks: 4 -> 2, which changes no bit" in run.stdout
+    assert "not bit for bit" not in run.stderr
+    assert_same_run(project.train("run", *words), unbroken)
+
+
+@pytest.mark.parametrize("model", ["resnet18", "mobilenetv3_large_100"])
+def test_real_models_have_the_same_bits_on_one_rank_and_three(project, model):
+    words = [ANY, f"model.name={model}", "model.width=auto", "data.image_size=40", "train.epochs=1"]
+    assert_same_run(project.train("one", *words), project.train("three", *words, ranks=3))
+
+
+def test_the_ordered_sum_is_that_of_plain_accumulation(project):
+    assert_same_run(project.train("ordered", ANY, ranks=3), project.train("plain"))
+
+
+@pytest.mark.parametrize("change", ["threads=2", "train.micro_batch=4"])
+def test_what_would_change_bits_is_refused(project, change):
+    project.train("run", ANY, "--stop-at-step", 2, ranks=2)
+    error = project.train("run", ANY, change, "--resume", code=2).stderr
+    assert change.split("=")[0].split(".")[-1] in error
+    project.train("run", ANY, change, "--resume", "--allow-changes")
+
+
+def test_the_micro_batch_never_shrinks(project):
+    words = [ANY, "train.micro_batch=auto", "data.image_size=96", "data.val=null", "--resume"]
+    peak = project.train("run", *words, "--stop-at-step", 2, ranks=2).peak(rank=1)
+    limit = f"memory.limit_by_rank=[1GiB,{peak * 9 // 10}]"
+    for name in ("run", "fresh"):
+        run = project.train(name, *words, limit, ranks=2, code=1)
+        assert "rank 1: out of memory in phase train" in run.stderr
+        assert run.events("micro_batch") == []
+
+
+def test_the_extra_memory_is_planned_and_does_not_grow_with_the_micro_batches(project):
+    words = ["model.width=64", "train.micro_batch=2", "data.image_size=8", "dist.bucket_mb=0.5"]
+    few, many, plain = (
+        project.train(name, *words, *more, "--stop-at-step", 1, ranks=2).peak()
+        for name, more in {
+            "few": [ANY, "train.global_batch=4"],
+            "many": [ANY, "train.global_batch=96"],
+            "plain": ["train.global_batch=96"],
+        }.items()
+    )
+    assert plain < few == many
+    flags = ["--json", "--nproc-per-node=2", *(f"--set={word}" for word in [ANY, *words])]
+    plan = json.loads(project.cairn("plan", "-c", "run.yaml", *flags).stdout)
+    assert plan["peak_bytes"] == pytest.approx(many, rel=0.01 if not GPUS else 0.05)

@@ -1,0 +1,21 @@
+"""Short runs of scripts/chaos.py."""
+
+import sys
+
+import pytest
+
+from harness import CAIRN, ROOT
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--seed=1"],
+        ["--seed=2", "--any-layout"],
+        ["--seed=3", "--any-layout", "--set=train.precision=fp16"],
+    ],
+    ids=" ".join,
+)
+def test_a_dozen_faults_change_no_bit(project, flags):
+    words = [ROOT / "scripts/chaos.py", f"--cairn={CAIRN}", "--faults=12", *flags]
+    assert "are bit-identical" in project.cairn(*words, program=sys.executable).stdout

@@ -1,0 +1,67 @@
+// A libFuzzer target for the readers of files that users supply. FUZZ_READER names one. Any input
+// must be read or refused with an `Error`; every other exception, like any sanitizer's finding,
+// ends the process.
+#include <unistd.h>
+
+#include <cstdlib>
+#include <functional>
+#include <map>
+
+#include "cairn/checkpoint/checkpoint.h"
+#include "cairn/core/hash.h"
+#include "cairn/core/host.h"
+#include "cairn/formats/idx.h"
+#include "cairn/formats/safetensors.h"
+
+namespace cairn {
+namespace {
+
+Path put_in_file(const std::string& name, std::string_view bytes) {
+  const Path path = absolute_path(name);
+  local_file_system().write(path, 0)->append(bytes);
+  return path;
+}
+
+void fuzz_manifest(std::string text) {
+  // A mutation would never get past the checksum, so it is made right.
+  constexpr size_t kDigitsAt = 17;
+  constexpr size_t kDigits = 16;
+  if (text.size() > kDigitsAt + kDigits) {
+    text.replace(kDigitsAt, kDigits, hash_hex(std::string_view(text).substr(kDigitsAt + kDigits)));
+  }
+  const Path folder = put_in_file(kManifestName, text).parent_path();
+  const Checkpoint checkpoint = open_checkpoint(local_file_system(), folder);
+  if (checkpoint.step() < 0) std::abort();
+  checkpoint.bytes();
+  open_verified_checkpoint(local_file_system(), folder);
+}
+
+void fuzz_safetensors(const std::string& bytes) {
+  const SafetensorsReader reader(local_file_system(), put_in_file("input", bytes));
+  for (const auto& [name, entry] : reader.entries()) {
+    if (reader.read(name).nbytes() != entry.bytes) std::abort();
+  }
+}
+
+void fuzz_idx(const std::string& bytes) {
+  const IdxArray array = read_idx(local_file_system(), put_in_file("input", bytes));
+  if (c10::multiply_integers(array.shape) != std::ssize(array.values)) std::abort();
+}
+
+}  // namespace
+}  // namespace cairn
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  static const std::map<std::string, std::function<void(const std::string&)>> readers{
+      {"manifest", cairn::fuzz_manifest},
+      {"safetensors", cairn::fuzz_safetensors},
+      {"idx", cairn::fuzz_idx}};
+  static const auto& read = readers.at(cairn::environment_variable("FUZZ_READER").value());
+  try {
+    read(std::string(data, size));
+  } catch (const cairn::Error&) {
+    return 0;
+  }
+  return 0;
+}
