@@ -18,7 +18,7 @@ clang-format --dry-run --Werror "${cpp[@]}"
 shellcheck --external-sources .ci/run scripts/*.sh scripts/*.sbatch
 ruff format --check --quiet .
 ruff check --quiet .
-mypy scripts
+mypy scripts benchmarks
 
 # File by file, which also shows that no source leans on its neighbours in the unity build.
 for flavor in cpu cuda; do

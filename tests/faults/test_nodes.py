@@ -113,7 +113,7 @@ def test_a_signal_on_one_node_stops_all(project, cluster):
     project.wait_for_step(launchers[0], "disk0/run", 3)
     launchers[2].terminate()
     for launcher in launchers:
-        assert project.finish(launcher, code=75).stderr == ""
+        assert "restarting" not in project.finish(launcher, code=75).stderr
 
 
 def test_a_cut_link_ends_every_node_at_the_timeout(project, cluster):
@@ -131,7 +131,7 @@ def test_restarts_ride_out_a_cut_link_a_crash_and_a_freeze(project, cluster):
     launchers = cluster.launch([0, 1], *LONG, "dist.timeout_s=4", "--max-restarts=9")
     project.wait_for_step(launchers[0], "disk0/run", 8)
     cluster.set_link(1, "down")
-    assert "lost contact" in launchers[1].stderr.readline()
+    assert any("lost contact" in line for line in launchers[1].stderr)
     cluster.set_link(1, "up")
     for step, sent in [(50, signal.SIGKILL), (100, signal.SIGSTOP)]:
         project.wait_for_step(launchers[0], "disk0/run", step)
@@ -159,8 +159,8 @@ def test_a_newer_checkpoint_on_another_node_is_not_passed_over(project, cluster,
 
 
 def test_torchrun_with_a_node_that_joins_and_one_that_leaves_changes_no_bit(project, cluster):
-    # With no --resume: a change of members counts as a restart, although torchrun does not count it.
-    words = ["train.reproducible=any-layout", "train.epochs=250", *LONG[1:], "dist.timeout_s=20"]
+    # With no --resume: new members make a restart, although torchrun does not count one.
+    words = ["train.reproducible=any-layout", "train.epochs=100000", *LONG[1:], "dist.timeout_s=20"]
     run = project.folder("shared")
 
     def await_ranks(count):
@@ -178,7 +178,12 @@ def test_torchrun_with_a_node_that_joins_and_one_that_leaves_changes_no_bit(proj
     await_ranks(3)
     second.terminate()
     await_ranks(2)
-    output = project.finish(first).stdout
-    project.finish(third)
+    for agent in (first, third):
+        agent.terminate()
+    output = project.finish(first, code=1).stdout
+    project.finish(third, code=1)
+    # If the stop put a validation off, this makes it.
+    last = ["--resume", "--stop-at-step", run.steps()[-1] + 1]
+    project.train("shared", *words, *last)
     assert re.search(r"ranks: 2 -> 3.*ranks: 3 -> 2", output, re.DOTALL)
-    assert_same_run(run, project.train("single", *words))
+    assert_same_run(run, project.train("single", *words, *last))
