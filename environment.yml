@@ -16,4 +16,6 @@ dependencies:
   - xxhash=0.8.3
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  - libwebp-base=1.6.0
+  - libcurl=8.23.0
   - zlib=1.3.2

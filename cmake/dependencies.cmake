@@ -1,7 +1,6 @@
-# Every library but LibTorch.
+# Every library that is linked, but LibTorch.
 
 find_package(Threads REQUIRED)
-find_package(CLI11 2.1 REQUIRED)
 find_package(spdlog 1.9 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(yaml-cpp 0.7 REQUIRED)
@@ -15,8 +14,25 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
   target_link_libraries(yaml-cpp::yaml-cpp INTERFACE yaml-cpp)
 endif()
 
-find_path(CAIRN_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_library(CAIRN_XXHASH_LIBRARY xxhash REQUIRED)
-add_library(cairn::xxhash INTERFACE IMPORTED GLOBAL)
-target_include_directories(cairn::xxhash INTERFACE "${CAIRN_XXHASH_INCLUDE_DIR}")
-target_link_libraries(cairn::xxhash INTERFACE "${CAIRN_XXHASH_LIBRARY}")
+# These have no CMake package everywhere.
+function(cairn_import_library name header)
+  find_path(CAIRN_${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(CAIRN_${name}_LIBRARY ${name} REQUIRED)
+  if(NOT TARGET cairn::${name})
+    add_library(cairn::${name} INTERFACE IMPORTED GLOBAL)
+    target_include_directories(cairn::${name} INTERFACE "${CAIRN_${name}_INCLUDE_DIR}")
+    target_link_libraries(cairn::${name} INTERFACE "${CAIRN_${name}_LIBRARY}")
+  endif()
+endfunction()
+cairn_import_library(xxhash xxhash.h)
+cairn_import_library(webp webp/decode.h)
+
+# Without it, hub names are served from the cache alone.
+find_package(CURL)
+
+# The C library has iconv, but GNU libiconv's header takes its place where that is installed.
+find_library(CAIRN_ICONV_LIBRARY iconv)
+if(NOT TARGET cairn::iconv)
+  add_library(cairn::iconv INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(cairn::iconv INTERFACE "$<$<BOOL:${CAIRN_ICONV_LIBRARY}>:${CAIRN_ICONV_LIBRARY}>")
+endif()

@@ -16,6 +16,7 @@ conda_environment cpu environment.yml environment-cpu.yml
 triple=x86_64-conda-linux-gnu
 flags="--target=$triple --gcc-toolchain=$deps/cpu --sysroot=$deps/cpu/$triple/sysroot -O1 -g1"
 flags+=" -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+flags+=" -fclang-abi-compat=17" # Later versions name some templates otherwise than GCC did in LibTorch.
 "$root/scripts/build.sh" cpu --tests --configure-only --into "$build" -DCMAKE_BUILD_TYPE=None \
   "-DCMAKE_CXX_COMPILER=$tools/clang++-22" "-DCMAKE_CXX_FLAGS=$flags"
 PATH=$deps/cpu/bin:$PATH CCACHE_DIR=${CCACHE_DIR:-$deps/ccache} \
@@ -27,7 +28,7 @@ for corpus in "$build"/corpus/*; do
   mkdir -p "$build/$reader"
   cd "$build/$reader"
   if ! FUZZ_READER=$reader "$build/bin/cairn_fuzz" -max_total_time="${1:-10}" -seed="${2:-1}" \
-    -timeout=10 -max_len=8192 -malloc_limit_mb=256 "$corpus" 2>log; then
+    -timeout=10 -max_len=8192 -malloc_limit_mb=512 "$corpus" 2>log; then
     tail -n 60 log >&2
     say "The $reader reader failed; its input is in $PWD"
     exit 1

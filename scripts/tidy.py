@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCE_FOLDERS = [ROOT / "lib", ROOT / "apps", ROOT / "tests"]
+SOURCE_FOLDERS = [ROOT / "lib", ROOT / "apps", ROOT / "tests", ROOT / "examples"]
 
 
 def with_headers(source: Path) -> list[Path]:

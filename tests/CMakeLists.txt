@@ -12,11 +12,16 @@ target_link_libraries(cairn_fake_gpus PRIVATE cairn::cairn)
 cairn_configure_target(cairn_fake_gpus)
 
 # For tests/faults: the whole program, on a file system that fails on request.
-add_executable(cairn_bad_disk EXCLUDE_FROM_ALL faults/bad_disk.cpp)
+add_executable(cairn_bad_disk EXCLUDE_FROM_ALL faults/bad_disk.cpp ../apps/cairn/main.cpp)
 target_include_directories(cairn_bad_disk PRIVATE .)
-target_link_libraries(cairn_bad_disk PRIVATE cairn_app)
+target_link_libraries(cairn_bad_disk PRIVATE cairn::cairn)
 target_link_options(cairn_bad_disk PRIVATE "LINKER:--wrap=_ZN5cairn17local_file_systemEv")
 cairn_configure_target(cairn_bad_disk)
+
+# The example, here only so that the linter sees it. tests/cli/test_install.py builds it as users do.
+add_executable(cairn_example EXCLUDE_FROM_ALL ../examples/own_model/stripes.cpp)
+target_link_libraries(cairn_example PRIVATE cairn::cairn)
+cairn_configure_target(cairn_example)
 
 # For scripts/fuzz.sh, which builds it with clang and the sanitizers.
 add_executable(cairn_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp)

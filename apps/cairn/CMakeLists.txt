@@ -1,8 +1,13 @@
-# Objects of their own, which a test links against a failing file system.
-add_library(cairn_app OBJECT
-  doctor.cpp eval.cpp inspect.cpp keys.cpp main.cpp plan.cpp run.cpp train.cpp verify.cpp)
-target_link_libraries(cairn_app PUBLIC cairn::cairn PRIVATE CLI11::CLI11)
-cairn_configure_target(cairn_app)
+# The subcommands are a library, so that a user's program can have them too.
+add_library(cairn_program STATIC
+  data.cpp doctor.cpp eval.cpp export.cpp import.cpp inspect.cpp keys.cpp plan.cpp predict.cpp
+  program.cpp run.cpp train.cpp verify.cpp)
+target_include_directories(cairn_program PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/apps>")
+target_link_libraries(cairn_program PUBLIC cairn_train PRIVATE "$<BUILD_INTERFACE:CLI11::CLI11>")
+set_target_properties(cairn_program PROPERTIES EXPORT_NAME cairn)
+cairn_configure_target(cairn_program)
+add_library(cairn::cairn ALIAS cairn_program)
 
-add_executable(cairn)
-target_link_libraries(cairn PRIVATE cairn_app)
+add_executable(cairn main.cpp)
+target_link_libraries(cairn PRIVATE cairn::cairn)
+cairn_configure_target(cairn)

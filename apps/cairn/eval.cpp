@@ -25,9 +25,8 @@ Subcommand add_eval(CLI::App& app) {
   return {.parser = parser, .run = [args] {
             log::send_info_to_stderr();
             args->request.path = absolute_path(args->path);
-            if (args->data) {
-              args->request.overrides.push_back("data.val=" + absolute_path(*args->data).string());
-            }
+            add_path_override(args->request.overrides, "data.val", args->data);
+            if (args->data) args->request.overrides.emplace_back("data.val_split=null");
             const Json event = evaluate(local_file_system(), args->request);
             if (!event.is_null()) {
               std::cout << (args->json

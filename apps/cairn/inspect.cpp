@@ -51,7 +51,7 @@ ExitCode inspect(const Path& path, bool as_json) {
   about.update(checkpoint.manifest);
   if (location.run_folder) about["run_steps"] = RunFolder(files, *location.run_folder).steps();
   if (as_json) {
-    std::cout << about.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+    std::cout << json_text(about, 2) << '\n';
   } else {
     print_summary(about);
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cairn/config/config.h"
 #include "cairn/train/commands.h"
 
 namespace cairn::app {
@@ -21,6 +22,10 @@ struct Subcommand {
 Subcommand add_train(CLI::App& app);
 Subcommand add_run(CLI::App& app);
 Subcommand add_eval(CLI::App& app);
+Subcommand add_predict(CLI::App& app);
+Subcommand add_import(CLI::App& app);
+Subcommand add_export(CLI::App& app);
+Subcommand add_data(CLI::App& app);
 Subcommand add_inspect(CLI::App& app);
 Subcommand add_verify(CLI::App& app);
 Subcommand add_plan(CLI::App& app);
@@ -40,6 +45,17 @@ inline void add_config(CLI::App& parser, ConfigSource& source) {
   parser.add_option_function<std::string>("-c,--config", take, "The YAML config")
       ->type_name("FILE");
   add_overrides(parser, source.overrides);
+}
+
+/// For a flag that stands for a key, and wins over `--set`.
+inline void add_path_override(std::vector<std::string>& overrides, const char* key,
+                              const std::optional<std::string>& path) {
+  if (path) overrides.push_back(cat(key, "=", absolute_path(*path)));
+}
+
+/// A hub name as it is, and a path made absolute.
+inline std::string model_source(const std::string& text) {
+  return is_hub_name(text) ? text : absolute_path(text).string();
 }
 
 inline std::string own_program() {

@@ -34,9 +34,7 @@ Subcommand add_train(CLI::App& app) {
               refuse("--stop-at-step must be at least 1, since steps count from 1");
             }
 
-            if (args->output) {
-              request.overrides.push_back("output=" + absolute_path(*args->output).string());
-            }
+            add_path_override(request.overrides, "output", args->output);
             request.resume = resume->count() > 0;
             if (!args->resume_from.empty()) request.resume_from = absolute_path(args->resume_from);
             return train(local_file_system(), request);

@@ -11,7 +11,14 @@ import pytest
 from harness import GPUS, assert_same_run
 
 MIB = 1 << 20
-MODELS = ["smallnet", "resnet18", "resnet34", "resnet50", "mobilenetv3_large_100"]
+MODELS = [
+    "smallnet",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "mobilenetv3_large_100",
+    "vit_tiny_patch16_224",
+]
 
 
 @pytest.mark.parametrize(

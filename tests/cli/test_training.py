@@ -230,6 +230,7 @@ def test_each_shipped_config_makes_a_step(project, path):
         "data.train=train-images-idx3-ubyte",
         "data.val=null",
         "data.image_size=28",
+        "data.val_split=0.2",
         "train.global_batch=4",
         "train.precision=fp32",
     ]

@@ -1,4 +1,4 @@
-// Linked with the program's own objects, this makes a `cairn` whose file system misbehaves as the
+// Linked with the program, this makes a `cairn` whose file system misbehaves as the
 // variable BAD_DISK says. Only operations below a folder named "disk" are affected.
 //
 //   list              prints "operation NUMBER KIND PATH" for each change
@@ -44,8 +44,9 @@ class BadDisk {
       std::cerr << "saving\n";
       std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(argument_)));
     }
-    // Lines of the metrics are the only changes that overlap a save's.
-    if (power_ && (operation != "append" || path.filename() != "metrics.jsonl")) {
+    // The logs' lines are the only changes that overlap a save's.
+    const bool is_log = path.filename() == "metrics.jsonl" || path.extension() == ".cairn";
+    if (power_ && (operation != "append" || !is_log)) {
       cut(*power_, number);
       if (operation == "sync") power_->note_sync(path);
     }

@@ -8,9 +8,12 @@
 #include <map>
 
 #include "cairn/checkpoint/checkpoint.h"
+#include "cairn/checkpoint/weights.h"
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
+#include "cairn/formats/csv.h"
 #include "cairn/formats/idx.h"
+#include "cairn/formats/image.h"
 #include "cairn/formats/safetensors.h"
 
 namespace cairn {
@@ -48,15 +51,35 @@ void fuzz_idx(const std::string& bytes) {
   if (c10::multiply_integers(array.shape) != std::ssize(array.values)) std::abort();
 }
 
+void fuzz_torch(const std::string& bytes) {
+  const auto file = open_weights(local_file_system(), put_in_file("input", bytes), /*ema=*/false);
+  for (const auto& [name, entry] : file->entries()) {
+    // With a stride of 0, a small file can describe a tensor of any size.
+    if (entry.bytes < (1U << 20U) && file->read(name).nbytes() != entry.bytes) std::abort();
+  }
+}
+
+void fuzz_image(const std::string& bytes) {
+  const Image image = decode_image(bytes);
+  if (image.pixels.size() != image.row_bytes() * static_cast<size_t>(image.height)) std::abort();
+}
+
+void fuzz_csv(const std::string& bytes) {
+  read_csv(local_file_system(), put_in_file("input", bytes),
+           [](const CsvRow& row, int64_t /*line*/) {
+             if (!is_utf8(join(row, ","))) std::abort();
+           });
+}
+
 }  // namespace
 }  // namespace cairn
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static const std::map<std::string, std::function<void(const std::string&)>> readers{
-      {"manifest", cairn::fuzz_manifest},
-      {"safetensors", cairn::fuzz_safetensors},
-      {"idx", cairn::fuzz_idx}};
+      {"manifest", cairn::fuzz_manifest}, {"safetensors", cairn::fuzz_safetensors},
+      {"idx", cairn::fuzz_idx},           {"torch", cairn::fuzz_torch},
+      {"image", cairn::fuzz_image},       {"csv", cairn::fuzz_csv}};
   static const auto& read = readers.at(cairn::environment_variable("FUZZ_READER").value());
   try {
     read(std::string(data, size));

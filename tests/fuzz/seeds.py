@@ -1,12 +1,14 @@
 """Writes valid files for the fuzzers to start from, into a folder for each reader."""
 
 import gzip
+import io
 import struct
 import sys
 from pathlib import Path
 
 import safetensors.torch
 import torch
+from PIL import Image
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1/run/checkpoints/step-00000006"
 IDX = struct.pack(">4I", 0x803, 2, 3, 3) + bytes(range(18))
@@ -15,7 +17,36 @@ TENSORS = {
     "a.count": torch.tensor(3),
     "empty": torch.zeros(0, 4, dtype=torch.float16),
 }
+
+
+def saved(value, **options):
+    buffer = io.BytesIO()
+    torch.save(value, buffer, **options)
+    return buffer.getvalue()
+
+
+def encoded(kind, mode):
+    buffer, exif = io.BytesIO(), Image.Exif()
+    exif[0x112] = 6
+    Image.radial_gradient("L").resize((5, 4)).convert(mode).save(buffer, kind, exif=exif)
+    return buffer.getvalue()
+
+
+STATE = TENSORS | {"view": torch.nn.Parameter(torch.ones(2, 3, 2).permute(2, 0, 1)[1:])}
+KINDS = [("JPEG", "RGB"), ("PNG", "P"), ("WEBP", "RGB"), ("BMP", "RGB"), ("BMP", "P"), ("BMP", "1")]
+TABLE = 'path;label\r\n"a ""b"".jpg";café\r\n'
 SEEDS = {
+    "torch": [
+        saved(
+            {"state_dict": STATE, "epoch": 2**40},
+            _use_new_zipfile_serialization=zipped,
+            pickle_protocol=protocol,
+        )
+        for zipped in (False, True)
+        for protocol in (2, 4)
+    ],
+    "image": [encoded(*kind) for kind in KINDS],
+    "csv": [TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")],
     "manifest": [(FIXTURE / "manifest.json").read_bytes()],
     "safetensors": [safetensors.torch.save(TENSORS, {"format": "pt"})],
     "idx": [IDX, gzip.compress(IDX), gzip.compress(IDX[:9]) + gzip.compress(IDX[9:])],

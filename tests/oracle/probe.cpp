@@ -2,13 +2,20 @@
 //
 //   cairn_probe model OUT IN KEY=VALUE...    logits and gradients for the images and labels in IN
 //   cairn_probe batches OUT EPOCHS KEY=VALUE...   the inputs of each epoch, in order
+//   cairn_probe operations OUT IMAGE   each of RandAugment's, as
+//   NAME.STRENGTH.SIGN.INCREASING.FILTER cairn_probe mixing OUT IN KEY=VALUE...   the images in IN
+//   as each of 2,000 steps would mix them
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include <iostream>
 
-#include "cairn/checkpoint/restore.h"
+#include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
+#include "cairn/data/mixing.h"
 #include "cairn/data/normaliser.h"
+#include "cairn/data/rand_augment.h"
 #include "cairn/data/transform.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/tasks/task.h"
@@ -20,12 +27,14 @@ NamedTensors probe_model(const Config& config, const Path& input) {
   const SafetensorsReader reader(local_file_system(), input);
   Model model(config, reader.read("classes").item<int64_t>(), at::kCPU);
   Group alone{Placement()};
-  restore_tensors(local_file_system(), alone, config.model.weights.value(), model.tensors());
+  load_weights(local_file_system(), alone, config.model.weights.value(), config.model.weights_ema,
+               model.tensors(), model.head() + ".");
   const at::Tensor images = reader.read("images").contiguous(at::MemoryFormat::ChannelsLast);
 
   model.set_training(false);
   NamedTensors results{{.name = "eval_logits", .tensor = model.forward(images)}};
   model.set_training(true);
+  seed_cpu_random(static_cast<uint64_t>(config.seed));
   results.push_back({.name = "logits", .tensor = model.forward(images)});
   at::cross_entropy_loss(results.back().tensor, reader.read("labels")).backward();
   for (const auto& [name, parameter] : model.parameters()) {
@@ -37,9 +46,11 @@ NamedTensors probe_model(const Config& config, const Path& input) {
 
 NamedTensors probe_batches(Config config, int64_t epochs) {
   resolve_image_settings(config, 32);
-  const auto data = open_dataset(local_file_system(), config, "data.train", config.data.train, {});
+  resolve_extensions(config);
+  const auto data = open_dataset(
+      {.files = local_file_system(), .config = config, .path = config.data.train, .classes = {}});
   const auto device = make_cpu_device();
-  const auto task = make_classification(config, at::kCPU);
+  const auto task = make_classification(config, data->classes(), at::kCPU);
   NamedTensors results;
   const auto add = [&](const std::string& name, Split split,
                        const std::function<SampleRef(int64_t)>& sample_at) {
@@ -58,12 +69,50 @@ NamedTensors probe_batches(Config config, int64_t epochs) {
   return results;
 }
 
+NamedTensors probe_operations(const Path& path) {
+  NamedTensors results;
+  for (const RandOperation& operation : rand_operations()) {
+    for (const int magnitude : {0, 3, 9, 10}) {
+      for (unsigned bits = 0; bits < 8; ++bits) {
+        const RandDraw draw{.strength = magnitude / 10.0,
+                            .sign = (bits & 1U) == 0 ? 1.0 : -1.0,
+                            .increasing = (bits & 2U) != 0,
+                            .filter = (bits & 4U) == 0 ? Filter::kBilinear : Filter::kBicubic,
+                            .fill = {124, 116, 104}};
+        Image image = read_image(local_file_system(), path);
+        operation.apply(image, draw);
+        results.push_back(
+            {.name = cat(operation.name, ".", magnitude, ".", draw.sign, ".", draw.increasing, ".",
+                         bits / 4),
+             .tensor = at::from_blob(image.pixels.data(), {image.height, image.width, 3}, at::kByte)
+                           .clone()});
+      }
+    }
+  }
+  return results;
+}
+
+NamedTensors probe_mixing(const Config& config, const Path& input) {
+  const at::Tensor images = SafetensorsReader(local_file_system(), input).read("images");
+  NamedTensors results;
+  for (int64_t step = 1; step <= 2000; ++step) {
+    const MixedImages mixed =
+        mix_images(images, config.augment, random_key(config.seed, Purpose::kMixing, step));
+    results.push_back({.name = cat(step, ".images"), .tensor = mixed.images});
+    results.push_back({.name = cat(step, ".share"), .tensor = at::scalar_tensor(mixed.own_share)});
+  }
+  return results;
+}
+
 void probe(const std::vector<std::string>& words) {
   if (words.size() < 3) refuse("see the head of probe.cpp for usage");
   Config config;
   apply_overrides(config, {words.begin() + 3, words.end()});
-  const NamedTensors results = words[0] == "model" ? probe_model(config, words[2])
-                                                   : probe_batches(config, std::stoi(words[2]));
+  NamedTensors results;
+  if (words[0] == "model") results = probe_model(config, words[2]);
+  if (words[0] == "batches") results = probe_batches(config, std::stoi(words[2]));
+  if (words[0] == "operations") results = probe_operations(words[2]);
+  if (words[0] == "mixing") results = probe_mixing(config, words[2]);
   const auto file = local_file_system().write(words[1], 0);
   write_safetensors(results, [&file](std::string_view piece) { file->append(piece); });
 }

@@ -11,25 +11,13 @@ from timm.data import create_transform
 from timm.data.readers.reader_image_folder import find_images_and_targets
 from timm.data.transforms import RandomResizedCropAndInterpolation
 
-from reference import probe
-
-RAW = ["data.mean=[0,0,0]", "data.std=[1,1,1]"]
-
-
-def noise(width, height, seed=0):
-    return Image.fromarray(
-        np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
-    )
+from reference import RAW, levels, noise, probe
 
 
 def class_folder(root, name="a"):
     folder = root / "images" / name
     folder.mkdir(parents=True)
     return folder
-
-
-def levels(images):
-    return (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1).numpy()
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])

@@ -2,11 +2,26 @@
 
 import subprocess
 
+import numpy as np
 import timm
+import torch
+from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
 from harness import CAIRN
+
+RAW = ["data.mean=[0,0,0]", "data.std=[1,1,1]"]
+
+
+def noise(width, height, seed=0):
+    return Image.fromarray(
+        np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+    )
+
+
+def levels(images):
+    return (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1).numpy()
 
 
 class SmallNet(nn.Module):
@@ -30,9 +45,11 @@ class SmallNet(nn.Module):
         return self.fc(self.stage3(pool(self.stage2(pool(self.stage1(images))))).mean((2, 3)))
 
 
-def create_model(name, classes):
+def create_model(name, classes, **options):
     return (
-        SmallNet(4, classes) if name == "smallnet" else timm.create_model(name, num_classes=classes)
+        SmallNet(4, classes)
+        if name == "smallnet"
+        else timm.create_model(name, num_classes=classes, **options)
     )
 
 

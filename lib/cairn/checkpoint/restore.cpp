@@ -36,21 +36,31 @@ void share_tensors(Group& group, const NamedTensors& tensors) {
                       });
 }
 
+void require_fit(const TensorFile& file, const NamedTensors& needed, const NamedTensors& known) {
+  const std::string others = join_some(file.names_other_than(known));
+  if (const auto mismatches = file.mismatches(needed); !mismatches.empty()) {
+    refuse(file.path(), " does not fit this model: ", join_some(mismatches),
+           others.empty() ? "" : "; it also has ", others);
+  }
+  if (!others.empty()) {
+    log::warn(file.path(), ": passing over tensors that this model lacks: ", others);
+  }
+}
+
+void read_and_share(Group& group, const TensorFile* file, const NamedTensors& into) {
+  broadcast_in_chunks(group, into,
+                      [&](const at::Tensor& host, const NamedTensor& chunk, int64_t first) {
+                        file->read_into(host, chunk.name, first);
+                      });
+}
+
 void restore_tensors(FileSystem& files, Group& group, const Path& file, const NamedTensors& into) {
   std::unique_ptr<SafetensorsReader> reader;
   group.on_leader([&] {
     reader = std::make_unique<SafetensorsReader>(files, file);
-    const std::string others = join_some(reader->names_other_than(into));
-    if (const auto mismatches = reader->mismatches(into); !mismatches.empty()) {
-      refuse(file, " does not fit this model: ", join_some(mismatches),
-             others.empty() ? "" : "; it also has ", others);
-    }
-    if (!others.empty()) log::warn(file, ": passing over tensors that this model lacks: ", others);
+    require_fit(*reader, into, into);
   });
-  broadcast_in_chunks(group, into,
-                      [&](const at::Tensor& host, const NamedTensor& chunk, int64_t first) {
-                        reader->read_into(host, chunk.name, first);
-                      });
+  read_and_share(group, reader.get(), into);
 }
 
 bool restore_part(FileSystem& files, Group& group, const Checkpoint& checkpoint,

@@ -2,6 +2,7 @@
 
 #include "cairn/checkpoint/checkpoint.h"
 #include "cairn/dist/group.h"
+#include "cairn/formats/tensor_file.h"
 
 // Rank 0 reads a chunk at a time and broadcasts it into tensors that already exist. So restoring
 // allocates nothing on the device, and only rank 0 needs to see the files. All ranks call these.
@@ -10,7 +11,14 @@ namespace cairn {
 /// Gives all ranks rank 0's values, with the memory that restoring them would take.
 void share_tensors(Group& group, const NamedTensors& tensors);
 
-/// Reads only the tensors of `into`. Refuses a file that lacks one, or has it in another shape.
+/// For rank 0 alone. Refuses a file that lacks one of `needed`, or has it in another shape, and
+/// warns of its tensors that are not `known`.
+void require_fit(const TensorFile& file, const NamedTensors& needed, const NamedTensors& known);
+
+/// Reads only the tensors of `into`. Only rank 0 needs a `file`.
+void read_and_share(Group& group, const TensorFile* file, const NamedTensors& into);
+
+/// Both of those, for a safetensors file.
 void restore_tensors(FileSystem& files, Group& group, const Path& file, const NamedTensors& into);
 
 /// Returns false, and leaves the part alone, if the checkpoint has nothing for it.

@@ -54,6 +54,13 @@ void validate(const Config& config, const std::string& source) {
   }
   require_rising(config, "augment.scale", config.augment.scale);
   require_rising(config, "augment.ratio", config.augment.ratio);
+  if (config.schedule.noise) require_rising(config, "schedule.noise", *config.schedule.noise);
+  if (config.data.val && config.data.val_split) {
+    config.refuse_key("data.val_split", "takes the place of data.val; set one of them to null");
+  }
+  if (config.train.patience && !config.data.val && !config.data.val_split) {
+    config.refuse_key("train.patience", "needs scores; set data.val or data.val_split");
+  }
   if (config.train.is_any_layout() && !config.train.deterministic) {
     config.refuse_key("train.deterministic", "must be true under train.reproducible: any-layout");
   }

@@ -14,8 +14,13 @@ namespace cairn {
 
 struct ModelConfig {
   std::string name;
+  std::optional<std::string> script;
+  std::optional<std::string> script_hash;
   std::optional<std::string> weights;
+  bool weights_ema{};
+  std::optional<std::string> head;
   double dropout{};
+  double drop_path{};
   std::optional<int64_t> width;
   bool batch_norm{};
 };
@@ -23,6 +28,10 @@ struct ModelConfig {
 struct DataConfig {
   std::string train;
   std::optional<std::string> val;
+  std::optional<double> val_split;
+  int64_t split_seed{};
+  std::optional<std::vector<std::string>> extensions;
+  std::string bad_images;
   std::optional<int64_t> image_size;
   std::optional<double> crop_pct;
   std::string interpolation;
@@ -38,10 +47,23 @@ struct AugmentConfig {
   std::vector<double> ratio;
   int64_t padding{};
   double flip{};
+  bool random_interpolation{};
+  double color_jitter{};
+  int64_t rand_ops{};
+  double rand_magnitude{};
+  double rand_deviation{};
+  bool rand_increasing{};
+  double erase{};
+  double mixup{};
+  double cutmix{};
+  double mix_chance{};
+  double cutmix_share{};
 };
 
 struct TrainConfig {
   int64_t epochs{};
+  int64_t freeze_epochs{};
+  std::optional<int64_t> patience;
   int64_t global_batch{};
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> val_batch;
@@ -59,6 +81,8 @@ struct TrainConfig {
 struct OptimizerConfig {
   std::string name;
   std::optional<double> lr;
+  double backbone_lr_scale{};
+  std::map<std::string, double> lr_scales;
   double weight_decay{};
   double momentum{};
   std::vector<double> betas;
@@ -74,6 +98,8 @@ struct ScheduleConfig {
   double min_lr{};
   double decay_epochs{};
   double decay_rate{};
+  double rise{};
+  std::optional<std::vector<double>> noise;
 };
 
 struct EmaConfig {
@@ -108,6 +134,7 @@ struct DistConfig {
 
 struct LogConfig {
   int64_t every_steps{};
+  bool tensorboard{};
 };
 
 struct Config {
@@ -143,6 +170,11 @@ struct Config {
     refuse(origin == origins.end() ? "" : origin->second + ": ", key, " ", problem...);
   }
 };
+
+/// Whether weights are named as in "hf:timm/resnet18.a1_in1k", or with timm's "hf-hub:".
+inline bool is_hub_name(std::string_view text) {
+  return text.starts_with("hf:") || text.starts_with("hf-hub:") || text.starts_with("hf_hub:");
+}
 
 /// Sections are nested objects, as in YAML.
 Json config_to_json(const Config& config);

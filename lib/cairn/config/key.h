@@ -38,6 +38,7 @@ struct Key {
 
   ValueType type = ValueType::kWord;
   bool is_list = false;
+  bool is_map = false;               ///< From names to values of `type`.
   size_t list_length = 0;            ///< 0 allows any.
   Range range;                       ///< For numbers, and those in a list.
   std::vector<std::string> choices;  ///< For words. Empty if a table elsewhere has the names.

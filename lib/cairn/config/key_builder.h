@@ -75,6 +75,12 @@ class KeyBuilder {
     key_.is_list = true;
   }
 
+  template <class T>
+  void describe(const std::map<std::string, T>& /*example*/) {
+    describe(T{});
+    key_.is_map = true;
+  }
+
   Key key_;
 };
 

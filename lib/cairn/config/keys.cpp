@@ -33,22 +33,46 @@ std::vector<Key> bind_keys(Config& config) {
   key("task", c.task, "classification", "What the model learns: `classification`.").on_resume(kFixed);
 
   key("model.name", c.model.name, "",
-      "`resnet18`, `resnet34`, `resnet50`, `mobilenetv3_large_100`, or `smallnet` for images of "
-      "28 to 32 pixels.").required().on_resume(kFixed);
+      "`resnet18`, `resnet34`, `resnet50`, `mobilenetv3_large_100`, `vit_tiny_patch16_224`, "
+      "`vit_small_patch16_224`, `vit_base_patch16_224`, `smallnet` for images of 28 to 32 pixels, or "
+      "`torchscript`. The path of a `.pt` file stands for the last, with that `model.script`.")
+      .required().on_resume(kFixed);
+  key("model.script", c.model.script, null, "`torchscript`: the file, which every node needs.")
+      .path().on_resume(kFree);
+  key("model.script_hash", c.model.script_hash, "auto",
+      "That file's checksum, which Cairn fills in so that a resume notices another file.");
   key("model.weights", c.model.weights, null,
-      "A safetensors file, checkpoint or run folder that a new run takes its weights from. A "
-      "resume does not read it.").path().on_resume(kFree);
+      "Where a new run takes its weights from: `hf:OWNER/NAME`, a safetensors or PyTorch file, an "
+      "exported folder, a checkpoint or a run folder. A resume does not read it.").path().on_resume(kFree);
+  key("model.weights_ema", c.model.weights_ema, false, "Take the moving average that is saved there.")
+      .on_resume(kFree);
+  key("model.head", c.model.head, "auto",
+      "The module that is the head; the rest is the backbone. `auto` is that of the last parameter.");
   key("model.dropout", c.model.dropout, 0.0, "Dropout before the classifier.").within(kBelowOne);
+  key("model.drop_path", c.model.drop_path, 0.0,
+      "The chance that a sample skips the last residual block. It rises with depth from 0.")
+      .within(kBelowOne);
   key("model.width", c.model.width, "auto",
       "`smallnet` only: channels in the first stage. `auto` is 32.").within(1, 4096).on_resume(kFixed);
   key("model.batch_norm", c.model.batch_norm, true,
       "`smallnet` only: false uses biases in place of BatchNorm.").on_resume(kFixed);
 
   key("data.train", c.data.train, "",
-      "A folder of class folders, or an IDX file of images. The data may move, but not change.")
+      "A folder of class folders, a CSV of paths and labels, an IDX file, or CIFAR's binary files. The "
+      "data may move, but not change.")
       .path().required().on_resume(kFree);
   key("data.val", c.data.val, null, "The same for validation. Null trains without it.")
       .path().on_resume(kFree);
+  key("data.val_split", c.data.val_split, null,
+      "In place of `data.val`: the share of each class of `data.train` to hold out.")
+      .within({.high = 1, .excludes_low = true, .excludes_high = true});
+  key("data.split_seed", c.data.split_seed, 0, "Decides which those are, whatever `seed` is.");
+  key("data.extensions", c.data.extensions, "auto",
+      "The endings of the files that count in class folders. `auto` is the checkpoint's, or those of "
+      "JPEG, PNG, WebP and BMP.").on_resume(kFree);
+  key("data.bad_images", c.data.bad_images, "fail",
+      "What an image that cannot be decoded does. `skip` names it, trains on another in its place, and "
+      "leaves it out of the scores.").one_of({"fail", "skip"}).on_resume(kFree);
   key("data.image_size", c.data.image_size, "auto",
       "The side of the model's input. `auto` is an IDX file's own size, or else 224 (32 for "
       "`smallnet`).").within(8, 4096);
@@ -76,9 +100,30 @@ std::vector<Key> bind_keys(Config& config) {
   key("augment.padding", c.augment.padding, 4,
       "`padded`: the most pixels by which the image shifts over black.").within(0, 4096);
   key("augment.flip", c.augment.flip, 0.5, "The chance of a left-right flip.").within(0, 1);
+  key("augment.random_interpolation", c.augment.random_interpolation, false,
+      "Draw bilinear or bicubic for each crop and warp, in place of `data.interpolation`.");
+  key("augment.rand_ops", c.augment.rand_ops, 0,
+      "RandAugment: how many of its 15 operations are drawn. Each is applied half of the time.").within(0, 16);
+  key("augment.rand_magnitude", c.augment.rand_magnitude, 9.0, "Their strength.").within(0, 10);
+  key("augment.rand_deviation", c.augment.rand_deviation, 0.5, "Its standard deviation.").within(0, 10);
+  key("augment.rand_increasing", c.augment.rand_increasing, false,
+      "Use the operations that all grow with the strength, as timm's `inc1` does.");
+  key("augment.color_jitter", c.augment.color_jitter, 0.0,
+      "Brightness, contrast and saturation each change by up to this share.").within(0, 1);
+  key("augment.erase", c.augment.erase, 0.0, "The chance that a rectangle is filled with noise.").within(0, 1);
+  key("augment.mixup", c.augment.mixup, 0.0, "Mixup's alpha. 0 turns it off.").within(0, 100);
+  key("augment.cutmix", c.augment.cutmix, 0.0, "CutMix's alpha. 0 turns it off.").within(0, 100);
+  key("augment.mix_chance", c.augment.mix_chance, 1.0, "The chance that a micro-batch is mixed.").within(0, 1);
+  key("augment.cutmix_share", c.augment.cutmix_share, 0.5, "With both on, how often that is by CutMix.")
+      .within(0, 1);
 
   key("train.epochs", c.train.epochs, 10, "Passes over the data. A short last batch is dropped.")
       .within(1, 1e6);
+  key("train.freeze_epochs", c.train.freeze_epochs, 0,
+      "For this many epochs only the head trains. The backbone's weights and statistics stay.").within(0, 1e6);
+  key("train.patience", c.train.patience, null,
+      "Finish early after this many epochs without a better score, not counting frozen ones.")
+      .within(1, 1e6).on_resume(kFree);
   key("train.global_batch", c.train.global_batch, 128, "Samples per optimizer step, over all ranks.")
       .within(1, 1e7);
   key("train.micro_batch", c.train.micro_batch, "auto",
@@ -112,14 +157,19 @@ std::vector<Key> bind_keys(Config& config) {
       .on_resume(kFixed);
   key("optimizer.lr", c.optimizer.lr, "auto",
       "The peak learning rate. `auto` is 0.1, but 0.001 for `adamw` and 0.01 for `rmsproptf`.");
+  key("optimizer.backbone_lr_scale", c.optimizer.backbone_lr_scale, 1.0,
+      "A factor on the learning rate of all but the head.");
+  key("optimizer.lr_scales", c.optimizer.lr_scales, Json::object(),
+      "Such factors by module or parameter, in its place: `{layer1: 0.1, layer4.1: 0.5}`. The longest "
+      "name that fits counts.");
   key("optimizer.weight_decay", c.optimizer.weight_decay, 0.0,
-      "Not applied to biases or to tensors of fewer than two dimensions.");
+      "Not applied to biases, to tensors of fewer than two dimensions, or to a ViT's tokens.");
   key("optimizer.momentum", c.optimizer.momentum, 0.9, "For all but `adamw`.").within(kBelowOne);
   key("optimizer.betas", c.optimizer.betas, {0.9, 0.999}, "For `adamw`.").length(2).within(kBelowOne);
   key("optimizer.eps", c.optimizer.eps, "auto",
       "`auto` is 1e-8 for `adamw` and 1e-10 for `rmsproptf`.").within(kPositive);
 
-  key("schedule.name", c.schedule.name, "cosine", "`cosine`, `step` or `constant`.");
+  key("schedule.name", c.schedule.name, "cosine", "`cosine`, `step`, `constant` or `onecycle`.");
   key("schedule.update", c.schedule.update, "step",
       "How often the learning rate moves. timm's default is `epoch`.").one_of({"step", "epoch"});
   key("schedule.warmup_epochs", c.schedule.warmup_epochs, 0.0, "The length of the linear warmup.");
@@ -131,6 +181,10 @@ std::vector<Key> bind_keys(Config& config) {
       .within(kPositive);
   key("schedule.decay_rate", c.schedule.decay_rate, 0.1, "`step`: the factor of each decay.")
       .within(kUpToOne);
+  key("schedule.rise", c.schedule.rise, 0.3,
+      "`onecycle`: the share of the run in which the rate rises from 1/25 of its peak.").within(kBelowOne);
+  key("schedule.noise", c.schedule.noise, null,
+      "From and to which share of the run the rate is multiplied by timm's noise.").length(2).within(0, 1);
 
   key("ema.decay", c.ema.decay, null, "Of the moving average of the weights. Null keeps none.")
       .within(kBelowOne);
@@ -176,6 +230,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("log.every_steps", c.log.every_steps, 10,
       "Steps between progress lines when the output is not a terminal. `metrics.jsonl` has every "
       "step.").within(1, 1e9).on_resume(kFree);
+  key("log.tensorboard", c.log.tensorboard, true, "Write event files to `tensorboard/` in the run folder.")
+      .on_resume(kFree);
   // clang-format on
 
   std::vector<Key> keys;

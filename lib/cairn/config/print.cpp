@@ -13,6 +13,13 @@ std::string yaml_value(const Json& value) {
     for (const Json& item : value) items.push_back(yaml_value(item));
     return "[" + join(items, ", ") + "]";
   }
+  if (value.is_object()) {
+    std::vector<std::string> items;
+    for (const auto& item : value.items()) {
+      items.push_back(cat(Json(item.key()), ": ", yaml_value(item.value())));
+    }
+    return "{" + join(items, ", ") + "}";
+  }
   std::string text = value.dump();
   if (value.is_number_float() && text.find('.') == std::string::npos) {
     text.insert(text.find('e'), ".0");

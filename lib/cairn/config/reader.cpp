@@ -213,10 +213,16 @@ class FileReader {
 
 }  // namespace
 
-Config read_config(FileSystem& files, const Path& path) {
-  Config config;
+Config read_config(FileSystem& files, const Path& path, Config config) {
   FileReader(files, config).read(path, "");
   return config;
+}
+
+void assign_key(Config& config, const std::string& key, const Json& value,
+                const std::string& origin) {
+  const YAML::Node node =
+      value.is_string() ? YAML::Node(value.get<std::string>()) : YAML::Load(value.dump());
+  Assigner(config, origin, /*numbered=*/false).assign(key, node, origin);
 }
 
 void apply_overrides(Config& config, const std::vector<std::string>& assignments) {

@@ -63,6 +63,7 @@ class ValueParser {
   Json parse(const YAML::Node& node) const {
     if (key_.may_be_null && node.IsNull()) return nullptr;
     if (key_.may_be_auto && node.IsScalar() && node.Scalar() == "auto") return "auto";
+    if (key_.is_map) return parse_map(node);
     if (!key_.is_list) return parse_one(node);
     if (!node.IsSequence()) reject(node, cat("write it in brackets, as in ", example_list()));
     if (node.size() == 0 || node.size() > kLongestList ||
@@ -75,7 +76,21 @@ class ValueParser {
   }
 
  private:
+  Json parse_map(const YAML::Node& node) const {
+    if (!node.IsMap() || node.size() > kLongestList) reject(node, "write it as in {layer1: 0.1}");
+    Json map = Json::object();
+    for (const auto& entry : node) {
+      const std::string& name = entry.first.Scalar();
+      if (name.empty() || !is_utf8(name) || map.contains(name)) {
+        reject(entry.first, "each name comes once");
+      }
+      map[name] = parse_one(entry.second);
+    }
+    return map;
+  }
+
   std::string example_list() const {
+    if (key_.type == ValueType::kWord) return "[jpg, png]";
     if (key_.type == ValueType::kBytes) return "[8GiB, 4GiB]";
     return key_.default_value.is_array() ? key_.default_value.dump() : "[0, 1]";
   }
@@ -99,7 +114,7 @@ class ValueParser {
       case ValueType::kWord:
         return parse_word(node);
       case ValueType::kPath:
-        return absolute_path(node.Scalar()).string();
+        return is_hub_name(node.Scalar()) ? node.Scalar() : absolute_path(node.Scalar()).string();
       case ValueType::kBoolean:
         return parse_boolean(node);
       case ValueType::kBytes:
@@ -166,11 +181,13 @@ std::string describe_values(const Key& key) {
     text = key.is_list ? "a list of sizes" : "a size such as 8GiB or 500MB";
   } else if (key.type == ValueType::kWord) {
     text = key.choices.empty() ? "a name" : "one of " + join(key.choices, ", ");
+    if (key.is_list) text = "a list of names";
   } else {
     const char* noun = key.type == ValueType::kInteger ? "whole number" : "number";
     const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");
     text = key.is_list ? cat("a list of ", count, noun, "s") : cat("a ", noun);
     text += " " + describe_range(key.range);
+    if (key.is_map) text = "names, each with " + text;
   }
   if (key.may_be_auto) text += ", or auto";
   if (key.may_be_null) text += ", or null";

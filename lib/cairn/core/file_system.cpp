@@ -10,8 +10,12 @@ std::string read_file(FileSystem& files, const Path& path, uint64_t limit) {
   if (file->size() > limit) {
     fail(path, " is ", format_bytes(file->size()), ", over the limit of ", format_bytes(limit));
   }
-  std::string bytes(file->size(), '\0');
-  file->read(0, bytes);
+  return read_start(*file, limit);
+}
+
+std::string read_start(const ReadableFile& file, uint64_t most) {
+  std::string bytes(std::min(file.size(), most), '\0');
+  file.read(0, bytes);
   return bytes;
 }
 
@@ -22,8 +26,15 @@ void write_file(FileSystem& files, const Path& path, std::string_view bytes) {
 }
 
 void replace_file(FileSystem& files, const Path& path, std::string_view bytes) {
+  replace_file(files, path, [bytes](WritableFile& file) { file.append(bytes); });
+}
+
+void replace_file(FileSystem& files, const Path& path,
+                  const std::function<void(WritableFile&)>& fill) {
   const Path partial = path.parent_path() / cat(".partial-", path.filename());
-  write_file(files, partial, bytes);
+  const auto file = files.write(partial, 0);
+  fill(*file);
+  file->sync();
   files.rename(partial, path);
   files.sync_folder(path.parent_path());
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -86,11 +87,18 @@ FileSystem& local_file_system();
 /// Throws, without reading, if the file is larger than `limit`.
 std::string read_file(FileSystem& files, const Path& path, uint64_t limit);
 
+/// The first `most` bytes, or all if there are fewer.
+std::string read_start(const ReadableFile& file, uint64_t most);
+
 /// Writes a new file and syncs it.
 void write_file(FileSystem& files, const Path& path, std::string_view bytes);
 
 /// After a crash the file has either its old or its new contents.
 void replace_file(FileSystem& files, const Path& path, std::string_view bytes);
+
+/// The same, with the contents that `fill` appends.
+void replace_file(FileSystem& files, const Path& path,
+                  const std::function<void(WritableFile&)>& fill);
 
 /// Creates the folder and those above it, so that they survive a power cut.
 void make_lasting_folders(FileSystem& files, const Path& folder);

@@ -8,6 +8,11 @@ namespace cairn {
 /// Objects keep the order in which their keys were added.
 using Json = nlohmann::ordered_json;
 
+/// Bytes that are not UTF-8, as a file's name may have, become U+FFFD.
+inline std::string json_text(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 /// Parses text from a file. The result `is_discarded()` if the text is not JSON or is nested more
 /// than 32 deep, since copying and printing a value recurse.
 template <class Value = Json>

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 #include <memory>
 #include <mutex>
@@ -61,6 +62,16 @@ void set_status(const std::string& line) {
   const std::scoped_lock lock(to.mutex);
   if (line != to.status) redraw_line(line);
   to.status = line;
+}
+
+std::string draw_bar(int width, int64_t done, int64_t total) {
+  constexpr int kWidest = 30;
+  constexpr int kNarrowest = 5;
+  if (width < kNarrowest) return "";
+  const int64_t cells = std::min(width, kWidest);
+  std::string bar(static_cast<size_t>(cells * done / total), '#');
+  bar.resize(static_cast<size_t>(cells), '-');
+  return "[" + bar + "] ";
 }
 
 void write(Level level, const std::string& message) {

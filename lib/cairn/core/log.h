@@ -22,6 +22,9 @@ int terminal_columns();
 /// Shows `line` below all other output until it is replaced. An empty line removes it.
 void set_status(const std::string& line);
 
+/// "[###---] ", with up to `width` cells. Empty if that is too narrow.
+std::string draw_bar(int width, int64_t done, int64_t total);
+
 void write(Level level, const std::string& message);
 
 template <class... Parts>

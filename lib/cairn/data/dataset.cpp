@@ -1,22 +1,39 @@
 #include "cairn/data/dataset.h"
 
+#include <deque>
 #include <unordered_map>
 
 namespace cairn {
+namespace {
 
-std::unique_ptr<Dataset> open_dataset(FileSystem& files, const Config& config,
-                                      const std::string& key, const Path& path, ClassList classes) {
-  if (!files.exists(path)) {
-    std::optional<std::string> near;
-    if (files.is_folder(path.parent_path())) {
-      near = closest(path.filename().string(), files.list(path.parent_path()));
-    }
-    config.refuse_key(key, "is ", path, ", which does not exist; ",
-                      near ? cat("did you mean ", in_quotes(*near), "?")
-                           : "a relative path starts from the working folder");
+std::deque<DatasetFormat>& dataset_formats() {
+  static std::deque all{csv_format(), cifar_format(), class_folders_format(), idx_format()};
+  return all;
+}
+
+}  // namespace
+
+void register_dataset_format(DatasetFormat format) {
+  dataset_formats().push_front(std::move(format));
+}
+
+const DatasetFormat& find_dataset_format(const DatasetSource& source) {
+  for (const DatasetFormat& format : dataset_formats()) {
+    if (format.matches(source)) return format;
   }
-  return files.is_folder(path) ? open_folder_dataset(files, path, std::move(classes))
-                               : open_idx_dataset(files, path, std::move(classes));
+  const Path& path = source.path;
+  std::optional<std::string> near;
+  if (source.files.is_folder(path.parent_path())) {
+    near = closest(path.filename().string(), source.files.list(path.parent_path()));
+  }
+  source.config.refuse_key(source.key(), "is ", path, ", which does not exist; ",
+                           near ? cat("did you mean ", in_quotes(*near), "?")
+                                : "a relative path starts from the working folder");
+}
+
+std::unique_ptr<Dataset> open_dataset(const DatasetSource& source) {
+  const DatasetFormat& format = find_dataset_format(source);
+  return format.open(source, format.list ? format.list(source) : "");
 }
 
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,

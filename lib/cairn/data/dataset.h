@@ -1,17 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cairn/config/config.h"
+#include "cairn/data/file_list.h"
 #include "cairn/formats/image.h"
 
 namespace cairn {
 
-using ClassList = std::vector<std::string>;
+enum class Split : uint8_t { kTraining, kValidation };
 
 /// Labelled images in a fixed order. Reading is safe from several threads.
 class Dataset {
@@ -19,6 +21,7 @@ class Dataset {
   virtual ~Dataset() = default;
 
   virtual int64_t size() const = 0;
+  /// Throws `BadImage` for one that can never be decoded.
   virtual Image image(int64_t index) const = 0;
   /// An index into `classes()`.
   virtual int64_t label(int64_t index) const = 0;
@@ -31,22 +34,53 @@ class Dataset {
   virtual std::optional<int64_t> native_size() const { return std::nullopt; }
 };
 
-// In these three, labels follow `classes`, and another class is refused. If it is empty, the
-// classes are those of the data.
+/// What to open.
+struct DatasetSource {
+  FileSystem& files;
+  const Config& config;
+  Path path;
+  Split split = Split::kTraining;
+  /// Labels follow these, and another class is refused. If empty, the classes are the data's own.
+  ClassList classes;
+
+  const char* key() const { return split == Split::kTraining ? "data.train" : "data.val"; }
+};
+
+struct DatasetFormat {
+  std::function<bool(const DatasetSource&)> matches;
+  /// Every rank calls it, with what `list` returned.
+  std::function<std::unique_ptr<Dataset>(const DatasetSource&, std::string listing)> open;
+  /// Optional: slow work that rank 0 does once for all.
+  std::function<std::string(const DatasetSource&)> list = nullptr;
+};
+
+/// It is tried before those that were there already. Call it before any command runs.
+void register_dataset_format(DatasetFormat format);
+
+/// Refuses a path that no format matches and that does not exist.
+const DatasetFormat& find_dataset_format(const DatasetSource& source);
+
+/// Lists and opens it, in one process.
+std::unique_ptr<Dataset> open_dataset(const DatasetSource& source);
 
 /// A folder with a folder of images for each class.
-std::unique_ptr<Dataset> open_folder_dataset(FileSystem& files, const Path& root,
-                                             ClassList classes);
-
+DatasetFormat class_folders_format();
+/// A table of paths and labels.
+DatasetFormat csv_format();
 /// An IDX file of images. The labels are in the file with "labels" for "images" in its name.
-std::unique_ptr<Dataset> open_idx_dataset(FileSystem& files, const Path& images, ClassList classes);
+DatasetFormat idx_format();
+/// The binary version of CIFAR-10 or CIFAR-100: its folder, or one of its files.
+DatasetFormat cifar_format();
 
-/// The format follows from `path`, which is the value of `key`.
-std::unique_ptr<Dataset> open_dataset(FileSystem& files, const Config& config,
-                                      const std::string& key, const Path& path, ClassList classes);
+/// The files of a packed `FileList`, whose paths start from `root`.
+std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
+                                           std::string listing);
 
 /// For each of the classes `found` in `source`, its index in `classes`.
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,
                                  const Path& source);
+
+/// Gives `data.extensions` a value if it is `auto`. `saved` is a checkpoint's config, or null.
+void resolve_extensions(Config& config, const Json& saved = nullptr);
 
 }  // namespace cairn

@@ -100,9 +100,12 @@ class IdxDataset final : public Dataset {
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_idx_dataset(FileSystem& files, const Path& images,
-                                          ClassList classes) {
-  return std::make_unique<IdxDataset>(files, images, std::move(classes));
+DatasetFormat idx_format() {
+  return {.matches = [](const DatasetSource& source) { return source.files.exists(source.path); },
+          .open =
+              [](const DatasetSource& source, const std::string& /*listing*/) {
+                return std::make_unique<IdxDataset>(source.files, source.path, source.classes);
+              }};
 }
 
 }  // namespace cairn

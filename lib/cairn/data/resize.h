@@ -2,11 +2,16 @@
 
 #include <cstdint>
 
+#include "cairn/core/random.h"
 #include "cairn/formats/image.h"
 
 namespace cairn {
 
 enum class Filter : uint8_t { kBilinear, kBicubic };
+
+inline Filter random_filter(Random& random) {
+  return random.chance(0.5) ? Filter::kBilinear : Filter::kBicubic;
+}
 
 /// One direction of a crop, a resize and a second crop.
 struct ResizeAxis {

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+
+#include "cairn/data/colour.h"
+#include "cairn/data/rand_augment.h"
 
 namespace cairn {
 namespace {
@@ -26,6 +30,16 @@ void mirror(Image& image) {
     for (; left < right; left += Image::kChannels, right -= Image::kChannels) {
       std::swap_ranges(left, left + Image::kChannels, right);
     }
+  }
+}
+
+/// Brightness, contrast and saturation in a random order, as torchvision's ColorJitter has them.
+void jitter_colours(Image& image, double strength, Random& random) {
+  std::vector changes{adjust_brightness, adjust_contrast, adjust_saturation};
+  while (!changes.empty()) {
+    const auto change = changes.begin() + random.below(static_cast<int>(changes.size()));
+    (*change)(image, random.uniform(1 - strength, 1 + strength));
+    changes.erase(change);
   }
 }
 
@@ -75,7 +89,45 @@ ImageTransform::ImageTransform(const Config& config)
     : size_(static_cast<int>(config.data.image_size.value())),
       crop_pct_(config.data.crop_pct.value()),
       filter_(config.data.interpolation == "bicubic" ? Filter::kBicubic : Filter::kBilinear),
-      augment_(config.augment) {}
+      augment_(config.augment) {
+  for (size_t c = 0; c < Image::kChannels; ++c) {
+    const double mean = 255 * config.data.mean[c];
+    const double deviation = 255 * config.data.std[c];
+    mean_.at(c) = static_cast<uint8_t>(nearest_int(mean));
+    const auto share_up_to = [&](int level) {
+      return std::erfc((mean - level - 0.5) / deviation / std::numbers::sqrt2) / 2;
+    };
+    int level = 0;
+    double quantile = 0.5 / 256;
+    for (uint8_t& entry : noise_.at(c)) {
+      while (level < 255 && share_up_to(level) < quantile) ++level;
+      entry = static_cast<uint8_t>(level);
+      quantile += 1.0 / 256;
+    }
+  }
+}
+
+/// Zhong et al., "Random Erasing": from 2% to a third of the area, with sides at most 10 to 3.
+void ImageTransform::erase(Image& image, Random& random) const {
+  constexpr int kTries = 10;
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    const double area = random.uniform(0.02, 1.0 / 3) * image.width * image.height;
+    const double ratio = std::exp(random.uniform(std::log(0.3), -std::log(0.3)));
+    const int high = nearest_int(std::sqrt(area * ratio));
+    const int wide = nearest_int(std::sqrt(area / ratio));
+    if (high >= image.height || wide >= image.width) continue;
+    const int top = random.below(image.height - high + 1);
+    const ptrdiff_t left = random.below(image.width - wide + 1);
+    for (int y = top; y < top + high; ++y) {
+      uint8_t* out = image.row(y) + left * Image::kChannels;
+      for (int x = 0; x < wide; ++x) {
+        uint64_t bits = random.bits();
+        for (const auto& levels : noise_) *out++ = levels[(bits >>= 8U) & 0xffU];
+      }
+    }
+    return;
+  }
+}
 
 Image ImageTransform::for_validation(Image image) const {
   const auto short_side = static_cast<int64_t>(std::floor(size_ / crop_pct_));
@@ -99,7 +151,8 @@ Image ImageTransform::for_training(Image image, Random random) const {
               .scaled_length = size_,
               .kept_length = size_};
     };
-    image = resize(image, axis(crop.left, crop.width), axis(crop.top, crop.height), filter_);
+    image = resize(image, axis(crop.left, crop.width), axis(crop.top, crop.height),
+                   augment_.random_interpolation ? random_filter(random) : filter_);
   } else {
     image = for_validation(std::move(image));
   }
@@ -109,7 +162,10 @@ Image ImageTransform::for_training(Image image, Random random) const {
     const int down = random.below(2 * most + 1) - most;
     image = shifted(image, right, down);
   }
-  if (random.uniform() < augment_.flip) mirror(image);
+  if (random.chance(augment_.flip)) mirror(image);
+  rand_augment(image, augment_, filter_, mean_, random);
+  if (augment_.color_jitter > 0) jitter_colours(image, augment_.color_jitter, random);
+  if (random.chance(augment_.erase)) erase(image, random);
   return image;
 }
 

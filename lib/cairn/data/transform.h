@@ -2,7 +2,7 @@
 
 #include "cairn/config/config.h"
 #include "cairn/core/random.h"
-#include "cairn/data/resize.h"
+#include "cairn/data/warp.h"
 
 namespace cairn {
 
@@ -34,10 +34,15 @@ class ImageTransform {
   Image for_training(Image image, Random random) const;
 
  private:
+  void erase(Image& image, Random& random) const;
+
   int size_;
   double crop_pct_;
   Filter filter_;
   AugmentConfig augment_;
+  Colour mean_{};
+  /// For each channel, evenly spaced quantiles of what is a standard normal once normalised.
+  std::array<std::array<uint8_t, 256>, Image::kChannels> noise_{};
 };
 
 }  // namespace cairn

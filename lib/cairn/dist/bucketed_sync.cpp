@@ -45,7 +45,7 @@ class BucketedSync final : public GradientSync {
 
   void before_last_backward() override {
     const std::scoped_lock lock(mutex_);
-    for (const auto& bucket : buckets_) awaited_.push_back(bucket.parameters.size());
+    for (const auto& bucket : buckets_) awaited_.push_back(bucket.live_count());
   }
 
   void finish_step(bool failed) override {
@@ -69,7 +69,10 @@ class BucketedSync final : public GradientSync {
     while (started_.size() < buckets_.size() && awaited_[started_.size()] == 0) start_next();
   }
 
-  void start_next() { started_.push_back(start_sum_(buckets_[started_.size()].flat)); }
+  void start_next() {
+    const GradientBuckets::Bucket& bucket = buckets_[started_.size()];
+    started_.push_back(bucket.live_count() > 0 ? start_sum_(bucket.flat) : [] {});
+  }
 
   GradientBuckets& gradients_;
   const std::vector<GradientBuckets::Bucket>& buckets_;

@@ -32,6 +32,10 @@ GradientBuckets::GradientBuckets(const NamedTensors& parameters, int64_t bucket_
   }
 }
 
+size_t GradientBuckets::Bucket::live_count() const {
+  return static_cast<size_t>(std::ranges::count_if(parameters, &at::Tensor::requires_grad));
+}
+
 void GradientBuckets::zero() {
   for (const Bucket& bucket : buckets_) bucket.flat.zero_();
 }

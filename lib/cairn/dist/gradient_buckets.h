@@ -15,6 +15,9 @@ class GradientBuckets {
   struct Bucket {
     at::Tensor flat;
     std::vector<at::Tensor> parameters;
+
+    /// Those that are not frozen. A bucket with none is all zeros, and is not summed.
+    size_t live_count() const;
   };
 
   /// Sets each parameter's `grad`, with the parameter's own strides.

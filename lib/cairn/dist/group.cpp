@@ -135,13 +135,12 @@ void Group::all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths
   });
 }
 
-std::string Group::share(const std::string& text) {
+std::string Group::share(std::string text) {
   std::vector<int64_t> length{std::ssize(text)};
   broadcast(as_tensor(length, at::kLong));
-  std::string shared = text;
-  shared.resize(static_cast<size_t>(length.front()));
-  if (!shared.empty()) broadcast(as_tensor(shared, at::kByte));
-  return shared;
+  text.resize(static_cast<size_t>(length.front()));
+  if (!text.empty()) broadcast(as_tensor(text, at::kByte));
+  return text;
 }
 
 std::vector<std::string> Group::gather(const std::string& text) {

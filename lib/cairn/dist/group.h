@@ -78,7 +78,7 @@ class Group {
                   std::vector<int64_t> into_lengths);
 
   /// Rank 0's text.
-  std::string share(const std::string& text);
+  std::string share(std::string text);
 
   /// Each rank's text, in rank order.
   std::vector<std::string> gather(const std::string& text);

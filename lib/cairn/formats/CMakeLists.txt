@@ -1,4 +1,5 @@
 cairn_folder(formats
-  SOURCES idx.cpp image.cpp jpeg.cpp png.cpp safetensors.cpp
+  SOURCES bmp.cpp csv.cpp idx.cpp image.cpp jpeg.cpp orientation.cpp pickle.cpp png.cpp safetensors.cpp
+          tensor_file.cpp torch_file.cpp torch_writer.cpp webp.cpp
   PUBLIC cairn_device
-  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB cairn::webp)

@@ -82,7 +82,9 @@ IdxArray read_idx(FileSystem& files, const Path& path) {
   ByteStream stream(files, path);
   std::array<uint8_t, 4> word{};
   if (!stream.read(word) || word[0] != 0 || word[1] != 0 || word[3] < 1 || word[3] > 4) {
-    refuse(path, " is neither a folder of class folders nor an IDX file");
+    refuse(path,
+           " is neither a folder of class folders nor an IDX file, and is not named as a table "
+           "(.csv) or as CIFAR's data (.bin)");
   }
   if (word[2] != kUnsignedBytes) refuse(path, ": only IDX files of unsigned bytes can be read");
 

@@ -4,25 +4,39 @@
 
 namespace cairn {
 
-Image::Image(int64_t columns, int64_t rows) {
+void Image::check_size(int64_t columns, int64_t rows) {
   if (columns < 1 || rows < 1 || columns > kMostPixels / rows) {
     fail("it has ", columns, "x", rows, " pixels, and the limit is ", kMostPixels / 1'000'000,
          " million");
   }
+}
+
+Image::Image(int64_t columns, int64_t rows) {
+  check_size(columns, rows);
   width = static_cast<int>(columns);
   height = static_cast<int>(rows);
   pixels.resize(row_bytes() * static_cast<size_t>(height));
 }
 
+Image decode_image(std::string_view bytes) {
+  if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(bytes);
+  if (bytes.starts_with("BM")) return decode_bmp(bytes);
+  fail(bytes.empty() ? "the file is empty" : "it is neither JPEG, PNG, WebP nor BMP");
+}
+
 Image read_image(FileSystem& files, const Path& path) {
   constexpr uint64_t kLargestImageFile = uint64_t{512} << 20U;
-  const std::string bytes = read_file(files, path, kLargestImageFile);
+  const auto file = files.open(path);
+  if (file->size() > kLargestImageFile) {
+    throw BadImage(path, cat("it is over the limit of ", format_bytes(kLargestImageFile)));
+  }
+  const std::string bytes = read_start(*file, kLargestImageFile);
   try {
-    if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
-    if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
-    fail(bytes.empty() ? "the file is empty" : "it is neither JPEG nor PNG");
+    return decode_image(bytes);
   } catch (const Error& error) {
-    refuse("cannot decode ", path, ": ", error.what());
+    throw BadImage(path, error.what());
   }
 }
 

@@ -17,6 +17,8 @@ struct Image {
   /// Black. Throws past `kMostPixels`, before allocating.
   Image(int64_t columns, int64_t rows);
 
+  static void check_size(int64_t columns, int64_t rows);
+
   size_t row_bytes() const { return static_cast<size_t>(width) * kChannels; }
   uint8_t* row(int y) { return pixels.data() + static_cast<size_t>(y) * row_bytes(); }
   const uint8_t* row(int y) const { return pixels.data() + static_cast<size_t>(y) * row_bytes(); }
@@ -26,13 +28,30 @@ struct Image {
   std::vector<uint8_t> pixels;
 };
 
-/// Grey and CMYK become RGB.
+/// The file is no image that can be decoded. That will be so each time, unlike a failure to read
+/// it.
+class BadImage : public Error {
+ public:
+  BadImage(const Path& path, const std::string& problem)
+      : Error(ExitCode::kBadInput, cat("cannot decode ", path, ": ", problem)) {}
+};
+
+// Each of these gives 8-bit RGB, drops alpha, and turns the image upright as its EXIF data says.
 Image decode_jpeg(std::string_view bytes);
-
-/// Grey, palettes and 16 bits become 8-bit RGB, and alpha is dropped.
 Image decode_png(std::string_view bytes);
+Image decode_webp(std::string_view bytes);
+Image decode_bmp(std::string_view bytes);
 
-/// Goes by the contents and not the name. Refuses, naming the file, what it cannot decode.
+/// Any of those, going by the contents.
+Image decode_image(std::string_view bytes);
+
+/// Throws `BadImage` for what it cannot decode.
 Image read_image(FileSystem& files, const Path& path);
+
+std::string encode_png(const Image& image);
+
+/// From 1, which is upright and the default, to 8.
+int exif_orientation(std::string_view exif);
+Image turn_upright(Image stored, int orientation);
 
 }  // namespace cairn

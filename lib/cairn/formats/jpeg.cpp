@@ -32,7 +32,7 @@ class JpegDecoder {
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): libjpeg's only way to report an error
     if (setjmp(on_error_) != 0) fail(message_.data());
     read_pixels(bytes);
-    return std::move(image_);
+    return turn_upright(std::move(image_), orientation());
   }
 
  private:
@@ -46,6 +46,7 @@ class JpegDecoder {
   void read_pixels(std::string_view bytes) {
     jpeg_create_decompress(&codec_);
     jpeg_mem_src(&codec_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_save_markers(&codec_, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&codec_, TRUE);
     image_ = Image(codec_.image_width, codec_.image_height);
     const bool is_cmyk = codec_.num_components == 4;
@@ -57,6 +58,14 @@ class JpegDecoder {
       jpeg_read_scanlines(&codec_, &row, 1);
       if (is_cmyk) inks_to_rgb(image_.row(y));
     }
+  }
+
+  int orientation() const {
+    for (const auto* marker = codec_.marker_list; marker != nullptr; marker = marker->next) {
+      const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+      if (data.starts_with("Exif")) return exif_orientation(data);
+    }
+    return 1;
   }
 
   /// The inks are stored inverted, as Adobe's programs write them: 255 is bare paper.

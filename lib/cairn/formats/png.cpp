@@ -24,7 +24,11 @@ class PngDecoder {
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): libpng's only way to report an error
     if (setjmp(png_jmpbuf(codec_)) != 0) fail(message_);
     read_pixels();
-    return std::move(image_);
+    png_bytep exif = nullptr;
+    png_uint_32 length = 0;
+    png_get_eXIf_1(codec_, info_, &length, &exif);
+    return turn_upright(std::move(image_),
+                        exif_orientation({reinterpret_cast<const char*>(exif), length}));
   }
 
  private:
@@ -70,6 +74,22 @@ class PngDecoder {
 
 Image decode_png(std::string_view bytes) {
   return PngDecoder(bytes).decode();
+}
+
+std::string encode_png(const Image& image) {
+  png_image png{};
+  png.version = PNG_IMAGE_VERSION;
+  png.width = static_cast<png_uint_32>(image.width);
+  png.height = static_cast<png_uint_32>(image.height);
+  png.format = PNG_FORMAT_RGB;
+  png_alloc_size_t length = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string bytes(length, '\0');
+  if (png_image_write_to_memory(&png, bytes.data(), &length, 0, image.pixels.data(), 0, nullptr) ==
+      0) {
+    fail("cannot encode a PNG: ", std::data(png.message));
+  }
+  bytes.resize(length);
+  return bytes;
 }
 
 }  // namespace cairn

@@ -1,11 +1,8 @@
 #include "cairn/formats/safetensors.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <set>
 
 #include "cairn/core/error.h"
 #include "cairn/core/json.h"
@@ -57,24 +54,26 @@ SafetensorsReader::Entry parse_entry(const nlohmann::json& json, uint64_t data_s
 
   SafetensorsReader::Entry entry{
       .type = type->first, .shape = {}, .offset = data_start + begin, .bytes = end - begin};
-  uint64_t bytes = c10::elementSize(entry.type);
   for (const auto& length : json.at("shape")) {
-    if (__builtin_mul_overflow(bytes, count_in(length), &bytes)) fail("its shape is too large");
-    entry.shape.push_back(length.get<int64_t>());
+    entry.shape.push_back(static_cast<int64_t>(count_in(length)));
   }
-  if (bytes != entry.bytes) fail("its shape does not match its ", entry.bytes, " bytes");
+  if (bytes_for_shape(entry.shape, entry.type) != entry.bytes) {
+    fail("its shape does not match its ", entry.bytes, " bytes");
+  }
   return entry;
 }
 
 }  // namespace
 
 void write_safetensors(const NamedTensors& tensors,
-                       const std::function<void(std::string_view)>& emit) {
+                       const std::function<void(std::string_view)>& emit,
+                       const std::map<std::string, std::string>& metadata) {
   // Wider types go first, which aligns every tensor for readers that map the file.
   NamedTensors ordered = tensors;
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const NamedTensor& named) { return named.tensor.element_size(); });
-  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  nlohmann::json header = {{"__metadata__", metadata}};
+  header["__metadata__"]["format"] = "pt";
   uint64_t offset = 0;
   for (const NamedTensor& named : ordered) {
     const uint64_t end = offset + named.tensor.nbytes();
@@ -91,68 +90,35 @@ void write_safetensors(const NamedTensors& tensors,
   for (const NamedTensor& named : ordered) for_each_host_chunk(named.tensor, emit);
 }
 
-SafetensorsReader::SafetensorsReader(FileSystem& files, Path path)
-    : path_(std::move(path)), file_(files.open(path_)) {
+SafetensorsReader::SafetensorsReader(FileSystem& files, const Path& path)
+    : TensorFile(path), file_(files.open(path)) {
   HeaderLength prefix{};
-  if (file_->size() < prefix.size()) refuse(path_, " is too short to be a safetensors file");
+  if (file_->size() < prefix.size()) refuse(path, " is too short to be a safetensors file");
   file_->read(0, prefix);
   const auto length = std::bit_cast<uint64_t>(prefix);
   if (length > std::min(kLargestHeader, file_->size() - prefix.size())) {
-    refuse(path_, " is not a safetensors file, or its header is cut short or over ",
+    refuse(path, " is not a safetensors file, or its header is cut short or over ",
            format_bytes(kLargestHeader));
   }
   std::string text(length, '\0');
   file_->read(prefix.size(), text);
   const auto header = parse_json<nlohmann::json>(text);
-  if (!header.is_object()) refuse(path_, " is not a safetensors file: its header is not JSON");
+  if (!header.is_object()) refuse(path, " is not a safetensors file: its header is not JSON");
 
   const uint64_t data_start = prefix.size() + length;
   for (const auto& [name, json] : header.items()) {
     if (name == "__metadata__") continue;
     try {
-      entries_[name] = parse_entry(json, data_start, file_->size() - data_start);
+      add(name, parse_entry(json, data_start, file_->size() - data_start));
     } catch (const std::exception& error) {
-      refuse(path_, ": cannot read the tensor ", in_quotes(name), ": ", error.what());
+      refuse(path, ": cannot read the tensor ", in_quotes(name), ": ", error.what());
     }
   }
 }
 
-std::vector<std::string> SafetensorsReader::mismatches(const NamedTensors& wanted) const {
-  std::vector<std::string> lines;
-  for (const auto& [name, tensor] : wanted) {
-    const auto entry = entries_.find(name);
-    if (entry == entries_.end()) {
-      lines.push_back(cat(name, " is missing"));
-    } else if (tensor.sizes() != entry->second.shape) {
-      lines.push_back(cat(name, " is ", at::IntArrayRef(entry->second.shape), " and should be ",
-                          tensor.sizes()));
-    }
-  }
-  return lines;
-}
-
-std::vector<std::string> SafetensorsReader::names_other_than(const NamedTensors& wanted) const {
-  std::set<std::string> names;
-  for (const auto& entry : entries_) names.insert(entry.first);
-  for (const NamedTensor& named : wanted) names.erase(named.name);
-  return {names.begin(), names.end()};
-}
-
-void SafetensorsReader::read_into(const at::Tensor& host, const std::string& name,
-                                  int64_t first) const {
-  const Entry& entry = entries_.at(name);
-  const bool converts = host.scalar_type() != entry.type;
-  const at::Tensor part = converts ? at::empty(host.sizes(), entry.type) : host;
-  const auto skipped = static_cast<uint64_t>(first * part.element_size());
-  TORCH_CHECK(skipped + part.nbytes() <= entry.bytes, "reading past the end of ", name);
-  file_->read(entry.offset + skipped, bytes_of(part));
-  if (converts) host.copy_(part);
-}
-
-at::Tensor SafetensorsReader::read(const std::string& name) const {
-  at::Tensor whole = at::empty(entries_.at(name).shape, entries_.at(name).type);
-  read_into(whole, name, 0);
-  return whole;
+void SafetensorsReader::read_bytes(const Entry& entry, uint64_t skipped,
+                                   std::span<char> into) const {
+  file_->read(entry.offset + skipped, into);
 }
 
 }  // namespace cairn

@@ -57,6 +57,8 @@ RankProcess::RankProcess(int rank, std::vector<std::string> command, Variables v
   fcntl(report_.number(), F_SETFD, 0);
   fcntl(note.number(), F_SETFD, 0);
   if (socket.is_open()) fcntl(socket.number(), F_SETFD, 0);
+  // A shell starts background jobs with SIGINT ignored, which would lose one that comes early.
+  for (const int stop : kStopSignals) signal(stop, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);

@@ -1,31 +1,79 @@
 #include "cairn/models/architectures.h"
 
-#include <array>
+#include <algorithm>
+#include <deque>
+
+#include "cairn/core/file_system.h"
 
 namespace cairn {
 namespace {
 
-constexpr std::array<Architecture, 5> kArchitectures{{
-    {.name = "resnet18", .build = build_resnet18},
-    {.name = "resnet34", .build = build_resnet34},
-    {.name = "resnet50", .build = build_resnet50},
-    {.name = "mobilenetv3_large_100", .build = build_mobilenetv3_large},
-    {.name = "smallnet", .build = build_smallnet, .default_image_size = 32, .is_adjustable = true},
-}};
+constexpr const char* kScriptName = "torchscript";
+
+std::deque<Architecture>& architectures() {
+  const auto from_timm = [](const char* name, NetworkBuilder build) -> Architecture {
+    return {
+        .name = name, .build = std::move(build), .ignored_keys = {"width", "batch_norm", "script"}};
+  };
+  static std::deque<Architecture> all{
+      from_timm("resnet18", build_resnet18),
+      from_timm("resnet34", build_resnet34),
+      from_timm("resnet50", build_resnet50),
+      from_timm("mobilenetv3_large_100", build_mobilenetv3_large),
+      from_timm("vit_tiny_patch16_224", vit_of_width(192)),
+      from_timm("vit_small_patch16_224", vit_of_width(384)),
+      from_timm("vit_base_patch16_224", vit_of_width(768)),
+      {.name = "smallnet",
+       .build = build_smallnet,
+       .default_image_size = 32,
+       .ignored_keys = {"drop_path", "script"}},
+      {.name = kScriptName,
+       .build = build_script,
+       .ignored_keys = {"width", "batch_norm", "dropout", "drop_path"}},
+  };
+  return all;
+}
 
 }  // namespace
 
+void register_architecture(Architecture architecture) {
+  if (std::ranges::count(architectures(), architecture.name, &Architecture::name) > 0) {
+    fail("there already is a model named ", in_quotes(architecture.name));
+  }
+  architectures().push_back(std::move(architecture));
+}
+
 const Architecture& find_architecture(const Config& config) {
-  const Architecture& found = find_named(kArchitectures, config.model.name, config, "model.name");
-  if (!found.is_adjustable && (config.model.width || !config.model.batch_norm)) {
-    config.refuse_key(config.model.width ? "model.width" : "model.batch_norm", "does not apply to ",
-                      found.name, "; remove it");
+  const Architecture& found = find_named(architectures(), config.model.name, config, "model.name");
+  const Json given = config_to_json(config).at("model");
+  const Json defaults = config_to_json(Config()).at("model");
+  for (const std::string& key : found.ignored_keys) {
+    if (given.at(key) != defaults.at(key)) {
+      config.refuse_key("model." + key, "does not apply to ", found.name, "; remove it");
+    }
+  }
+  if (found.name == kScriptName && config.memory.activation_checkpointing) {
+    config.refuse_key("memory.activation_checkpointing",
+                      "cannot see the blocks of a TorchScript model; remove it");
   }
   return found;
 }
 
+void expand_script_name(Config& config) {
+  const std::string ending = Path(config.model.name).extension();
+  if (ending != ".pt" && ending != ".pth" && ending != ".ts" && ending != ".torchscript") return;
+  config.model.script = absolute_path(std::exchange(config.model.name, kScriptName));
+  config.origins["model.script"] = config.origins["model.name"];
+}
+
 void resolve_model_settings(Config& config) {
-  if (find_architecture(config).is_adjustable && !config.model.width) config.model.width = 32;
+  expand_script_name(config);
+  const Architecture& architecture = find_architecture(config);
+  const bool has_width = std::ranges::count(architecture.ignored_keys, "width") == 0;
+  if (has_width && !config.model.width) config.model.width = 32;
+  if (architecture.name == kScriptName && !config.model.script_hash) {
+    config.model.script_hash = hash_of_script(config);
+  }
 }
 
 }  // namespace cairn

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <string_view>
+#include <string>
 
 #include "cairn/config/config.h"
 
@@ -10,25 +11,38 @@ namespace cairn {
 
 class Network;
 
+/// Builds on the CPU, drawing the initial weights from its default generator.
+using NetworkBuilder =
+    std::function<std::shared_ptr<Network>(const Config& config, int64_t classes)>;
+
 struct Architecture {
-  std::string_view name;
-  /// Builds on the CPU, drawing the initial weights from its default generator.
-  std::shared_ptr<Network> (*build)(const ModelConfig& config, int64_t classes);
+  std::string name;
+  NetworkBuilder build;
   int64_t default_image_size = 224;
-  /// Whether `model.width` and `model.batch_norm` apply.
-  bool is_adjustable = false;
+  /// The keys of `model` that it does not use, which are then refused.
+  std::vector<std::string> ignored_keys =
+      {};  // NOLINT(readability-redundant-member-init): optional
 };
+
+/// Makes it a choice for `model.name`. Call it before any command runs.
+void register_architecture(Architecture architecture);
 
 /// Refuses an unknown `model.name`, and keys that the model would ignore.
 const Architecture& find_architecture(const Config& config);
 
-std::shared_ptr<Network> build_resnet18(const ModelConfig& config, int64_t classes);
-std::shared_ptr<Network> build_resnet34(const ModelConfig& config, int64_t classes);
-std::shared_ptr<Network> build_resnet50(const ModelConfig& config, int64_t classes);
-std::shared_ptr<Network> build_mobilenetv3_large(const ModelConfig& config, int64_t classes);
-std::shared_ptr<Network> build_smallnet(const ModelConfig& config, int64_t classes);
-
-/// Gives `model.width` a value if it is `auto` and applies.
+/// Gives `model.width` and `model.script_hash` values if they are `auto` and apply.
 void resolve_model_settings(Config& config);
+
+/// Turns a `model.name` that is the path of a TorchScript file into `model.script`.
+void expand_script_name(Config& config);
+
+std::shared_ptr<Network> build_resnet18(const Config& config, int64_t classes);
+std::shared_ptr<Network> build_resnet34(const Config& config, int64_t classes);
+std::shared_ptr<Network> build_resnet50(const Config& config, int64_t classes);
+std::shared_ptr<Network> build_mobilenetv3_large(const Config& config, int64_t classes);
+std::shared_ptr<Network> build_smallnet(const Config& config, int64_t classes);
+NetworkBuilder vit_of_width(int64_t width);
+std::shared_ptr<Network> build_script(const Config& config, int64_t classes);
+std::string hash_of_script(const Config& config);
 
 }  // namespace cairn

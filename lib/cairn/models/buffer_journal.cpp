@@ -8,6 +8,7 @@ namespace cairn {
 BufferJournal::BufferJournal(const NamedTensors& buffers) {
   std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
   for (const NamedTensor& buffer : buffers) {
+    if (buffer.tensor.scalar_type() == at::kBool) continue;  // A mask, which does not change.
     by_type[buffer.tensor.scalar_type()].push_back(buffer.tensor);
   }
   for (const auto& [type, tensors] : by_type) {

@@ -30,6 +30,13 @@ at::Tensor BatchNormImpl::forward(const at::Tensor& input) {
   return BatchNorm2dImpl::forward(input);
 }
 
+at::Tensor drop_path(const at::Tensor& branch, double chance, bool training) {
+  if (chance == 0 || !training) return branch;
+  std::vector<int64_t> shape(static_cast<size_t>(branch.dim()), 1);
+  shape.front() = branch.size(0);
+  return branch * at::empty(shape, branch.options()).bernoulli_(1 - chance).div_(1 - chance);
+}
+
 at::Tensor global_average(const at::Tensor& features) {
   return at::adaptive_avg_pool2d(features, {1, 1});
 }

@@ -30,6 +30,10 @@ class BatchNormImpl : public torch::nn::BatchNorm2dImpl {
 };
 TORCH_MODULE(BatchNorm);
 
+/// Stochastic depth: in training, zeroes each sample's branch with that chance, and scales up the
+/// rest.
+at::Tensor drop_path(const at::Tensor& branch, double chance, bool training);
+
 /// The mean over height and width, as N x C x 1 x 1.
 at::Tensor global_average(const at::Tensor& features);
 

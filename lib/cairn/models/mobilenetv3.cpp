@@ -55,8 +55,10 @@ class SqueezeExcite : public torch::nn::Module {
 /// then numbers and names its layers differently.
 class InvertedResidual : public torch::nn::Module {
  public:
-  InvertedResidual(int64_t in, const MobileBlockShape& shape, bool hard_swish)
-      : hard_swish_(hard_swish), adds_input_(shape.stride == 1 && in == shape.out) {
+  InvertedResidual(int64_t in, const MobileBlockShape& shape, bool hard_swish, double drop_path)
+      : drop_path_(drop_path),
+        hard_swish_(hard_swish),
+        adds_input_(shape.stride == 1 && in == shape.out) {
     const int64_t mid = shape.expanded;
     if (mid != in) add_layer("conv_pw", {.in = in, .out = mid});
     add_layer(
@@ -76,7 +78,7 @@ class InvertedResidual : public torch::nn::Module {
     }
     if (excite_) x = excite_->forward(x);
     x = norms_.back()(convs_.back()(x));
-    return adds_input_ ? x.add_(input) : x;
+    return adds_input_ ? drop_path(x, drop_path_, is_training()).add_(input) : x;
   }
 
  private:
@@ -85,6 +87,7 @@ class InvertedResidual : public torch::nn::Module {
     norms_.emplace_back(register_module(cat("bn", convs_.size()), BatchNorm(shape.out)));
   }
 
+  double drop_path_;
   bool hard_swish_;
   bool adds_input_;
   std::vector<torch::nn::Conv2d> convs_;
@@ -115,11 +118,14 @@ class MobileNetV3 final : public Network {
         blocks_(register_module("blocks", Chain())),
         head_(register_module("conv_head", make_conv({.in = 960, .out = 1280, .bias = true}))),
         classifier_(register_module("classifier", torch::nn::Linear(1280, classes))) {
+    constexpr int kBlocks = 16;  // With the last convolution, as timm counts them.
+    int number = 0;
     int64_t channels = 16;
     for (const MobileStage& shapes : large_stages()) {
       Chain stage;
       for (const MobileBlockShape& shape : shapes.blocks) {
-        stage->push_back(std::make_shared<InvertedResidual>(channels, shape, shapes.hard_swish));
+        stage->push_back(std::make_shared<InvertedResidual>(channels, shape, shapes.hard_swish,
+                                                            config.drop_path * number++ / kBlocks));
         channels = shape.out;
       }
       blocks_->push_back(stage);
@@ -156,8 +162,8 @@ class MobileNetV3 final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_mobilenetv3_large(const ModelConfig& config, int64_t classes) {
-  return std::make_shared<MobileNetV3>(config, classes);
+std::shared_ptr<Network> build_mobilenetv3_large(const Config& config, int64_t classes) {
+  return std::make_shared<MobileNetV3>(config.model, classes);
 }
 
 }  // namespace cairn

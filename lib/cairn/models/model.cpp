@@ -1,5 +1,7 @@
 #include "cairn/models/model.h"
 
+#include <algorithm>
+
 #include "cairn/core/random.h"
 #include "cairn/device/device.h"
 #include "cairn/models/architectures.h"
@@ -8,29 +10,58 @@
 namespace cairn {
 namespace {
 
-NamedTensors move_to(at::Device device,
-                     const torch::OrderedDict<std::string, at::Tensor>& tensors) {
-  NamedTensors moved;
-  for (const auto& item : tensors) {
-    const at::Tensor values = item.value().detach();
+NamedTensors move_to(at::Device device, NamedTensors tensors) {
+  for (const NamedTensor& named : tensors) {
+    const at::Tensor values = named.tensor.detach();
     const auto layout =
         values.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
-    const at::Tensor placed = at::empty(values.sizes(), values.options().device(device), layout);
+    const auto type = values.is_floating_point() ? at::kFloat : values.scalar_type();
+    const at::Tensor placed =
+        at::empty(values.sizes(), values.options().device(device).dtype(type), layout);
     copy_from_host(values, placed);
-    item.value().set_data(placed);
-    moved.push_back({.name = item.key(), .tensor = item.value()});
+    named.tensor.set_data(placed);
   }
-  return moved;
+  return tensors;
+}
+
+std::string choose_head(const Config& config, const NamedTensors& parameters) {
+  if (std::ranges::none_of(parameters, &at::Tensor::requires_grad, &NamedTensor::tensor)) {
+    config.refuse_key("model.name", "names a model with no parameters to train");
+  }
+  const std::string& last = parameters.back().name;
+  std::string head = config.model.head.value_or(last.substr(0, last.rfind('.')));
+  require_module(config, "model.head", head, parameters);
+  return head;
 }
 
 }  // namespace
 
+bool is_within_module(std::string_view name, std::string_view module) {
+  return name.starts_with(module) && (name.size() == module.size() || name[module.size()] == '.');
+}
+
+void require_module(const Config& config, const char* key, const std::string& module,
+                    const NamedTensors& parameters) {
+  std::vector<std::string> outermost;
+  for (const NamedTensor& parameter : parameters) {
+    if (is_within_module(parameter.name, module)) return;
+    const std::string name = parameter.name.substr(0, parameter.name.find('.'));
+    if (outermost.empty() || outermost.back() != name) outermost.push_back(name);
+  }
+  config.refuse_key(key, "names ", in_quotes(module), ", which this model lacks; ",
+                    suggest(module, outermost));
+}
+
 Model::Model(const Config& config, int64_t classes, at::Device device) {
   seed_cpu_random(random_key(config.seed, Purpose::kInitialWeights));
-  network_ = find_architecture(config).build(config.model, classes);
+  network_ = find_architecture(config).build(config, classes);
   network_->set_activation_checkpointing(config.memory.activation_checkpointing);
-  parameters_ = move_to(device, network_->named_parameters());
-  buffers_ = move_to(device, network_->named_buffers());
+  parameters_ = move_to(device, network_->parameters_by_name());
+  buffers_ = move_to(device, network_->buffers_by_name());
+  head_ = choose_head(config, parameters_);
+  for (const auto& [name, parameter] : parameters_) {
+    if (parameter.requires_grad() && !is_within_module(name, head_)) backbone_.push_back(parameter);
+  }
 }
 
 at::Tensor Model::forward(const at::Tensor& images) {
@@ -38,7 +69,24 @@ at::Tensor Model::forward(const at::Tensor& images) {
 }
 
 void Model::set_training(bool training) {
-  if (network_->is_training() != training) network_->train(training);
+  if (training_ == training) return;
+  training_ = training;
+  // The network itself stays in training mode, for a dropout before its head.
+  network_->set_modes([&](const std::string& module) {
+    return training && (!frozen_ || module.empty() || is_within_module(module, head_));
+  });
+}
+
+void Model::set_frozen(bool frozen) {
+  if (frozen_ == frozen) return;
+  frozen_ = frozen;
+  training_.reset();
+  for (const at::Tensor& parameter : backbone_) parameter.set_requires_grad(!frozen);
+}
+
+bool Model::decays(const NamedTensor& parameter) const {
+  return parameter.tensor.dim() > 1 && !parameter.name.ends_with(".bias") &&
+         std::ranges::count(network_->no_weight_decay(), parameter.name) == 0;
 }
 
 int64_t Model::parameter_count() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "cairn/checkpoint/state.h"
 #include "cairn/config/config.h"
@@ -8,6 +9,13 @@
 namespace cairn {
 
 class Network;
+
+/// Whether a tensor's or a module's name is `module` or lies within it.
+bool is_within_module(std::string_view name, std::string_view module);
+
+/// Refuses `key`, which names `module`, if no parameter lies within that.
+void require_module(const Config& config, const char* key, const std::string& module,
+                    const NamedTensors& parameters);
 
 /// A network on its device, in channels-last. It keeps `torch::nn`, which is slow to compile, out
 /// of the other folders.
@@ -18,6 +26,16 @@ class Model final : public Stateful {
 
   at::Tensor forward(const at::Tensor& images);
   void set_training(bool training);
+
+  /// A frozen backbone gets no gradients, and runs as it does in validation.
+  void set_frozen(bool frozen);
+  bool is_frozen() const { return frozen_; }
+
+  /// The name of the module that is not the backbone.
+  const std::string& head() const { return head_; }
+
+  /// Whether weight decay applies to the parameter, by timm's rules.
+  bool decays(const NamedTensor& parameter) const;
 
   const NamedTensors& parameters() const { return parameters_; }
   const NamedTensors& buffers() const { return buffers_; }
@@ -30,6 +48,10 @@ class Model final : public Stateful {
   std::shared_ptr<Network> network_;
   NamedTensors parameters_;
   NamedTensors buffers_;
+  std::string head_;
+  std::vector<at::Tensor> backbone_;  ///< Its trainable parameters.
+  bool frozen_ = false;
+  std::optional<bool> training_;  ///< Nothing while the modules' modes are out of date.
 };
 
 }  // namespace cairn

@@ -3,6 +3,7 @@
 #include <torch/nn/module.h>
 #include <torch/nn/modules/container/sequential.h>
 
+#include "cairn/device/tensors.h"
 #include "cairn/models/recompute.h"
 
 namespace cairn {
@@ -11,6 +12,15 @@ namespace cairn {
 class Network : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& images) = 0;
+
+  /// Parameters that weight decay spares, beyond biases and tensors of one dimension.
+  virtual std::vector<std::string> no_weight_decay() const { return {}; }
+
+  // Only a network that is not made of `torch::nn` modules overrides these three.
+  virtual NamedTensors parameters_by_name() const;
+  virtual NamedTensors buffers_by_name() const;
+  /// `trains` says of each module's name whether it is to be in training mode.
+  virtual void set_modes(const std::function<bool(const std::string&)>& trains);
 
   void set_activation_checkpointing(bool enabled) { recomputes_ = enabled; }
 

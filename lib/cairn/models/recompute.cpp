@@ -31,7 +31,10 @@ struct Recompute : torch::autograd::Function<Recompute> {
     context->saved_data["replay"] = c10::IValue::make_capsule(replay);
     // The graph is built and dropped. Without one, ATen may choose kernels that round differently.
     const c10::AutoGradMode with_graph(true);
-    return replay->block(input.detach().requires_grad_(input.requires_grad())).detach();
+    const at::Tensor attached = replay->block(input.detach().requires_grad_(input.requires_grad()));
+    at::Tensor output = attached.detach();
+    if (!attached.requires_grad()) context->mark_non_differentiable({output});  // It is frozen.
+    return output;
   }
 
   // NOLINTNEXTLINE(performance-unnecessary-value-param): autograd's signature

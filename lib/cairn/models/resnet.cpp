@@ -1,6 +1,7 @@
 // He et al., "Deep Residual Learning for Image Recognition", with the stride on the 3x3
 // convolution.
 #include <array>
+#include <numeric>
 
 #include "cairn/models/architectures.h"
 #include "cairn/models/layers.h"
@@ -11,7 +12,8 @@ namespace {
 
 class ResidualBlock : public torch::nn::Module {
  public:
-  ResidualBlock(const std::vector<ConvShape>& shapes, int64_t stride) {
+  ResidualBlock(const std::vector<ConvShape>& shapes, int64_t stride, double drop_path)
+      : drop_path_(drop_path) {
     for (const ConvShape& shape : shapes) {
       const size_t number = convs_.size() + 1;
       convs_.emplace_back(register_module(cat("conv", number), make_conv(shape)));
@@ -30,10 +32,13 @@ class ResidualBlock : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& input) {
     at::Tensor x = norms_[0](convs_[0](input));
     for (size_t i = 1; i < convs_.size(); ++i) x = norms_[i](convs_[i](x.relu_()));
-    return x.add_(downsample_ ? downsample_(input) : input).relu_();
+    return drop_path(x, drop_path_, is_training())
+        .add_(downsample_ ? downsample_(input) : input)
+        .relu_();
   }
 
  private:
+  double drop_path_;
   std::vector<torch::nn::Conv2d> convs_;
   std::vector<BatchNorm> norms_;
   Chain downsample_{nullptr};
@@ -59,12 +64,15 @@ class ResNet final : public Network {
         bn1_(register_module("bn1", BatchNorm(64))) {
     int64_t channels = 64;
     int64_t width = 64;
+    const int last_block = std::accumulate(depths.begin(), depths.end(), -1);
+    int number = 0;
     for (const int depth : depths) {
       Chain stage;
       for (int i = 0; i < depth; ++i) {
         const int64_t stride = i == 0 && !stages_.empty() ? 2 : 1;
         const std::vector<ConvShape> shapes = block(channels, width, stride);
-        stage->push_back(std::make_shared<ResidualBlock>(shapes, stride));
+        stage->push_back(std::make_shared<ResidualBlock>(shapes, stride,
+                                                         config.drop_path * number++ / last_block));
         channels = shapes.back().out;
       }
       stages_.emplace_back(register_module(cat("layer", stages_.size() + 1), stage));
@@ -92,16 +100,16 @@ class ResNet final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_resnet18(const ModelConfig& config, int64_t classes) {
-  return std::make_shared<ResNet>(basic_block, std::array{2, 2, 2, 2}, config, classes);
+std::shared_ptr<Network> build_resnet18(const Config& config, int64_t classes) {
+  return std::make_shared<ResNet>(basic_block, std::array{2, 2, 2, 2}, config.model, classes);
 }
 
-std::shared_ptr<Network> build_resnet34(const ModelConfig& config, int64_t classes) {
-  return std::make_shared<ResNet>(basic_block, std::array{3, 4, 6, 3}, config, classes);
+std::shared_ptr<Network> build_resnet34(const Config& config, int64_t classes) {
+  return std::make_shared<ResNet>(basic_block, std::array{3, 4, 6, 3}, config.model, classes);
 }
 
-std::shared_ptr<Network> build_resnet50(const ModelConfig& config, int64_t classes) {
-  return std::make_shared<ResNet>(bottleneck_block, std::array{3, 4, 6, 3}, config, classes);
+std::shared_ptr<Network> build_resnet50(const Config& config, int64_t classes) {
+  return std::make_shared<ResNet>(bottleneck_block, std::array{3, 4, 6, 3}, config.model, classes);
 }
 
 }  // namespace cairn

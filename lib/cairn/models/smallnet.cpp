@@ -52,8 +52,8 @@ class SmallNet final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_smallnet(const ModelConfig& config, int64_t classes) {
-  return std::make_shared<SmallNet>(config, classes);
+std::shared_ptr<Network> build_smallnet(const Config& config, int64_t classes) {
+  return std::make_shared<SmallNet>(config.model, classes);
 }
 
 }  // namespace cairn

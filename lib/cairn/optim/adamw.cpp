@@ -8,12 +8,12 @@ namespace {
 
 class AdamW final : public Optimizer {
  public:
-  AdamW(const NamedTensors& parameters, const OptimizerConfig& settings)
-      : Optimizer(parameters, settings, {{.name = "exp_avg"}, {.name = "exp_avg_sq"}}) {}
+  AdamW(const Model& model, const Config& settings)
+      : Optimizer(model, settings, {{.name = "exp_avg"}, {.name = "exp_avg_sq"}}) {}
 
  protected:
   void update(const ParameterGroup& group, double lr) override {
-    const at::Tensor step = at::full({}, updates(), group.parameters.front().options());
+    const at::Tensor step = at::full({}, updates_of(group), group.parameters.front().options());
     const std::vector<at::Tensor> steps(group.parameters.size(), step);
     at::_fused_adamw_(group.parameters, group.gradients, group.slots[0], group.slots[1],
                       /*max_exp_avg_sqs=*/{}, steps, lr, config().betas[0], config().betas[1],
@@ -24,9 +24,8 @@ class AdamW final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_adamw(const NamedTensors& parameters,
-                                      const OptimizerConfig& config) {
-  return std::make_unique<AdamW>(parameters, config);
+std::unique_ptr<Optimizer> make_adamw(const Model& model, const Config& config) {
+  return std::make_unique<AdamW>(model, config);
 }
 
 }  // namespace cairn

@@ -3,15 +3,20 @@
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+#include <tuple>
+
 namespace cairn {
 
-Optimizer::Optimizer(const NamedTensors& parameters, OptimizerConfig config,
-                     std::vector<Slot> slots)
-    : config_(std::move(config)), slots_(std::move(slots)), groups_(2) {
-  groups_[1].weight_decay = config_.weight_decay;
-  for (const auto& [name, parameter] : parameters) {
+Optimizer::Optimizer(const Model& model, const Config& config, std::vector<Slot> slots)
+    : model_(model), config_(config.optimizer), slots_(std::move(slots)) {
+  for (const auto& scale : config_.lr_scales) {
+    require_module(config, "optimizer.lr_scales", scale.first, model.parameters());
+  }
+  for (const NamedTensor& named : model.parameters()) {
+    const auto& [name, parameter] = named;
     if (!parameter.requires_grad()) continue;
-    ParameterGroup& group = groups_[parameter.dim() <= 1 || name.ends_with(".bias") ? 0 : 1];
+    ParameterGroup& group = group_for(named);
     group.names.push_back(name);
     group.parameters.push_back(parameter);
     group.gradients.push_back(parameter.grad());
@@ -22,14 +27,42 @@ Optimizer::Optimizer(const NamedTensors& parameters, OptimizerConfig config,
               .fill_(slots_[slot].initial_value));
     }
   }
-  std::erase_if(groups_, [](const ParameterGroup& group) { return group.names.empty(); });
   check_strides();
+}
+
+Optimizer::ParameterGroup& Optimizer::group_for(const NamedTensor& parameter) {
+  ParameterGroup wanted;
+  wanted.weight_decay = model_.decays(parameter) ? config_.weight_decay : 0;
+  wanted.in_backbone = !is_within_module(parameter.name, model_.head());
+  wanted.lr_scale = wanted.in_backbone ? config_.backbone_lr_scale : 1;
+  for (const auto& [module, scale] : config_.lr_scales) {  // A module comes before its parts.
+    if (is_within_module(parameter.name, module)) wanted.lr_scale = scale;
+  }
+  const auto settings = [](const ParameterGroup& group) {
+    return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone);
+  };
+  const auto found = std::ranges::find(groups_, settings(wanted), settings);
+  return found == groups_.end() ? groups_.emplace_back(std::move(wanted)) : *found;
 }
 
 void Optimizer::step(double lr) {
   const c10::AutoGradMode no_graph(false);
   ++updates_;
-  for (const ParameterGroup& group : groups_) update(group, lr);
+  if (model_.is_frozen()) ++frozen_updates_;
+  for (const ParameterGroup& group : groups_) {
+    if (!group.in_backbone || !model_.is_frozen()) update(group, lr * group.lr_scale);
+  }
+}
+
+Json Optimizer::scalars() const {
+  Json scalars = {{"updates", updates_}};
+  if (frozen_updates_ > 0) scalars["frozen_updates"] = frozen_updates_;
+  return scalars;
+}
+
+void Optimizer::restore_scalars(const Json& saved) {
+  saved.at("updates").get_to(updates_);
+  frozen_updates_ = saved.value("frozen_updates", int64_t{0});
 }
 
 void Optimizer::check_strides() const {

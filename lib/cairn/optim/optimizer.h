@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cairn/checkpoint/state.h"
-#include "cairn/config/config.h"
+#include "cairn/models/model.h"
 
 namespace cairn {
 
@@ -12,6 +11,7 @@ namespace cairn {
 /// construction on, and is named PARAMETER.SLOT. Settings come from the config, never a checkpoint.
 class Optimizer : public Stateful {
  public:
+  /// It leaves a frozen backbone and its state alone.
   void step(double lr);
 
   /// Fused kernels walk memory in order, and are silently wrong unless a parameter, its gradient
@@ -19,8 +19,8 @@ class Optimizer : public Stateful {
   void check_strides() const;
 
   NamedTensors tensors() const override;
-  Json scalars() const override { return {{"updates", updates_}}; }
-  void restore_scalars(const Json& saved) override { saved.at("updates").get_to(updates_); }
+  Json scalars() const override;
+  void restore_scalars(const Json& saved) override;
 
  protected:
   /// A tensor of state for each parameter, named as PyTorch names it.
@@ -31,28 +31,36 @@ class Optimizer : public Stateful {
 
   struct ParameterGroup {
     double weight_decay = 0;
+    double lr_scale = 1;
+    bool in_backbone = false;
     std::vector<std::string> names;
     std::vector<at::Tensor> parameters;
     std::vector<at::Tensor> gradients;
     std::vector<std::vector<at::Tensor>> slots;
   };
 
-  /// Each trainable parameter must already have its `grad`.
-  Optimizer(const NamedTensors& parameters, OptimizerConfig config, std::vector<Slot> slots);
+  /// Each trainable parameter must already have its `grad`. The model must outlive it.
+  Optimizer(const Model& model, const Config& config, std::vector<Slot> slots);
 
   /// May overwrite the gradients. It must allocate no more than scalars: running out of memory
   /// half-way through an update cannot be undone.
   virtual void update(const ParameterGroup& group, double lr) = 0;
 
   const OptimizerConfig& config() const { return config_; }
-  /// Including the one under way. Skipped steps do not count.
-  int64_t updates() const { return updates_; }
+  /// Including the one under way. Skipped steps do not count, nor those in which it was frozen.
+  int64_t updates_of(const ParameterGroup& group) const {
+    return updates_ - (group.in_backbone ? frozen_updates_ : 0);
+  }
 
  private:
+  ParameterGroup& group_for(const NamedTensor& parameter);
+
+  const Model& model_;
   OptimizerConfig config_;
   std::vector<Slot> slots_;
   std::vector<ParameterGroup> groups_;
   int64_t updates_ = 0;
+  int64_t frozen_updates_ = 0;
 };
 
 }  // namespace cairn

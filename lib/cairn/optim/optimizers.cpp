@@ -31,8 +31,8 @@ void resolve_optimizer_settings(Config& config) {
   if (!config.optimizer.eps) config.optimizer.eps = kind.default_eps;
 }
 
-std::unique_ptr<Optimizer> make_optimizer(const NamedTensors& parameters, const Config& config) {
-  return find_optimizer(config).make(parameters, config.optimizer);
+std::unique_ptr<Optimizer> make_optimizer(const Model& model, const Config& config) {
+  return find_optimizer(config).make(model, config);
 }
 
 }  // namespace cairn

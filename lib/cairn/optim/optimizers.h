@@ -10,15 +10,11 @@ namespace cairn {
 void resolve_optimizer_settings(Config& config);
 
 /// The settings must be resolved.
-std::unique_ptr<Optimizer> make_optimizer(const NamedTensors& parameters, const Config& config);
+std::unique_ptr<Optimizer> make_optimizer(const Model& model, const Config& config);
 
-std::unique_ptr<Optimizer> make_nesterov(const NamedTensors& parameters,
-                                         const OptimizerConfig& config);
-std::unique_ptr<Optimizer> make_momentum(const NamedTensors& parameters,
-                                         const OptimizerConfig& config);
-std::unique_ptr<Optimizer> make_adamw(const NamedTensors& parameters,
-                                      const OptimizerConfig& config);
-std::unique_ptr<Optimizer> make_rmsprop_tf(const NamedTensors& parameters,
-                                           const OptimizerConfig& config);
+std::unique_ptr<Optimizer> make_nesterov(const Model& model, const Config& config);
+std::unique_ptr<Optimizer> make_momentum(const Model& model, const Config& config);
+std::unique_ptr<Optimizer> make_adamw(const Model& model, const Config& config);
+std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const Config& config);
 
 }  // namespace cairn

@@ -25,10 +25,10 @@ at::Tensor make_scratch(const NamedTensors& parameters) {
 /// learning rate is inside the momentum.
 class RmsPropTf final : public Optimizer {
  public:
-  RmsPropTf(const NamedTensors& parameters, const OptimizerConfig& settings)
-      : Optimizer(parameters, settings,
+  RmsPropTf(const Model& model, const Config& settings)
+      : Optimizer(model, settings,
                   {{.name = "square_avg", .initial_value = 1}, {.name = "momentum_buffer"}}),
-        scratch_(make_scratch(parameters)) {}
+        scratch_(make_scratch(model.parameters())) {}
 
  protected:
   void update(const ParameterGroup& group, double lr) override {
@@ -71,9 +71,8 @@ class RmsPropTf final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_rmsprop_tf(const NamedTensors& parameters,
-                                           const OptimizerConfig& config) {
-  return std::make_unique<RmsPropTf>(parameters, config);
+std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const Config& config) {
+  return std::make_unique<RmsPropTf>(model, config);
 }
 
 }  // namespace cairn

@@ -1,5 +1,8 @@
 #include "cairn/optim/schedule.h"
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/randn.h>
+
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -23,14 +26,36 @@ double constant_curve(const Schedule::Decay& decay, double /*tick*/) {
   return decay.peak_lr;
 }
 
+/// PyTorch's OneCycleLR with its default divisors: half a cosine up, and half a cosine down.
+double one_cycle_curve(const Schedule::Decay& decay, double tick) {
+  const auto between = [](double from, double to, double share) {
+    return to + (from - to) * (1 + std::cos(std::numbers::pi * std::min(share, 1.0))) / 2;
+  };
+  const double start = decay.peak_lr / 25;
+  const double top = std::max(decay.config.rise * decay.total_ticks - 1, 0.0);
+  if (tick <= top) return between(start, decay.peak_lr, top > 0 ? tick / top : 1);
+  return between(decay.peak_lr, start / 1e4, (tick - top) / (decay.total_ticks - 1 - top));
+}
+
+/// As in timm: a standard normal from a generator with this seed, drawn until it is small enough.
+double lr_noise(uint64_t seed) {
+  constexpr double kMostNoise = 0.67;
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  while (true) {
+    const auto noise = at::randn({1}, generator).item<double>();
+    if (std::abs(noise) < kMostNoise) return noise;
+  }
+}
+
 struct Curve {
   std::string_view name;
   decltype(&cosine_curve) at;
 };
 
-constexpr std::array<Curve, 3> kCurves{{{.name = "cosine", .at = cosine_curve},
+constexpr std::array<Curve, 4> kCurves{{{.name = "cosine", .at = cosine_curve},
                                         {.name = "step", .at = step_curve},
-                                        {.name = "constant", .at = constant_curve}}};
+                                        {.name = "constant", .at = constant_curve},
+                                        {.name = "onecycle", .at = one_cycle_curve}}};
 
 Schedule::Decay describe_decay(const Config& config, int64_t ticks_per_epoch) {
   return {.config = config.schedule,
@@ -45,7 +70,13 @@ Schedule::Schedule(const Config& config, int64_t steps_per_epoch)
     : curve_(find_named(kCurves, config.schedule.name, config, "schedule.name").at),
       steps_per_tick_(config.schedule.update == "epoch" ? steps_per_epoch : 1),
       decay_(describe_decay(config, steps_per_epoch / steps_per_tick_)),
-      warmup_ticks_(config.schedule.warmup_epochs * decay_.ticks_per_epoch) {}
+      warmup_ticks_(config.schedule.warmup_epochs * decay_.ticks_per_epoch),
+      seed_(static_cast<uint64_t>(config.seed)) {
+  if (curve_ == one_cycle_curve && warmup_ticks_ > 0) {
+    config.refuse_key("schedule.warmup_epochs",
+                      "does not go with onecycle, which rises by itself; set it to 0");
+  }
+}
 
 double Schedule::tick_at(int64_t batches_done) const {
   const int64_t whole_ticks = batches_done / steps_per_tick_;
@@ -57,6 +88,17 @@ bool Schedule::is_warming_up(int64_t batches_done) const {
 }
 
 double Schedule::lr(int64_t batches_done) const {
+  const double tick = tick_at(batches_done);
+  const auto& noise = decay_.config.noise;
+  const double smooth = smooth_lr(batches_done);
+  if (!noise || tick < noise->front() * decay_.total_ticks ||
+      tick >= noise->back() * decay_.total_ticks) {
+    return smooth;
+  }
+  return smooth + smooth * lr_noise(seed_ + static_cast<uint64_t>(tick));
+}
+
+double Schedule::smooth_lr(int64_t batches_done) const {
   const double tick = tick_at(batches_done);
   if (is_warming_up(batches_done)) {
     const double start = decay_.config.warmup_lr;

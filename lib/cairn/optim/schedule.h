@@ -26,11 +26,13 @@ class Schedule {
 
  private:
   double tick_at(int64_t batches_done) const;
+  double smooth_lr(int64_t batches_done) const;
 
   double (*curve_)(const Decay& decay, double tick);
   int64_t steps_per_tick_;
   Decay decay_;
   double warmup_ticks_;
+  uint64_t seed_;
 };
 
 }  // namespace cairn

@@ -7,8 +7,8 @@ namespace {
 
 class Sgd final : public Optimizer {
  public:
-  Sgd(const NamedTensors& parameters, const OptimizerConfig& settings, bool nesterov)
-      : Optimizer(parameters, settings, {{.name = "momentum_buffer"}}), nesterov_(nesterov) {}
+  Sgd(const Model& model, const Config& settings, bool nesterov)
+      : Optimizer(model, settings, {{.name = "momentum_buffer"}}), nesterov_(nesterov) {}
 
  protected:
   void update(const ParameterGroup& group, double lr) override {
@@ -26,14 +26,12 @@ class Sgd final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_nesterov(const NamedTensors& parameters,
-                                         const OptimizerConfig& config) {
-  return std::make_unique<Sgd>(parameters, config, /*nesterov=*/true);
+std::unique_ptr<Optimizer> make_nesterov(const Model& model, const Config& config) {
+  return std::make_unique<Sgd>(model, config, /*nesterov=*/true);
 }
 
-std::unique_ptr<Optimizer> make_momentum(const NamedTensors& parameters,
-                                         const OptimizerConfig& config) {
-  return std::make_unique<Sgd>(parameters, config, /*nesterov=*/false);
+std::unique_ptr<Optimizer> make_momentum(const Model& model, const Config& config) {
+  return std::make_unique<Sgd>(model, config, /*nesterov=*/false);
 }
 
 }  // namespace cairn

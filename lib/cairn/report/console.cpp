@@ -7,19 +7,6 @@
 #include "cairn/core/log.h"
 
 namespace cairn {
-namespace {
-
-std::string draw_bar(int width, int64_t done, int64_t total) {
-  constexpr int kWidest = 30;
-  constexpr int kNarrowest = 5;
-  if (width < kNarrowest) return "";
-  const int64_t cells = std::min(width, kWidest);
-  std::string bar(static_cast<size_t>(cells * done / total), '#');
-  bar.resize(static_cast<size_t>(cells), '-');
-  return "[" + bar + "] ";
-}
-
-}  // namespace
 
 Console::~Console() {
   log::set_status("");
@@ -54,7 +41,7 @@ void Console::show_step(const Json& event) {
     return;
   }
   const int room = columns - 4 - static_cast<int>(where.size() + count.size() + figures.size());
-  const std::string line = where + draw_bar(room, step, extent_.last_step) + count + figures;
+  const std::string line = where + log::draw_bar(room, step, extent_.last_step) + count + figures;
   log::set_status(line.substr(0, static_cast<size_t>(columns - 1)));
 }
 

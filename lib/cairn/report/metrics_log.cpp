@@ -54,7 +54,7 @@ MetricsLog::MetricsLog(FileSystem& files, const Path& path, int64_t last_step,
 }
 
 void MetricsLog::write(const Json& event) {
-  file_->append(event.dump() + "\n");
+  file_->append(json_text(event) + "\n");
 }
 
 }  // namespace cairn

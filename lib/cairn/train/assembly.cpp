@@ -34,7 +34,7 @@ Assembly::Assembly(const Config& config, Group& group, const Workplace& work, co
     : config_(config),
       device_(*work.device),
       ledger_(ledger),
-      task_(find_task(config).make(config, device_.where())),
+      task_(find_task(config).make(config, data.classes, device_.where())),
       blank_source_(task_->source(*data.train, Split::kTraining)),
       trainee_(config, data, device_.where()),
       stepper_(config, group, device_, *task_, *data.train, trainee_, work.layout.ranks) {

@@ -52,4 +52,39 @@ PlanReport plan(FileSystem& files, const PlanRequest& request, Gpus& gpus = syst
 /// Prints what is known of the host and of each rank's device, and tests the all-reduce.
 void doctor(FileSystem& files, const ConfigSource& source, Gpus& gpus = system_gpus());
 
+// One process calls each of the rest.
+
+struct ImportRequest : ConfigSource {
+  Path path;  ///< A checkpoint of timm's. The config file and the overrides win over its arguments.
+};
+
+void import_checkpoint(FileSystem& files, const ImportRequest& request);
+
+struct ExportRequest {
+  std::string source;  ///< A run folder, a checkpoint, an exported folder or a hub name.
+  Path output;
+  bool ema = false;
+};
+
+void export_weights(FileSystem& files, const ExportRequest& request);
+
+struct PredictRequest {
+  std::string source;  ///< As for exporting.
+  std::vector<Path> images;
+  std::vector<std::string> overrides;
+  int64_t top = 5;
+  bool ema = false;
+};
+
+/// Calls `use` with an object for each image: its `path`, and the task's answer or an `error`.
+void predict(FileSystem& files, const PredictRequest& request,
+             const std::function<void(const Json&)>& use, Gpus& gpus = system_gpus());
+
+/// Decodes every image. For `train` and `val`: `samples`, the sound ones of all `classes`, and the
+/// `bad`.
+Json check_data(FileSystem& files, const ConfigSource& source);
+
+/// Writes the first `count` samples that a run would train on, as a PNG.
+void preview_data(FileSystem& files, const ConfigSource& source, int64_t count, const Path& output);
+
 }  // namespace cairn

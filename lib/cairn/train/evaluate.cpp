@@ -29,12 +29,14 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
     restore_part(files, group, checkpoint, {.name = "ema", .state = &*ema});
   }
 
-  const std::unique_ptr<Task> task = find_task(config).make(config, work.device->where());
+  const std::unique_ptr<Task> task =
+      find_task(config).make(config, data.classes, work.device->where());
   Validator validator(config, group, *work.device, *task, *data.val);
   // The run's own batch size, on any number of ranks, gives the logged score to the last bit.
   validator.allocate_loader(saved_layout(checkpoint).value().micro_batch);
   group.expect_progress();
   const Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
+  for (const std::string& problem : gather_bad_images(group, *task)) log::warn(problem);
   group.leave();
   return group.is_leader() ? event : Json();
 }

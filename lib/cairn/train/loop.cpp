@@ -108,9 +108,21 @@ bool validate_epoch(const Run& run) {
   return is_best;
 }
 
+/// Whether early stopping has ended the run. It follows from the progress, so it holds on resume.
+bool has_lost_patience(const Run& run) {
+  const Progress& progress = run.trainee.progress;
+  const TrainConfig& train = run.config.train;
+  if (!train.patience || !progress.best() || !progress.at_epoch_end() ||
+      progress.owes_validation()) {
+    return false;
+  }
+  const int64_t since_best = (progress.step() - progress.best()->step) / progress.steps_per_epoch();
+  return std::min(since_best, progress.epochs_done() - train.freeze_epochs) >= *train.patience;
+}
+
 void announce_end(const Run& run, bool interrupted) {
   const Progress& progress = run.trainee.progress;
-  if (progress.steps_left() > 0 || interrupted) {
+  if ((progress.steps_left() > 0 && !has_lost_patience(run)) || interrupted) {
     log::info("stopped at step ", progress.step(), " of ", progress.last_step(),
               interrupted && is_out_of_time(run.config) ? " by train.time_limit_minutes" : "",
               progress.owes_validation() ? ", with its validation still to do" : "",
@@ -119,6 +131,7 @@ void announce_end(const Run& run, bool interrupted) {
   }
   const auto& best = progress.best();
   log::info("finished at step ", progress.step(),
+            progress.steps_left() > 0 ? ", early, by train.patience" : "",
             best ? cat("; best ", best->metric, " ", fixed(best->value, 2), " at step ", best->step)
                  : "");
 }
@@ -145,7 +158,8 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
   }
   bool stopping = progress.owes_validation();
   bool is_due = false;
-  while (progress.step() < end && !stopping) {
+  const auto is_done = [&] { return progress.step() >= end || has_lost_patience(run); };
+  while (!is_done() && !stopping) {
     const Stopwatch step_time;
     const double lr = run.schedule.lr(progress.batches_done());
     const StepOutcome outcome = step_until_it_fits(run, lr, wishes);
@@ -163,17 +177,20 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
     // Routine saves wait for a sound step, so that a dying run does not displace its good
     // checkpoints.
     const bool is_sound = std::isfinite(outcome.loss) && progress.hopeless_in_a_row() == 0;
-    const bool saves = is_best || (is_due && is_sound) || stopping || progress.step() == end;
+    const bool saves = is_best || (is_due && is_sound) || stopping || is_done();
     if (saves) {
       run.ledger.enter(Phase::kSave);
       run.saver.save();
       since_save.restart();
       is_due = false;
     }
-    if (saves || progress.at_epoch_end()) run.recorder.write_memory(run.ledger);
+    if (saves || progress.at_epoch_end()) {
+      run.recorder.write_memory(run.ledger);
+      run.recorder.write_bad_images(gather_bad_images(run.group, run.task));
+    }
   }
   run.saver.finish();
-  const bool interrupted = progress.step() < end || progress.owes_validation();
+  const bool interrupted = !is_done() || progress.owes_validation();
   announce_end(run, interrupted);
   return interrupted ? ExitCode::kInterrupted : ExitCode::kDone;
 }

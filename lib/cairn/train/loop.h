@@ -11,6 +11,7 @@ namespace cairn {
 /// The parts of a started run.
 struct Run {
   const Config& config;
+  Group& group;
   const Task& task;
   Trainee& trainee;
   Stepper& stepper;

@@ -2,6 +2,7 @@
 
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
@@ -10,19 +11,6 @@
 
 namespace cairn {
 namespace {
-
-/// Applies the overrides, and refuses all that can be refused without seeing the data.
-Config finish_config(Config config, const std::vector<std::string>& overrides,
-                     const std::string& source) {
-  apply_overrides(config, overrides);
-  resolve_optimizer_settings(config);
-  validate(config, source);
-  resolve_model_settings(config);
-  find_task(config);
-  [[maybe_unused]] const Schedule known(config, 1);
-  config.output = absolute_path(config.output);
-  return config;
-}
 
 /// An output on the command line comes first, then the run that is being resumed, then the
 /// config's.
@@ -78,6 +66,10 @@ Opening open_on_leader(FileSystem& files, const TrainRequest& request, const Job
   }
   opening.config = std::move(*config);
   opening.config.output = folder.root();
+  adopt_preprocessing(files, opening.config, opening.checkpoint);
+  if (opening.checkpoint) {
+    resolve_extensions(opening.config, opening.checkpoint->manifest.at("config"));
+  }
   return opening;
 }
 
@@ -92,7 +84,7 @@ Opening open_and_share(Group& group, const std::function<Opening()>& open) {
       shared["folder"] = opening.checkpoint->folder.string();
       shared["manifest"] = opening.checkpoint->manifest;
     }
-    text = shared.dump(-1, ' ', false, Json::error_handler_t::replace);
+    text = json_text(shared);
   });
   const Json shared = Json::parse(group.share(text));
   if (group.is_leader()) return opening;
@@ -154,9 +146,36 @@ Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& 
   return open_and_share(group, [&] {
     Checkpoint checkpoint = find_checkpoint(files, request.path);
     Config config = finish_config(saved_config(checkpoint), request.overrides, checkpoint.folder);
+    resolve_extensions(config, checkpoint.manifest.at("config"));
     log::info("checkpoint: ", checkpoint.folder);
     return Opening{.config = std::move(config), .checkpoint = std::move(checkpoint), .folder = {}};
   });
+}
+
+Config finish_config(Config config, const std::vector<std::string>& overrides,
+                     const std::string& source) {
+  apply_overrides(config, overrides);
+  resolve_optimizer_settings(config);
+  validate(config, source);
+  resolve_model_settings(config);
+  find_task(config);
+  [[maybe_unused]] const Schedule known(config, 1);
+  config.output = absolute_path(config.output);
+  return config;
+}
+
+void adopt_preprocessing(FileSystem& files, Config& config,
+                         const std::optional<Checkpoint>& checkpoint) {
+  if (!config.model.weights) return;
+  const std::string source = *config.model.weights;
+  // A resume reads no weights, which may be out of reach by now.
+  if (checkpoint) {
+    take_preprocessing(config, saved_config(*checkpoint), checkpoint->folder);
+  } else if (is_published_model(files, source)) {
+    take_preprocessing(config, describe_published(files, source), source);
+    log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
+              ", ", config.data.interpolation);
+  }
 }
 
 Config load_config(FileSystem& files, const ConfigSource& source) {

@@ -27,6 +27,15 @@ Opening open_run(FileSystem& files, Group& group, const TrainRequest& request);
 
 Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& request);
 
+/// Applies the overrides, and refuses all that can be refused without seeing the data.
+Config finish_config(Config config, const std::vector<std::string>& overrides,
+                     const std::string& source);
+
+/// Where `model.weights` is a published model, takes its preprocessing for the keys that are not
+/// set.
+void adopt_preprocessing(FileSystem& files, Config& config,
+                         const std::optional<Checkpoint>& checkpoint);
+
 /// From a file, or from the overrides alone.
 Config load_config(FileSystem& files, const ConfigSource& source);
 

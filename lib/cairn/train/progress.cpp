@@ -31,7 +31,7 @@ Json Progress::scalars() const {
   if (best_) best = {{"step", best_->step}, {"metric", best_->metric}, {"value", best_->value}};
   Json scalars = {{"step", step_},
                   {"last_step", last_step()},
-                  {"epochs_done", batches_done_ / steps_per_epoch_},
+                  {"epochs_done", epochs_done()},
                   {"samples_into_epoch", batches_done_ % steps_per_epoch_ * global_batch_},
                   {"skipped_in_a_row", hopeless_in_a_row_},
                   {"best", best}};

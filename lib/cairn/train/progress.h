@@ -31,6 +31,11 @@ class Progress final : public Stateful {
   /// That of the step just made, counted from 1.
   int64_t epoch() const { return (batches_done_ + steps_per_epoch_ - 1) / steps_per_epoch_; }
 
+  int64_t epochs_done() const { return batches_done_ / steps_per_epoch_; }
+
+  /// For a run that another trainer began.
+  void skip_epochs(int64_t epochs) { step_ = batches_done_ = epochs * steps_per_epoch_; }
+
   /// `hopeless` is a non-finite step that no smaller loss scale can mend.
   void advance(bool hopeless);
   int64_t hopeless_in_a_row() const { return hopeless_in_a_row_; }

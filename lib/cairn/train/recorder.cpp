@@ -23,6 +23,10 @@ Recorder::Recorder(FileSystem& files, Group& group, Opening& opening, Trainee& t
     write_config();
     metrics_.emplace(files_, folder_->metrics_path(), step,
                      trainee_.progress.owes_validation() ? "eval" : "");
+    if (config_.log.tensorboard) {
+      tensorboard_.emplace(files_, folder_->root() / "tensorboard", step,
+                           trainee_.progress.owes_validation());
+    }
   });
   leave_note(trainee_.progress.step());
 }
@@ -51,11 +55,8 @@ void Recorder::adopt_checkpoint(const Checkpoint& checkpoint) {
 void Recorder::write_config() {
   constexpr std::string_view kHeading = "# Written by Cairn at each start of this run.\n";
   const Path path = folder_->config_path();
-  if (files_.is_file(path)) {
-    const auto file = files_.open(path);
-    std::string start(std::min<uint64_t>(kHeading.size(), file->size()), '\0');
-    file->read(0, start);
-    if (start != kHeading) folder_->set_aside(path, "a config that Cairn did not write");
+  if (files_.is_file(path) && read_start(*files_.open(path), kHeading.size()) != kHeading) {
+    folder_->set_aside(path, "a config that Cairn did not write");
   }
   replace_file(files_, path, cat(kHeading, config_to_yaml(config_)));
 }
@@ -73,6 +74,16 @@ void Recorder::leave_note(int64_t saved_step) const {
 
 void Recorder::write(const Json& event) {
   if (metrics_) metrics_->write(event);
+  if (tensorboard_) tensorboard_->write(event);
+}
+
+void Recorder::write_bad_images(const std::set<std::string>& problems) {
+  for (const std::string& problem : problems) {
+    if (!bad_images_.insert(problem).second) continue;
+    log::warn(problem, "; skipping it (", counted(std::ssize(bad_images_), "bad image"),
+              " since this start)");
+    write({{"event", "bad_image"}, {"step", trainee_.progress.step()}, {"error", problem}});
+  }
 }
 
 void Recorder::write_memory(Ledger& ledger) {

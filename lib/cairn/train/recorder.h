@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "cairn/memory/ledger.h"
 #include "cairn/report/metrics_log.h"
+#include "cairn/report/tensorboard.h"
 #include "cairn/train/layout.h"
 #include "cairn/train/opening.h"
 #include "cairn/train/trainee.h"
@@ -23,6 +25,8 @@ class Recorder {
   void write(const Json& event);
   /// Writes the phases that each rank's ledger has seen since the last call, and warns of growth.
   void write_memory(Ledger& ledger);
+  /// Names and counts those that it has not named yet.
+  void write_bad_images(const std::set<std::string>& problems);
 
   /// For rank 0. Returns a function that commits a state as the current step's checkpoint, and
   /// removes old ones. It may run later and on another thread, but only one at a time.
@@ -45,6 +49,8 @@ class Recorder {
   const Layout& layout_;
   RunFolder* folder_;
   std::optional<MetricsLog> metrics_;
+  std::optional<TensorBoardLog> tensorboard_;
+  std::set<std::string> bad_images_;
 };
 
 }  // namespace cairn

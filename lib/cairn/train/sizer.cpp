@@ -39,6 +39,14 @@ void Sizer::settle(bool is_fresh) {
       TORCH_CHECK_WITH(OutOfMemoryError, largest > 0, "no micro-batch fits");
       return largest;
     });
+  } else if (is_fresh && config_.train.freeze_epochs > 0) {
+    // Better now than when the backbone begins to train.
+    group_.together([&] {
+      Forecast forecast = assembly_.start_forecast();
+      TORCH_CHECK_WITH(OutOfMemoryError,
+                       forecast.rehearse(size) && forecast.peak(size) <= work_.memory_limit,
+                       "a step does not fit, counting the epochs after train.freeze_epochs");
+    });
   }
   allocate(size);
 }

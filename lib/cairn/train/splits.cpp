@@ -1,44 +1,78 @@
 #include "cairn/train/splits.h"
 
 #include "cairn/core/log.h"
+#include "cairn/data/holdout.h"
 #include "cairn/data/transform.h"
 #include "cairn/models/architectures.h"
 
 namespace cairn {
 namespace {
 
-/// Opens the data of `data.NAME`, and notes it in `splits`.
-std::unique_ptr<Dataset> open_split(FileSystem& files, Group& group, const Config& config,
-                                    const std::string& name, const Path& path, Splits& splits) {
-  std::unique_ptr<Dataset> dataset;
-  Json identity;
-  group.together([&] {
-    dataset = open_dataset(files, config, "data." + name, path, splits.classes);
-    identity = {{"samples", dataset->size()}, {"fingerprint", dataset->fingerprint()}};
+/// Rank 0 lists it for all.
+std::unique_ptr<Dataset> open_on_all(Group& group, const DatasetSource& source) {
+  std::string listing;
+  group.on_leader([&] {
+    const DatasetFormat& format = find_dataset_format(source);
+    if (format.list) listing = format.list(source);
   });
+  listing = group.share(std::move(listing));
+  std::unique_ptr<Dataset> dataset;
+  group.together([&] { dataset = find_dataset_format(source).open(source, std::move(listing)); });
+  return dataset;
+}
+
+/// Its size and fingerprint, which must be rank 0's.
+Json identify(Group& group, const Config& config, const char* key, const Path& path,
+              const Dataset& dataset) {
+  Json identity;
+  group.together(
+      [&] { identity = {{"samples", dataset.size()}, {"fingerprint", dataset.fingerprint()}}; });
   const Json leaders = Json::parse(group.share(identity.dump()));
   group.together([&] {
     if (identity != leaders) {
-      config.refuse_key("data." + name, "(", path, ") has ", describe_split(identity),
-                        " here, but ", describe_split(leaders),
-                        " on rank 0; every node needs the same data");
+      config.refuse_key(key, "(", path, ") has ", describe_split(identity), " here, but ",
+                        describe_split(leaders), " on rank 0; every node needs the same data");
     }
   });
-  splits.classes = dataset->classes();
-  splits.identity[name] = identity;
-  return dataset;
+  return identity;
+}
+
+Splits open_chosen_splits(FileSystem& files, Group& group, const Config& config, ClassList classes,
+                          bool with_training) {
+  const auto open = [&](const Path& path, Split split) {
+    auto dataset = open_on_all(
+        group,
+        {.files = files, .config = config, .path = path, .split = split, .classes = classes});
+    classes = dataset->classes();
+    return dataset;
+  };
+  Splits splits;
+  if (config.data.val_split) {
+    const std::shared_ptr<const Dataset> whole = open(config.data.train, Split::kTraining);
+    splits.train = hold_out(whole, config, Split::kTraining);
+    splits.val = hold_out(whole, config, Split::kValidation);
+  } else {
+    if (with_training) splits.train = open(config.data.train, Split::kTraining);
+    if (config.data.val) splits.val = open(*config.data.val, Split::kValidation);
+  }
+  splits.classes = classes;
+  splits.identity = {{"train", nullptr}, {"val", nullptr}};
+  if (splits.train) {
+    splits.identity["train"] =
+        identify(group, config, "data.train", config.data.train, *splits.train);
+  }
+  if (splits.val) {
+    splits.identity["val"] = identify(group, config, "data.val",
+                                      config.data.val.value_or(config.data.train), *splits.val);
+  }
+  return splits;
 }
 
 }  // namespace
 
 Splits open_splits(FileSystem& files, Group& group, Config& config) {
-  Splits splits;
-  splits.identity = {{"train", nullptr}, {"val", nullptr}};
-  splits.train = open_split(files, group, config, "train", config.data.train, splits);
-  if (config.data.val) {
-    splits.val = open_split(files, group, config, "val", *config.data.val, splits);
-  }
-
+  resolve_extensions(config);
+  Splits splits = open_chosen_splits(files, group, config, {}, /*with_training=*/true);
   resolve_image_settings(
       config, splits.train->native_size().value_or(find_architecture(config).default_image_size));
   if (config.train.global_batch > splits.train->size()) {
@@ -54,11 +88,10 @@ Splits open_splits(FileSystem& files, Group& group, Config& config) {
 
 Splits open_validation_split(FileSystem& files, Group& group, const Config& config,
                              ClassList classes) {
-  if (!config.data.val) refuse("this run has no validation data; name some with --data");
-  Splits splits;
-  splits.classes = std::move(classes);
-  splits.val = open_split(files, group, config, "val", *config.data.val, splits);
-  return splits;
+  if (!config.data.val && !config.data.val_split) {
+    refuse("this run has no validation data; name some with --data");
+  }
+  return open_chosen_splits(files, group, config, std::move(classes), /*with_training=*/false);
 }
 
 std::string describe_split(const Json& identity) {

@@ -84,6 +84,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
     group.expect_progress();
     stepper.start();
     const ExitCode code = run_loop({.config = config,
+                                    .group = group,
                                     .task = parts->task(),
                                     .trainee = trainee,
                                     .stepper = stepper,

@@ -60,6 +60,8 @@ void Stepper::allocate_loader(int64_t micro_batch) {
 }
 
 void Stepper::rehearse(const Batch& batch) {
+  // The stage that needs the most.
+  trainee_.model.set_frozen(config_.train.freeze_epochs >= config_.train.epochs);
   trainee_.journal.begin_step();
   run_passes(batch, plan_.at(0), /*loss_scale=*/1, /*is_last=*/false);
 }
@@ -84,6 +86,7 @@ void Stepper::start() {
 StepOutcome Stepper::step(double lr, const std::function<Wishes()>& wishes) {
   const double loss_scale = trainee_.scaler ? trainee_.scaler->scale() : 1;
 
+  trainee_.model.set_frozen(trainee_.progress.epochs_done() < config_.train.freeze_epochs);
   trainee_.journal.begin_step();
   sync_->begin_step();
   exchange_.zero_();
@@ -133,14 +136,16 @@ void Stepper::run_passes(const Batch& batch, const MicroBatch& micro, double los
                          bool is_last) {
   note_progress();
   trainee_.model.set_training(true);
-  device_.seed_random(
-      random_key(config_.seed, Purpose::kDropout, trainee_.progress.step() + 1, micro.index));
+  const auto key_for = [&](Purpose purpose) {
+    return random_key(config_.seed, purpose, trainee_.progress.step() + 1, micro.index);
+  };
+  device_.seed_random(key_for(Purpose::kDropout));
   const char* pass = "forward";
   try {
     at::Tensor loss;
     {
       const AutocastScope autocast(device_.where().type(), config_.train.precision);
-      loss = task_.loss(trainee_.model, batch);
+      loss = task_.loss(trainee_.model, batch, key_for(Purpose::kMixing));
     }
     const double share =
         static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());

@@ -3,29 +3,17 @@
 #include <cmath>
 
 #include "cairn/checkpoint/restore.h"
-#include "cairn/checkpoint/run_folder.h"
+#include "cairn/checkpoint/weights.h"
 #include "cairn/core/log.h"
 #include "cairn/optim/optimizers.h"
 
 namespace cairn {
-namespace {
-
-Path find_weights(FileSystem& files, const Config& config) {
-  constexpr const char* kFile = "model.safetensors";
-  const Path path = config.model.weights.value();
-  if (!files.exists(path)) {
-    config.refuse_key("model.weights", "is ", path, ", which does not exist");
-  }
-  return files.is_folder(path) ? find_checkpoint(files, path, kFile).folder / kFile : path;
-}
-
-}  // namespace
 
 Trainee::Trainee(const Config& config, const Splits& data, at::Device device)
     : model(config, std::ssize(data.classes), device),
       journal(model.buffers()),
       gradients(model.parameters(), std::llround(std::ceil(config.dist.bucket_mb * (1 << 20)))),
-      optimizer(make_optimizer(model.parameters(), config)),
+      optimizer(make_optimizer(model, config)),
       progress(data.train->size(), config.train.global_batch, config.train.epochs) {
   if (config.ema.decay) {
     ema.emplace(model, config, std::ssize(data.classes));
@@ -44,14 +32,20 @@ StateList Trainee::state() {
 
 void Trainee::initialise(FileSystem& files, Group& group, const Config& config) {
   if (config.model.weights) {
-    Path file;
-    group.on_leader([&] { file = find_weights(files, config); });
-    restore_tensors(files, group, file, model.tensors());
-    log::info("weights: from ", file);
+    const std::string& source = *config.model.weights;
+    group.on_leader([&] {
+      if (!is_hub_name(source) && !files.exists(source)) {
+        config.refuse_key("model.weights", "is ", source, ", which does not exist");
+      }
+    });
+    load_weights(files, group, source, config.model.weights_ema, model.tensors(),
+                 model.head() + ".");
+    log::info("weights: from ", source);
   } else {
     // The seed gives the same draws everywhere, but processors may round them differently.
     share_tensors(group, model.tensors());
-    log::info("weights: random, from seed ", config.seed);
+    log::info("weights: ", config.model.script ? "from " + *config.model.script
+                                               : cat("random, from seed ", config.seed));
   }
   if (ema) ema->copy_live();
 }

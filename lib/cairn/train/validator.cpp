@@ -41,7 +41,7 @@ at::Tensor Validator::measure_share(const std::vector<Model*>& models,
   });
 
   const at::Tensor table =
-      at::zeros({plan.count(), std::ssize(models), std::ssize(task_.metric_names())},
+      at::zeros({plan.count(), std::ssize(models), 1 + std::ssize(task_.metric_names())},
                 at::TensorOptions(device_.where()).dtype(at::kDouble));
   for (const MicroBatch& dealt : hand) {
     if (gives_up()) break;
@@ -73,21 +73,32 @@ Json Validator::run(int64_t step, Model& live, Ema* ema, const std::function<boo
   group_.sum(table);
   const auto sums = table.accessor<double, 3>();
 
-  Json event = {{"event", "eval"}, {"step", step}, {"samples", data_.size()}};
+  const auto total = [&sums](int64_t column, int64_t metric) {
+    double sum = 0;
+    for (int64_t batch = 0; batch < sums.size(0); ++batch) sum += sums[batch][column][metric];
+    return sum;
+  };
+  const double samples = total(0, 0);
+  if (samples == 0) refuse("no validation image can be decoded; run `cairn data check`");
+  Json event = {{"event", "eval"}, {"step", step}, {"samples", std::llround(samples)}};
   int64_t column = 0;
   for (const char* prefix : {"", "ema_"}) {
     int64_t metric = 0;
     for (const std::string& name : task_.metric_names()) {
-      Json& value = event[prefix + name];
-      if (column == sums.size(1)) continue;
-      double total = 0;
-      for (int64_t batch = 0; batch < sums.size(0); ++batch) total += sums[batch][column][metric];
-      value = total / static_cast<double>(data_.size());
-      ++metric;
+      event[prefix + name] =
+          column < sums.size(1) ? Json(total(column, ++metric) / samples) : Json();
     }
     ++column;
   }
   return event;
+}
+
+std::set<std::string> gather_bad_images(Group& group, const Task& task) {
+  std::set<std::string> problems;
+  for (const std::string& text : group.gather(json_text(task.bad_images().take_new()))) {
+    problems.merge(Json::parse(text).get<std::set<std::string>>());
+  }
+  return problems;
 }
 
 }  // namespace cairn

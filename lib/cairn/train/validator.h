@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 
 #include "cairn/optim/ema.h"
 #include "cairn/tasks/task.h"
@@ -46,5 +47,8 @@ class Validator {
   const Dataset& data_;
   std::unique_ptr<Loader> loader_;
 };
+
+/// What any rank has skipped since the last call. All ranks call it.
+std::set<std::string> gather_bad_images(Group& group, const Task& task);
 
 }  // namespace cairn

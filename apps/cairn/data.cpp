@@ -1,0 +1,70 @@
+#include <iomanip>
+#include <iostream>
+
+#include "cairn/core/log.h"
+#include "subcommands.h"
+
+namespace cairn::app {
+namespace {
+
+void print_data_report(const Json& report) {
+  for (const auto& split : report.items()) std::cout << std::setw(9) << split.key();
+  std::cout << "  class\n";
+  for (const auto& entry : report.at("train").at("classes").items()) {
+    for (const Json& split : report) {
+      std::cout << std::setw(9) << split.at("classes").at(entry.key()).get<int64_t>();
+    }
+    std::cout << "  " << entry.key() << '\n';
+  }
+  for (const auto& [name, split] : report.items()) {
+    for (const Json& problem : split.at("bad")) std::cout << problem.get<std::string>() << '\n';
+    std::cout << name << ": " << counted(split.at("samples").get<int64_t>(), "image")
+              << ", of which " << split.at("bad").size() << " cannot be decoded\n";
+  }
+}
+
+}  // namespace
+
+Subcommand add_data(CLI::App& app) {
+  struct Arguments {
+    ConfigSource source;
+    std::optional<std::string> path;
+    bool json = false;
+    std::string output = "preview.png";
+    int64_t count = 32;
+  };
+  const auto args = std::make_shared<Arguments>();
+  CLI::App* parser = app.add_subcommand("data", "Check a dataset, or look at it as the model will");
+  parser->require_subcommand(1);
+  CLI::App* check = parser->add_subcommand("check", "Count each class, and list each bad file");
+  CLI::App* preview = parser->add_subcommand("preview", "Write a PNG sheet of augmented samples");
+  for (CLI::App* command : {check, preview}) {
+    command->add_option("path", args->path, "The data, in place of the config's data.train");
+    add_config(*command, args->source);
+  }
+  check->add_flag("--json", args->json, "Print one JSON object");
+  preview->add_option("-o,--output", args->output, "The sheet; by default preview.png")
+      ->type_name("FILE");
+  preview->add_option("--count", args->count, "How many samples")->check(CLI::Range(1, 1024));
+
+  return {.parser = parser, .run = [args, preview] {
+            add_path_override(args->source.overrides, "data.train", args->path);
+            if (preview->parsed()) {
+              preview_data(local_file_system(), args->source, args->count,
+                           absolute_path(args->output));
+              return ExitCode::kDone;
+            }
+            if (args->json) log::send_info_to_stderr();
+            const Json report = check_data(local_file_system(), args->source);
+            if (args->json) {
+              std::cout << json_text(report) << '\n';
+            } else {
+              print_data_report(report);
+            }
+            const auto is_sound = [](const Json& split) { return split.at("bad").empty(); };
+            return std::all_of(report.begin(), report.end(), is_sound) ? ExitCode::kDone
+                                                                       : ExitCode::kBadInput;
+          }};
+}
+
+}  // namespace cairn::app

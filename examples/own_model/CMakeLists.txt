@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.22)
+project(stripes LANGUAGES CXX)
+
+set(CAIRN_GIT_URL "" CACHE STRING "Fetch and build Cairn from here, in place of an installed one")
+set(CAIRN_GIT_TAG main CACHE STRING "The branch, tag or commit to fetch")
+if(CAIRN_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(cairn GIT_REPOSITORY "${CAIRN_GIT_URL}" GIT_TAG "${CAIRN_GIT_TAG}")
+  FetchContent_MakeAvailable(cairn)
+else()
+  find_package(cairn REQUIRED)
+endif()
+
+add_executable(stripes stripes.cpp)
+target_link_libraries(stripes PRIVATE cairn::cairn)

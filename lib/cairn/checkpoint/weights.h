@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "cairn/dist/group.h"
+#include "cairn/formats/torch_file.h"
+
+// Weights from elsewhere, to start a run with.
+namespace cairn {
+
+/// `source` is a safetensors or PyTorch file, a published model, a checkpoint or a run folder. With
+/// `ema`, it opens the moving average, and refuses a source that has none.
+std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& source, bool ema);
+
+/// Without what DistributedDataParallel and torch.compile put into a tensor's name.
+std::string without_wrappers(const std::string& name);
+
+/// Reads the tensors of `into` on rank 0, for all ranks. Those whose names begin with `head` keep
+/// rank 0's values if the source has none, or has them for another number of classes.
+void load_weights(FileSystem& files, Group& group, const std::string& source, bool ema,
+                  const NamedTensors& into, const std::string& head);
+
+}  // namespace cairn

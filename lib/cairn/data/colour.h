@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "cairn/formats/image.h"
+
+// Changes of colour, each with the meaning and the rounding that it has in Pillow.
+namespace cairn {
+
+void map_levels(Image& image, const std::function<int(int)>& new_level);
+
+/// Stretches each channel to the whole range.
+void auto_contrast(Image& image);
+
+/// Flattens each channel's histogram.
+void equalize(Image& image);
+
+// A factor of 1 changes nothing. One of 0 gives black, even grey, a grey image and a blurred one.
+void adjust_brightness(Image& image, double factor);
+void adjust_contrast(Image& image, double factor);
+void adjust_saturation(Image& image, double factor);
+void adjust_sharpness(Image& image, double factor);
+
+}  // namespace cairn

@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "cairn/core/hash.h"
+#include "cairn/data/dataset.h"
+
+namespace cairn {
+namespace {
+
+class FileDataset final : public Dataset {
+ public:
+  FileDataset(const DatasetSource& source, Path root, std::string listing)
+      : files_(source.files),
+        root_(std::move(root)),
+        list_(std::move(listing)),
+        classes_(source.classes.empty() ? list_.classes() : source.classes),
+        class_of_(map_classes(list_.classes(), classes_, source.path)) {}
+
+  int64_t size() const override { return list_.size(); }
+  const ClassList& classes() const override { return classes_; }
+  int64_t label(int64_t index) const override { return class_of_[list_.at(index).label]; }
+
+  Image image(int64_t index) const override {
+    const FileList::File file = list_.at(index);
+    const Path path = root_ / file.path;
+    if (file.bytes == 0 && !files_.is_file(path)) throw BadImage(path, "there is no such file");
+    return read_image(files_, path);
+  }
+
+  /// Covers every name and length, and the start of up to 512 evenly spread files. Reading all of
+  /// a large dataset would take longer than a restart may.
+  std::string fingerprint() const override {
+    constexpr int64_t kFilesRead = 512;
+    constexpr uint64_t kBytesRead = 16 << 10;
+    const int64_t stride = (size() + kFilesRead - 1) / kFilesRead;
+    Hasher hasher;
+    for (int64_t i = 0; i < size(); ++i) {
+      const FileList::File file = list_.at(i);
+      hasher.add(file.path);
+      hasher.add_number(file.bytes);
+      // In class folders, the path already has the class.
+      const std::string& name = list_.classes()[file.label];
+      if (file.path.substr(0, file.path.find('/')) != name) hasher.add(name);
+      if (i % stride != 0 || file.bytes == 0) continue;
+      const Path path = root_ / file.path;
+      const FileInfo here = files_.info(path);  // The list is rank 0's.
+      if (here.bytes != file.bytes) hasher.add_number(static_cast<int64_t>(here.bytes));
+      if (here.bytes > 0) hasher.add(read_start(*files_.open(path), kBytesRead));
+    }
+    return hasher.hex();
+  }
+
+ private:
+  FileSystem& files_;
+  Path root_;
+  FileList list_;
+  ClassList classes_;
+  std::vector<int64_t> class_of_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
+                                           std::string listing) {
+  return std::make_unique<FileDataset>(source, std::move(root), std::move(listing));
+}
+
+}  // namespace cairn

@@ -1,0 +1,64 @@
+#include "cairn/data/holdout.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cairn/core/hash.h"
+#include "cairn/core/random.h"
+
+namespace cairn {
+namespace {
+
+class Subset final : public Dataset {
+ public:
+  Subset(std::shared_ptr<const Dataset> whole, std::vector<int64_t> members)
+      : whole_(std::move(whole)), members_(std::move(members)) {}
+
+  int64_t size() const override { return std::ssize(members_); }
+  Image image(int64_t index) const override { return whole_->image(member(index)); }
+  int64_t label(int64_t index) const override { return whole_->label(member(index)); }
+  const ClassList& classes() const override { return whole_->classes(); }
+  std::optional<int64_t> native_size() const override { return whole_->native_size(); }
+
+  std::string fingerprint() const override {
+    Hasher hasher;
+    hasher.add(whole_->fingerprint());
+    for (const int64_t index : members_) hasher.add_number(index);
+    return hasher.hex();
+  }
+
+ private:
+  int64_t member(int64_t index) const { return members_.at(static_cast<size_t>(index)); }
+
+  std::shared_ptr<const Dataset> whole_;
+  std::vector<int64_t> members_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dataset> hold_out(std::shared_ptr<const Dataset> whole, const Config& config,
+                                  Split side) {
+  std::vector<std::vector<int64_t>> by_class(std::max<size_t>(whole->classes().size(), 1));
+  for (int64_t i = 0; i < whole->size(); ++i) {
+    by_class.at(static_cast<size_t>(whole->label(i))).push_back(i);
+  }
+  const uint64_t key = random_key(config.data.split_seed, Purpose::kSplit);
+  std::vector<int64_t> members;
+  for (std::vector<int64_t>& all : by_class) {
+    if (all.empty()) continue;
+    std::ranges::sort(
+        all, {}, [key](int64_t index) { return random_bits(key, static_cast<uint64_t>(index)); });
+    const int64_t share =
+        std::llround(config.data.val_split.value() * static_cast<double>(all.size()));
+    const auto cut = all.begin() + std::min<int64_t>(share, std::ssize(all) - 1);
+    const bool trains = side == Split::kTraining;
+    members.insert(members.end(), trains ? cut : all.begin(), trains ? all.end() : cut);
+  }
+  if (members.empty()) {
+    config.refuse_key("data.val_split", "leaves no image for validation; raise it");
+  }
+  std::ranges::sort(members);
+  return std::make_unique<Subset>(std::move(whole), std::move(members));
+}
+
+}  // namespace cairn

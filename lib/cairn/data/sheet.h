@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "cairn/formats/image.h"
+
+namespace cairn {
+
+/// The images in rows of `columns`, with white lines between. All have the size of the first.
+Image make_sheet(const std::vector<Image>& images, int columns);
+
+}  // namespace cairn

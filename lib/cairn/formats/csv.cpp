@@ -1,0 +1,99 @@
+#include "cairn/formats/csv.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cairn/core/text_file.h"
+
+namespace cairn {
+namespace {
+
+/// The candidate that is on the most of the first lines, outside quotes.
+char find_delimiter(std::string_view text) {
+  constexpr std::string_view kCandidates = "\t;,|";
+  std::array<int, kCandidates.size()> lines{};
+  std::array<bool, kCandidates.size()> on_this_line{};
+  bool quoted = false;
+  for (const char letter : text.substr(0, size_t{1} << 16U)) {
+    quoted = quoted != (letter == '"');
+    if (quoted) continue;
+    if (letter == '\n') on_this_line = {};
+    const size_t which = kCandidates.find(letter);
+    if (which != std::string_view::npos && !std::exchange(on_this_line.at(which), true)) {
+      ++lines.at(which);
+    }
+  }
+  return kCandidates[static_cast<size_t>(std::ranges::max_element(lines) - lines.begin())];
+}
+
+class CsvParser {
+ public:
+  CsvParser(std::string_view text, const Path& path) : unread_(text), path_(path) {
+    // Excel's way of naming the delimiter.
+    if (text.starts_with("sep=") && text.find('\n') == 5) {
+      delimiter_ = text[4];
+      unread_.remove_prefix(6);
+      ++line_;
+    } else {
+      delimiter_ = find_delimiter(text);
+    }
+  }
+
+  bool has_more() const { return !unread_.empty(); }
+  int64_t line() const { return line_; }
+
+  CsvRow next_row() {
+    CsvRow row{next_field()};
+    while (skip(delimiter_)) row.push_back(next_field());
+    skip('\n');
+    ++line_;
+    return row;
+  }
+
+ private:
+  bool skip(char letter) {
+    const bool is_next = unread_.starts_with(letter);
+    if (is_next) unread_.remove_prefix(1);
+    return is_next;
+  }
+
+  std::string_view take_up_to(size_t end) {
+    const std::string_view taken = unread_.substr(0, end);
+    unread_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  std::string next_field() {
+    std::string field;
+    take_up_to(unread_.find_first_not_of(' '));
+    // Two quotes in a row end one part and begin the next.
+    for (bool first = true; skip('"'); first = false) {
+      if (!first) field += '"';
+      field += take_up_to(unread_.find('"'));
+      if (!skip('"')) refuse(path_, ":", line_, ": a quote is never closed");
+    }
+    line_ += std::ranges::count(field, '\n');
+    field += take_up_to(unread_.find_first_of(std::string{delimiter_, '\n'}));
+    return std::string(trimmed(field));
+  }
+
+  std::string_view unread_;
+  const Path& path_;
+  char delimiter_;
+  int64_t line_ = 1;
+};
+
+}  // namespace
+
+void read_csv(FileSystem& files, const Path& path,
+              const std::function<void(const CsvRow& row, int64_t line)>& use) {
+  const std::string text = read_text_file(files, path, uint64_t{1} << 30U);
+  for (CsvParser parser(text, path); parser.has_more();) {
+    const int64_t line = parser.line();
+    const CsvRow row = parser.next_row();
+    if (!std::ranges::all_of(row, &std::string::empty)) use(row, line);
+  }
+}
+
+}  // namespace cairn

@@ -1,0 +1,36 @@
+#include <webp/decode.h>
+
+#include "cairn/formats/bytes.h"
+#include "cairn/formats/image.h"
+
+namespace cairn {
+namespace {
+
+/// After its header, the file is chunks of a name, a length, and contents padded to an even length.
+std::string_view webp_exif(std::string_view bytes) {
+  for (size_t at = 12; at + 8 <= bytes.size();) {
+    const uint64_t length = little_endian(bytes.substr(at + 4, 4));
+    if (bytes.substr(at, 4) == "EXIF") return bytes.substr(at + 8, length);
+    at += 8 + length + length % 2;
+  }
+  return {};
+}
+
+}  // namespace
+
+Image decode_webp(std::string_view bytes) {
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  WebPBitstreamFeatures features{};
+  if (WebPGetFeatures(data, bytes.size(), &features) != VP8_STATUS_OK) {
+    fail("its header is damaged");
+  }
+  if (features.has_animation != 0) fail("it is an animation");
+  Image image(features.width, features.height);
+  if (WebPDecodeRGBInto(data, bytes.size(), image.pixels.data(), image.pixels.size(),
+                        static_cast<int>(image.row_bytes())) == nullptr) {
+    fail("the file is cut short or damaged");
+  }
+  return turn_upright(std::move(image), exif_orientation(webp_exif(bytes)));
+}
+
+}  // namespace cairn

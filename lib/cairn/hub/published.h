@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cairn/config/config.h"
+#include "cairn/core/file_system.h"
+
+// A model as timm publishes it: config.json beside the weights, on the hub or in a folder.
+namespace cairn {
+
+bool is_published_model(FileSystem& files, const std::string& source);
+
+/// Its config.json.
+Json describe_published(FileSystem& files, const std::string& source);
+
+Path published_weights(FileSystem& files, const std::string& source);
+
+/// Takes the mean, deviation, crop and filter of a config.json, for the keys that are not set.
+void take_preprocessing(Config& config, const Json& description, const std::string& source);
+
+/// The same from the config of a checkpoint, for a resume, which needs no network.
+void take_preprocessing(Config& config, const Config& saved, const std::string& source);
+
+/// The names in a config.json, or else the numbers.
+std::vector<std::string> published_classes(const Json& description);
+
+/// The config.json for a model trained with these resolved settings.
+Json describe_for_timm(const Config& config, const std::vector<std::string>& classes);
+
+}  // namespace cairn

@@ -1,0 +1,128 @@
+// A file is records of a length, its checksum, a protobuf `Event`, and that one's checksum.
+#include "cairn/report/tensorboard.h"
+
+#include <array>
+#include <bit>
+#include <chrono>
+#include <utility>
+
+namespace cairn {
+namespace {
+
+constexpr std::string_view kEventFilePrefix = "events.out.tfevents.";
+constexpr size_t kRecordHead = 12;
+constexpr size_t kRecordTail = 4;
+
+template <class T>
+std::string raw_bytes(T value) {
+  const auto bytes = std::bit_cast<std::array<char, sizeof(T)>>(value);
+  return {bytes.data(), bytes.size()};
+}
+
+/// CRC-32C, rotated and offset as TensorFlow's records have it.
+std::string masked_checksum(std::string_view bytes) {
+  uint32_t crc = ~0U;
+  for (const char byte : bytes) {
+    crc ^= static_cast<uint8_t>(byte);
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1U ^ ((crc & 1U) * 0x82f63b78U);
+  }
+  return raw_bytes(std::rotr(~crc, 15) + 0xa282ead8U);
+}
+
+std::string varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
+  return bytes + static_cast<char>(value);
+}
+
+std::string nested_field(unsigned number, const std::string& contents) {
+  return varint(number << 3U | 2U) + varint(contents.size()) + contents;
+}
+
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+/// The time is field 1 and the step field 2, so the step begins at a fixed place.
+constexpr size_t kStepOffset = 10;
+
+std::string event_record(int64_t step, const std::string& contents) {
+  const std::string event = cat('\x09', raw_bytes(seconds_since_1970()), '\x10',
+                                varint(static_cast<uint64_t>(step)), contents);
+  const std::string length = raw_bytes(uint64_t{event.size()});
+  return length + masked_checksum(length) + event + masked_checksum(event);
+}
+
+/// The length of the file before its first record that is torn, or that `goes` says so of.
+template <class Goes>
+uint64_t length_to_keep(const ReadableFile& file, const Goes& goes) {
+  std::string unread;
+  uint64_t kept = 0;
+  bool ended = false;
+  for_each_block(file, file.size(), [&](std::string_view block) {
+    if (!ended) unread += block;
+    std::string_view rest = unread;
+    while (!ended && rest.size() >= kRecordHead) {
+      uint64_t length = 0;
+      rest.copy(reinterpret_cast<char*>(&length), sizeof length);
+      ended = length <= kStepOffset || length > (1U << 16U);
+      if (ended || rest.size() < kRecordHead + length + kRecordTail) break;
+      const std::string_view event = rest.substr(kRecordHead, length);
+      uint64_t step = 0;
+      for (unsigned shift = 0; const char byte : event.substr(kStepOffset, 9)) {
+        step |= uint64_t{static_cast<uint8_t>(byte) & 0x7fU} << std::exchange(shift, shift + 7);
+        if (static_cast<uint8_t>(byte) < 0x80) break;
+      }
+      ended = goes(static_cast<int64_t>(step), event);
+      if (ended) break;
+      kept += kRecordHead + length + kRecordTail;
+      rest.remove_prefix(kRecordHead + length + kRecordTail);
+    }
+    unread.erase(0, unread.size() - rest.size());
+  });
+  return kept;
+}
+
+}  // namespace
+
+TensorBoardLog::TensorBoardLog(FileSystem& files, const Path& folder, int64_t last_step,
+                               bool redoes_validation) {
+  constexpr std::string_view kSuffix = ".cairn";
+  const auto goes = [&](int64_t step, std::string_view event) {
+    return step > last_step ||
+           (redoes_validation && step == last_step && event.find("val/") != std::string_view::npos);
+  };
+  files.make_folders(folder);
+  // TensorBoard reads the files in the order of their names, and clocks differ between nodes.
+  auto time = static_cast<int64_t>(seconds_since_1970());
+  for (const std::string& name : files.list(folder)) {
+    if (!name.starts_with(kEventFilePrefix) || !name.ends_with(kSuffix)) continue;
+    time = std::max(
+        time,
+        parse_integer(Path(name).stem().string().substr(kEventFilePrefix.size())).value_or(0) + 1);
+    const uint64_t kept = last_step == 0 ? 0 : length_to_keep(*files.open(folder / name), goes);
+    if (kept == 0) {
+      files.remove(folder / name);
+    } else if (kept < files.info(folder / name).bytes) {
+      files.write(folder / name, kept);
+    }
+  }
+  file_ = files.write(folder / cat(kEventFilePrefix, time, kSuffix), 0);
+  file_->append(event_record(0, nested_field(3, "brain.Event:2")));
+  // A session's start has a TensorBoard that is already open forget the steps from there on.
+  file_->append(event_record(last_step + 1, nested_field(7, "\x08\x01")));
+}
+
+void TensorBoardLog::write(const Json& event) {
+  const bool is_step = event.at("event") == "step";
+  if (!is_step && event.at("event") != "eval") return;
+  std::string summary;
+  for (const auto& [name, value] : event.items()) {
+    if (!value.is_number_float()) continue;
+    summary += nested_field(1, nested_field(1, (is_step ? "train/" : "val/") + name) + '\x15' +
+                                   raw_bytes(value.get<float>()));
+  }
+  file_->append(event_record(event.at("step").get<int64_t>(), nested_field(5, summary)));
+}
+
+}  // namespace cairn

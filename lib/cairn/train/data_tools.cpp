@@ -1,0 +1,93 @@
+#include <mutex>
+
+#include "cairn/core/host.h"
+#include "cairn/core/log.h"
+#include "cairn/core/parallel.h"
+#include "cairn/core/random.h"
+#include "cairn/data/sheet.h"
+#include "cairn/device/device.h"
+#include "cairn/tasks/task.h"
+#include "cairn/train/commands.h"
+#include "cairn/train/opening.h"
+#include "cairn/train/splits.h"
+
+namespace cairn {
+namespace {
+
+/// These commands use no model, and no batch of the run's size.
+Config config_for_data(FileSystem& files, ConfigSource source,
+                       const std::vector<std::string>& forced) {
+  if (!source.config_file) source.overrides.insert(source.overrides.begin(), "model.name=resnet18");
+  source.overrides.insert(source.overrides.end(), forced.begin(), forced.end());
+  source.overrides.emplace_back("train.global_batch=1");
+  return load_config(files, source);
+}
+
+Json check_split(const Dataset& dataset) {
+  std::mutex mutex;
+  std::map<int64_t, std::string> problems;
+  std::vector<int64_t> counts(dataset.classes().size());
+  int64_t done = 0;
+  for_each_in_parallel(dataset.size(), usable_cores(), [&](int64_t index) {
+    std::string problem;
+    try {
+      dataset.image(index);
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    const std::scoped_lock lock(mutex);
+    if (!problem.empty()) problems[index] = problem;
+    if (problem.empty() && !counts.empty()) ++counts.at(static_cast<size_t>(dataset.label(index)));
+    if (++done % 200 == 0 && log::terminal_columns() > 0) {
+      log::set_status(
+          cat("decoding ", log::draw_bar(30, done, dataset.size()), done, "/", dataset.size()));
+    }
+  });
+  log::set_status("");
+  Json report = {{"samples", dataset.size()}, {"classes", Json::object()}, {"bad", Json::array()}};
+  for (size_t i = 0; i < counts.size(); ++i) report["classes"][dataset.classes()[i]] = counts[i];
+  for (const auto& problem : problems) report["bad"].push_back(problem.second);
+  return report;
+}
+
+}  // namespace
+
+Json check_data(FileSystem& files, const ConfigSource& source) {
+  Config config = config_for_data(files, source, {"data.bad_images=skip"});
+  Group alone{Placement()};
+  const Splits data = open_splits(files, alone, config);
+  Json report = {{"train", check_split(*data.train)}};
+  if (data.val) report["val"] = check_split(*data.val);
+  return report;
+}
+
+void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
+                  const Path& output) {
+  Config config = config_for_data(files, source, {});
+  adopt_preprocessing(files, config, std::nullopt);
+  Group alone{Placement()};
+  const Splits data = open_splits(files, alone, config);
+  const auto task = find_task(config).make(config, data.classes, at::kCPU);
+  const auto samples = task->source(*data.train, Split::kTraining);
+  const Batch batch = samples->allocate(*make_cpu_device(), count);
+  const int64_t size = data.train->size();
+  for (int64_t row = 0; row < count; ++row) {
+    samples->load(SampleOrder(config.seed, row / size, size).at(row % size), batch, row);
+  }
+  // Each row of the sheet is mixed as a micro-batch would be.
+  constexpr int64_t kColumns = 8;
+  std::vector<Image> images;
+  for (int64_t first = 0; first < count; first += kColumns) {
+    Batch row;
+    for (const at::Tensor& part : batch) row.push_back(part.slice(0, first, first + kColumns));
+    for (Image& image : task->preview(row, random_key(config.seed, Purpose::kMixing, 1, first))) {
+      images.push_back(std::move(image));
+    }
+  }
+  for (const std::string& problem : task->bad_images().take_new()) log::warn(problem);
+  make_lasting_folders(files, output.parent_path());
+  replace_file(files, output, encode_png(make_sheet(images, kColumns)));
+  log::info("wrote ", counted(count, "training image"), " to ", output);
+}
+
+}  // namespace cairn

@@ -1,0 +1,42 @@
+#include "cairn/train/trained.h"
+
+#include "cairn/checkpoint/weights.h"
+#include "cairn/config/reader.h"
+#include "cairn/data/transform.h"
+#include "cairn/hub/published.h"
+#include "cairn/models/architectures.h"
+#include "cairn/train/opening.h"
+
+namespace cairn {
+
+TrainedModel open_trained_model(FileSystem& files, const std::string& source, bool ema,
+                                const std::vector<std::string>& overrides) {
+  TrainedModel trained;
+  Config& config = trained.config;
+  if (is_published_model(files, source)) {
+    const Json description = describe_published(files, source);
+    assign_key(config, "model.name", description.at("architecture"), source);
+    const Json size = description.at("pretrained_cfg").value("input_size", Json());
+    if (size.is_array() && !size.empty()) {
+      assign_key(config, "data.image_size", size.back(), source);
+    }
+    if (description.contains("cairn_model")) {
+      assign_key(config, "model", description.at("cairn_model"), source);
+    }
+    take_preprocessing(config, description, source);
+    trained.classes = published_classes(description);
+    trained.weights = open_weights(files, source, ema);
+  } else {
+    const Checkpoint checkpoint =
+        find_checkpoint(files, source, ema ? "ema.safetensors" : "model.safetensors");
+    config = saved_config(checkpoint);
+    trained.classes = checkpoint.manifest.at("classes").get<ClassList>();
+    trained.weights = open_weights(files, checkpoint.folder, ema);
+  }
+  apply_overrides(config, overrides);
+  resolve_model_settings(config);
+  resolve_image_settings(config, find_architecture(config).default_image_size);
+  return trained;
+}
+
+}  // namespace cairn
