@@ -31,6 +31,7 @@ RECIPE += ["optimizer.backbone_lr_scale=0.5", "model.drop_path=0.3", "model.widt
 
 def test_freezing_and_rates_by_group_match_pytorch(project):
     torch.manual_seed(1)
+    torch.set_num_threads(1)
     model = create_model("smallnet", 10).to(memory_format=torch.channels_last)
     save_file(
         {k: v.contiguous() for k, v in model.state_dict().items()}, project.path / "w.safetensors"
@@ -52,7 +53,7 @@ def test_freezing_and_rates_by_group_match_pytorch(project):
         "optimizer.lr_scales={stage1: 0.1, stage1.1.bn: 0}",
     ]
     words += ["schedule.name=onecycle", "schedule.warmup_epochs=0", "train.freeze_epochs=1"]
-    run = project.train("run", *words, "--stop-at-step", 6)
+    run = project.train("run", *words, "checkpoint.every_steps=1", "checkpoint.keep=12")
 
     def scale(name):
         scales = {"fc": 1, "stage1.1.bn": 0, "stage1": 0.1, "": 0.5}
@@ -67,7 +68,7 @@ def test_freezing_and_rates_by_group_match_pytorch(project):
     data = probe(
         project.path,
         "batches",
-        2,
+        3,
         "data.train=train-images-idx3-ubyte",
         "data.image_size=16",
         "augment.padding=2",
@@ -77,15 +78,19 @@ def test_freezing_and_rates_by_group_match_pytorch(project):
         images, labels = (
             data[f"{step // 4}.{p}"][step % 4 * 24 :][:24] for p in ("images", "labels")
         )
-        loss = torch.nn.functional.cross_entropy(model(images), labels, label_smoothing=0.1)
+        loss = torch.nn.functional.cross_entropy(
+            model(images.contiguous(memory_format=torch.channels_last)), labels, label_smoothing=0.1
+        )
         assert event["loss"] == pytest.approx(loss.item(), rel=1e-5)
         assert event["lr"] == pytest.approx(schedule.get_last_lr()[-1], rel=1e-12)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         schedule.step()
-    ours = load_file(run.checkpoint() / "model.safetensors")
-    torch.testing.assert_close(ours, dict(model.state_dict()), rtol=1e-4, atol=1e-5)
+        ours = load_file(run.checkpoint(step + 1) / "model.safetensors")
+        torch.testing.assert_close(ours, dict(model.state_dict()), rtol=1e-4, atol=1e-5)
+        # Otherwise one ReLU that rounding tips the other way would part the two runs.
+        model.load_state_dict(ours)
     error = project.train("bad", "optimizer.lr_scales={stage9: 1}", code=2).stderr
     assert 'names "stage9", which this model lacks' in error
 
