@@ -40,11 +40,13 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   data/loader_test.cpp
   data/sample_order_test.cpp
   data/transform_test.cpp
+  device/cpu_allocator_test.cpp
   device/select_test.cpp
   dist/batch_plan_test.cpp
   dist/gradient_sync_test.cpp
   formats/idx_test.cpp
   formats/safetensors_test.cpp
+  kernels/kernels_test.cpp
   launch/slurm_test.cpp
   memory/ledger_test.cpp
   models/recompute_test.cpp

@@ -32,13 +32,17 @@ Subcommand add_data(CLI::App& app) {
     bool json = false;
     std::string output = "preview.png";
     int64_t count = 32;
+    double seconds = 5;
   };
   const auto args = std::make_shared<Arguments>();
   CLI::App* parser = app.add_subcommand("data", "Check a dataset, or look at it as the model will");
   parser->require_subcommand(1);
   CLI::App* check = parser->add_subcommand("check", "Count each class, and list each bad file");
   CLI::App* preview = parser->add_subcommand("preview", "Write a PNG sheet of augmented samples");
-  for (CLI::App* command : {check, preview}) {
+  CLI::App* speed =
+      parser->add_subcommand("speed", "Time the loader alone, with data.workers threads");
+  speed->add_option("--seconds", args->seconds, "For how long")->check(CLI::Range(0.01, 3600.0));
+  for (CLI::App* command : {check, preview, speed}) {
     command->add_option("path", args->path, "The data, in place of the config's data.train");
     add_config(*command, args->source);
   }
@@ -47,11 +51,16 @@ Subcommand add_data(CLI::App& app) {
       ->type_name("FILE");
   preview->add_option("--count", args->count, "How many samples")->check(CLI::Range(1, 1024));
 
-  return {.parser = parser, .run = [args, preview] {
+  return {.parser = parser, .run = [args, preview, speed] {
             add_path_override(args->source.overrides, "data.train", args->path);
             if (preview->parsed()) {
               preview_data(local_file_system(), args->source, args->count,
                            absolute_path(args->output));
+              return ExitCode::kDone;
+            }
+            if (speed->parsed()) {
+              const double rate = time_loader(local_file_system(), args->source, args->seconds);
+              std::cout << fixed(rate, 0) << " images/s\n";
               return ExitCode::kDone;
             }
             if (args->json) log::send_info_to_stderr();

@@ -28,6 +28,9 @@ Subcommand add_train(CLI::App& app) {
                    "Save after this optimizer step and exit; the schedule stays as it is")
       ->type_name("N");
 
+  parser->add_flag("--profile", args->request.profile,
+                   "Write five steps to trace.json in the run folder, as a Chrome trace");
+
   return {.parser = parser, .run = [args, resume] {
             TrainRequest& request = args->request;
             if (request.stop_at_step && *request.stop_at_step < 1) {

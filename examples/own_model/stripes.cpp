@@ -21,7 +21,7 @@ class TwoLayers final : public cairn::Network {
   }
 
  private:
-  torch::nn::Conv2d conv_;
+  cairn::Conv conv_;
   cairn::BatchNorm norm_;
   torch::nn::Linear head_;
 };

@@ -6,6 +6,23 @@
 #include "support/testing.h"
 
 namespace cairn {
+namespace {
+
+class OneImage final : public Dataset {
+ public:
+  explicit OneImage(Image image) : image_(std::move(image)) {}
+  int64_t size() const override { return 1; }
+  Image image(int64_t /*index*/) const override { return image_; }
+  int64_t label(int64_t /*index*/) const override { return 0; }
+  const ClassList& classes() const override { return classes_; }
+  std::string fingerprint() const override { return ""; }
+
+ private:
+  Image image_;
+  ClassList classes_{"only"};
+};
+
+}  // namespace
 
 TEST_CASE("a random crop lies inside any image") {
   const AugmentConfig augment = Config().augment;
@@ -31,7 +48,7 @@ TEST_CASE("a padded crop with a flip moves a pixel to each allowed place, and no
 
   std::set<std::pair<ptrdiff_t, ptrdiff_t>> places;
   for (uint64_t key = 0; key < 400; ++key) {
-    const Image result = transform.for_training(image, Random(random_bits(0, key)));
+    const Image result = transform.for_training(OneImage(image), 0, Random(random_bits(0, key)));
     const ptrdiff_t at = std::ranges::find(result.pixels, 255) - result.pixels.begin();
     REQUIRE(at % Image::kChannels == 0);
     places.emplace(at / Image::kChannels % 8, at / Image::kChannels / 8);

@@ -74,6 +74,12 @@ void fuzz_csv(const std::string& bytes) {
 }  // namespace
 }  // namespace cairn
 
+// LibTorch's zip reader leaks its directory when its constructor throws.
+// NOLINTNEXTLINE(readability-identifier-naming,bugprone-reserved-identifier): LeakSanitizer's name
+extern "C" const char* __lsan_default_suppressions() {
+  return "leak:mz_zip_reader";
+}
+
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static const std::map<std::string, std::function<void(const std::string&)>> readers{

@@ -1,6 +1,6 @@
 #include "cairn/checkpoint/snapshot.h"
 
-#include <ATen/ops/zeros_like.h>
+#include <ATen/ops/empty.h>
 
 namespace cairn {
 
@@ -10,26 +10,42 @@ int64_t Snapshot::bytes_for(const StateList& live) {
   return bytes;
 }
 
-Snapshot::Snapshot(const StateList& live) {
+Snapshot::Snapshot(const StateList& live, Device& device, bool pinned)
+    : device_(device), pinned_(pinned) {
   for (const StatePart& part : live) {
     Copy& copy = copies_.emplace_back();
     copy.source = part;
     copy.host = part.state->tensors();
     // Zeros, so that the system hands over the pages now. The strides stay, which makes `take` a
     // plain copy and leaves the change of layout to the writer.
-    for (NamedTensor& named : copy.host) named.tensor = at::zeros_like(named.tensor, at::kCPU);
+    for (NamedTensor& named : copy.host) {
+      const at::Tensor& like = named.tensor;
+      const at::Tensor flat = pinned ? device.staging_buffer({like.numel()}, like.scalar_type())
+                                     : at::empty({like.numel()}, like.scalar_type());
+      named.tensor = flat.zero_().as_strided(like.sizes(), like.strides());
+    }
   }
 }
 
-StateList Snapshot::take() {
+std::function<StateList()> Snapshot::take() {
   StateList taken;
+  std::vector<at::Tensor> from;
+  std::vector<at::Tensor> to;
   for (Copy& copy : copies_) {
-    const NamedTensors live = copy.source.state->tensors();
-    for (size_t i = 0; i < live.size(); ++i) copy.host.at(i).tensor.copy_(live[i].tensor.detach());
+    for (const NamedTensor& live : copy.source.state->tensors()) {
+      from.push_back(flat_view(live.tensor));
+    }
+    for (const NamedTensor& host : copy.host) to.push_back(flat_view(host.tensor));
     copy.values = copy.source.state->scalars();
     taken.push_back({.name = copy.source.name, .state = &copy});
   }
-  return taken;
+  // The base class's is a plain copy.
+  return [taken, wait = pinned_ ? device_.download(from, to) : device_.Device::download(from, to),
+          &device = device_] {
+    device.bind_thread();
+    wait();
+    return taken;
+  };
 }
 
 }  // namespace cairn

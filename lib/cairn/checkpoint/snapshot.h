@@ -3,6 +3,7 @@
 #include <list>
 
 #include "cairn/checkpoint/state.h"
+#include "cairn/device/device.h"
 
 namespace cairn {
 
@@ -13,10 +14,13 @@ class Snapshot {
   static int64_t bytes_for(const StateList& live);
 
   /// The parts of `live` must outlive it, and keep their tensors.
-  explicit Snapshot(const StateList& live);
+  /// With `pinned`, it uses the device's staging buffers, and `take` does not wait for the copy.
+  Snapshot(const StateList& live, Device& device, bool pinned);
 
-  /// Copies the live state. No thread may be reading the copy.
-  StateList take();
+  /// Copies the live state. No thread may be reading the copy. Any thread may call the result,
+  /// which
+  /// waits until the copy is whole.
+  std::function<StateList()> take();
 
  private:
   struct Copy final : Stateful {
@@ -28,6 +32,8 @@ class Snapshot {
     Json values;
   };
 
+  Device& device_;
+  bool pinned_;
   std::list<Copy> copies_;
 };
 

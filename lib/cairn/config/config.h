@@ -71,6 +71,8 @@ struct TrainConfig {
   double label_smoothing{};
   std::optional<double> clip_grad;
   bool deterministic{};
+  bool own_kernels{};
+  bool cuda_graphs{};
   std::string reproducible;
   int64_t max_skipped_steps{};
   std::optional<double> time_limit_minutes;
@@ -118,6 +120,7 @@ struct CheckpointConfig {
   double every_minutes{};
   int64_t keep{};
   bool background{};
+  bool pinned{};
 };
 
 struct MemoryConfig {

@@ -141,6 +141,10 @@ std::vector<Key> bind_keys(Config& config) {
   key("train.deterministic", c.train.deterministic, true,
       "Use only deterministic kernels. Without it, runs on a GPU do not repeat bit for bit.")
       .on_resume(kReported);
+  key("train.own_kernels", c.train.own_kernels, true,
+      "On the CPU, use Cairn's kernels where they are faster than LibTorch's.").on_resume(kReported);
+  key("train.cuda_graphs", c.train.cuda_graphs, false,
+      "Replay forward and backward as a CUDA graph. This has not run on a GPU.").on_resume(kReported);
   key("train.reproducible", c.train.reproducible, "same-layout",
       "`any-layout` gives the same bits on any number of ranks. It fixes `threads` and "
       "`train.micro_batch`, whose `auto` becomes 1, and an eighth of the global batch within 8 to 64.")
@@ -207,6 +211,10 @@ std::vector<Key> bind_keys(Config& config) {
       .within(1, 1e9).on_resume(kFree);
   key("checkpoint.background", c.checkpoint.background, true,
       "Write from a copy in rank 0's host memory while training goes on, if the copy fits.")
+      .on_resume(kFree);
+
+  key("checkpoint.pinned", c.checkpoint.pinned, false,
+      "Keep that copy in pinned memory, and fill it on a side stream. This has not run on a GPU.")
       .on_resume(kFree);
 
   key("memory.limit", c.memory.limit, null,

@@ -23,6 +23,10 @@ class Dataset {
   virtual int64_t size() const = 0;
   /// Throws `BadImage` for one that can never be decoded.
   virtual Image image(int64_t index) const = 0;
+  /// The same for a part of it, which a format may be able to decode in less time.
+  virtual Excerpt excerpt(int64_t index, const CropRequest& request) const {
+    return {image(index), request};
+  }
   /// An index into `classes()`.
   virtual int64_t label(int64_t index) const = 0;
   virtual const ClassList& classes() const = 0;

@@ -19,11 +19,10 @@ class FileDataset final : public Dataset {
   const ClassList& classes() const override { return classes_; }
   int64_t label(int64_t index) const override { return class_of_[list_.at(index).label]; }
 
-  Image image(int64_t index) const override {
-    const FileList::File file = list_.at(index);
-    const Path path = root_ / file.path;
-    if (file.bytes == 0 && !files_.is_file(path)) throw BadImage(path, "there is no such file");
-    return read_image(files_, path);
+  Image image(int64_t index) const override { return read_image(files_, path_of(index)); }
+
+  Excerpt excerpt(int64_t index, const CropRequest& request) const override {
+    return read_excerpt(files_, path_of(index), request);
   }
 
   /// Covers every name and length, and the start of up to 512 evenly spread files. Reading all of
@@ -50,6 +49,13 @@ class FileDataset final : public Dataset {
   }
 
  private:
+  Path path_of(int64_t index) const {
+    const FileList::File file = list_.at(index);
+    Path path = root_ / file.path;
+    if (file.bytes == 0 && !files_.is_file(path)) throw BadImage(path, "there is no such file");
+    return path;
+  }
+
   FileSystem& files_;
   Path root_;
   FileList list_;

@@ -16,6 +16,9 @@ class Subset final : public Dataset {
 
   int64_t size() const override { return std::ssize(members_); }
   Image image(int64_t index) const override { return whole_->image(member(index)); }
+  Excerpt excerpt(int64_t index, const CropRequest& request) const override {
+    return whole_->excerpt(member(index), request);
+  }
   int64_t label(int64_t index) const override { return whole_->label(member(index)); }
   const ClassList& classes() const override { return whole_->classes(); }
   std::optional<int64_t> native_size() const override { return whole_->native_size(); }

@@ -142,19 +142,24 @@ Image ImageTransform::for_validation(Image image) const {
   return resize(image, axis(image.width), axis(image.height), filter_);
 }
 
-Image ImageTransform::for_training(Image image, Random random) const {
+Image ImageTransform::for_training(const Dataset& dataset, int64_t index, Random random) const {
+  Image image;
   if (augment_.crop == "random_resized") {
-    const Rectangle crop = draw_crop(image.width, image.height, augment_, random);
+    // Half as large again leaves the last word on sharpness to the filter.
+    const auto [source, crop] = dataset.excerpt(
+        index, {.choose = [&](int width,
+                              int height) { return draw_crop(width, height, augment_, random); },
+                .least_side = size_ + size_ / 2});
     const auto axis = [this](int start, int length) -> ResizeAxis {
       return {.source_start = start,
               .source_length = length,
               .scaled_length = size_,
               .kept_length = size_};
     };
-    image = resize(image, axis(crop.left, crop.width), axis(crop.top, crop.height),
+    image = resize(source, axis(crop.left, crop.width), axis(crop.top, crop.height),
                    augment_.random_interpolation ? random_filter(random) : filter_);
   } else {
-    image = for_validation(std::move(image));
+    image = for_validation(dataset.image(index));
   }
   if (augment_.crop == "padded") {
     const int most = static_cast<int>(augment_.padding);

@@ -2,19 +2,13 @@
 
 #include "cairn/config/config.h"
 #include "cairn/core/random.h"
+#include "cairn/data/dataset.h"
 #include "cairn/data/warp.h"
 
 namespace cairn {
 
 /// Gives `data.image_size`, `data.crop_pct` and `augment.crop` values where they are `auto`.
 void resolve_image_settings(Config& config, int64_t default_size);
-
-struct Rectangle {
-  int left = 0;
-  int top = 0;
-  int width = 0;
-  int height = 0;
-};
 
 /// Inception's crop: an area and a shape drawn from `augment.scale` and `augment.ratio`.
 Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random& random);
@@ -31,7 +25,7 @@ class ImageTransform {
   Image for_validation(Image image) const;
 
   /// The result depends on nothing but the arguments.
-  Image for_training(Image image, Random random) const;
+  Image for_training(const Dataset& dataset, int64_t index, Random random) const;
 
  private:
   void erase(Image& image, Random& random) const;

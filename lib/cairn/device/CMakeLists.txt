@@ -1,5 +1,5 @@
 cairn_folder(device
-  SOURCES autocast.cpp cpu.cpp cpu_allocator.cpp nvidia_smi.cpp select.cpp tensors.cpp
+  SOURCES autocast.cpp block_cache.cpp cpu.cpp cpu_allocator.cpp nvidia_smi.cpp select.cpp tensors.cpp
   PUBLIC cairn_config cairn_launch cairn::torch)
 if(CAIRN_WITH_CUDA)
   target_sources(cairn_device PRIVATE cuda.cpp)

@@ -46,7 +46,7 @@ class CpuDevice final : public Device {
   int64_t free_bytes() const override { return available_host_bytes() / 10 * 9; }
 
   void set_limit(int64_t bytes) override { allocator_.set_limit(bytes); }
-  void release_cache() override {}
+  void release_cache() override { allocator_.release_cache(); }
 
  private:
   CountingAllocator& allocator_ = CountingAllocator::installed();

@@ -14,6 +14,9 @@ namespace {
 /// alignment that LibTorch's kernels expect.
 constexpr size_t kBlockHeader = 64;
 
+/// malloc reuses smaller ones well.
+constexpr int64_t kSmallestCachedBlock = int64_t{128} << 10;
+
 }  // namespace
 
 CountingAllocator& CountingAllocator::installed() {
@@ -33,9 +36,14 @@ c10::DataPtr CountingAllocator::allocate(size_t bytes) {
   TORCH_CHECK_WITH(OutOfMemoryError, size <= limit_ - live_, "tried to allocate ",
                    format_bytes(size), " with ", format_bytes(live_), " in use");
   void* block = nullptr;
-  const int refused = posix_memalign(&block, kBlockHeader, kBlockHeader + bytes);
-  TORCH_CHECK_WITH(OutOfMemoryError, refused == 0, "the system refused ", format_bytes(size),
+  if (size >= kSmallestCachedBlock) {
+    block = cache_.take(kBlockHeader + bytes, static_cast<size_t>(limit_));
+  } else if (posix_memalign(&block, kBlockHeader, kBlockHeader + bytes) != 0) {
+    block = nullptr;
+  }
+  TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr, "the system refused ", format_bytes(size),
                    " with ", format_bytes(live_), " in use");
+  cache_.shrink_to(static_cast<size_t>(limit_ - live_ - size));
   *static_cast<int64_t*>(block) = size;
   live_ += size;
   peak_ = std::max(peak_, live_);
@@ -47,10 +55,25 @@ void CountingAllocator::release(void* data) {
   if (data == nullptr) return;
   void* block = static_cast<char*>(data) - kBlockHeader;
   const int64_t size = *static_cast<int64_t*>(block);
-  std::free(block);
+
   CountingAllocator& self = installed();
   const std::scoped_lock lock(self.mutex_);
   self.live_ -= size;
+  if (size >= kSmallestCachedBlock) {
+    self.cache_.give_back(block, kBlockHeader + static_cast<size_t>(size));
+  } else {
+    std::free(block);
+  }
+}
+
+int64_t CountingAllocator::cached() const {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int64_t>(cache_.kept_bytes());
+}
+
+void CountingAllocator::release_cache() {
+  const std::scoped_lock lock(mutex_);
+  cache_.clear();
 }
 
 int64_t CountingAllocator::live() const {

@@ -6,10 +6,13 @@
 #include <limits>
 #include <mutex>
 
+#include "cairn/device/block_cache.h"
+
 namespace cairn {
 
 /// Counts the bytes of all CPU tensors, oneDNN's workspaces included, and enforces a limit on them
-/// by throwing `c10::OutOfMemoryError`, as CUDA's allocator does.
+/// by throwing `c10::OutOfMemoryError`, as CUDA's allocator does. Large blocks are kept for reuse,
+/// as far as the limit leaves room.
 class CountingAllocator final : public c10::Allocator {
  public:
   /// The first call makes it LibTorch's CPU allocator, for good.
@@ -25,12 +28,15 @@ class CountingAllocator final : public c10::Allocator {
   int64_t peak() const;
   void reset_peak();
   void set_limit(int64_t bytes);
+  int64_t cached() const;
+  void release_cache();
 
  private:
   CountingAllocator() = default;
   static void release(void* data);
 
   mutable std::mutex mutex_;
+  BlockCache cache_;
   int64_t live_ = 0;
   int64_t peak_ = 0;
   int64_t limit_ = std::numeric_limits<int64_t>::max();

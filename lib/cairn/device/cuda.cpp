@@ -1,6 +1,7 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/cuda/CUDAGraph.h>
 #include <ATen/ops/empty.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
@@ -69,6 +70,33 @@ class CudaDevice final : public Device {
     return std::make_unique<CudaUpload>(host, side_);
   }
 
+  std::function<void()> download(const std::vector<at::Tensor>& from,
+                                 const std::vector<at::Tensor>& to) override {
+    const auto copied = beside_compute([&] {
+      for (size_t i = 0; i < from.size(); ++i) to[i].copy_(from[i], /*non_blocking=*/true);
+    });
+    return [copied] { copied->synchronize(); };
+  }
+
+  std::function<void()> capture(std::function<void()> work) override {
+    const auto graph = std::make_shared<at::cuda::CUDAGraph>();
+    beside_compute([&] {
+      // cuDNN and cuBLAS choose and allocate on first use, which a capture forbids.
+      for (int i = 0; i < 2; ++i) work();
+      side_.synchronize();
+      release_cache();
+      // The graphs run one at a time, so they share their memory. Other threads go on using the
+      // GPU.
+      const auto other = last_graph_.lock();
+      graph->capture_begin(other ? other->pool() : at::cuda::MempoolId_t{0, 0},
+                           cudaStreamCaptureModeThreadLocal);
+      work();
+      graph->capture_end();
+    });
+    last_graph_ = graph;
+    return [graph] { graph->replay(); };
+  }
+
   void seed_random(uint64_t key) override {
     at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(index_);
     generator.set_current_seed(key);  // Also rewinds the Philox offset.
@@ -98,6 +126,21 @@ class CudaDevice final : public Device {
     size_t total = 0;
   };
 
+  /// Queues `work` on the side stream, between what the compute stream has so far and what it gets
+  /// later.
+  std::shared_ptr<at::cuda::CUDAEvent> beside_compute(const std::function<void()>& work) {
+    const c10::cuda::CUDAStream compute = c10::cuda::getCurrentCUDAStream(index_);
+    at::cuda::CUDAEvent ready;
+    ready.record(compute);
+    ready.block(side_);
+    const c10::cuda::CUDAStreamGuard on_side(side_);
+    work();
+    auto done = std::make_shared<at::cuda::CUDAEvent>();
+    done->record(side_);
+    done->block(compute);
+    return done;
+  }
+
   DriverMemory ask_driver() const {
     const c10::cuda::CUDAGuard here(index_);
     DriverMemory memory;
@@ -107,6 +150,7 @@ class CudaDevice final : public Device {
 
   c10::DeviceIndex index_;
   c10::cuda::CUDAStream side_;
+  std::weak_ptr<at::cuda::CUDAGraph> last_graph_;
 };
 
 class CudaGpus final : public Gpus {

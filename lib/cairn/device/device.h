@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,6 +45,18 @@ class Device {
   virtual at::Tensor staging_buffer(at::IntArrayRef sizes, at::ScalarType type) = 0;
   /// Starts a copy that overlaps the work already queued.
   virtual std::unique_ptr<Upload> upload(std::vector<at::Tensor> host) = 0;
+
+  /// Starts copying tensors to staging buffers. Work that is queued later waits for it, and so does
+  /// a thread that calls the result.
+  virtual std::function<void()> download(const std::vector<at::Tensor>& from,
+                                         const std::vector<at::Tensor>& to) {
+    for (size_t i = 0; i < from.size(); ++i) to[i].copy_(from[i]);
+    return [] {};
+  }
+
+  /// A function that does what `work` does, which on a GPU is a CUDA graph. `work` may be run a few
+  /// times now. It must always do the same on the same tensors, and never wait for the device.
+  virtual std::function<void()> capture(std::function<void()> work) { return work; }
 
   /// Restarts the generator that dropout draws from.
   virtual void seed_random(uint64_t key) = 0;

@@ -4,6 +4,25 @@
 
 namespace cairn {
 
+namespace {
+
+template <class Decode>
+auto decode_file(FileSystem& files, const Path& path, const Decode& decode) {
+  constexpr uint64_t kLargestImageFile = uint64_t{512} << 20U;
+  const auto file = files.open(path);
+  if (file->size() > kLargestImageFile) {
+    throw BadImage(path, cat("it is over the limit of ", format_bytes(kLargestImageFile)));
+  }
+  const std::string bytes = read_start(*file, kLargestImageFile);
+  try {
+    return decode(bytes);
+  } catch (const Error& error) {
+    throw BadImage(path, error.what());
+  }
+}
+
+}  // namespace
+
 void Image::check_size(int64_t columns, int64_t rows) {
   if (columns < 1 || rows < 1 || columns > kMostPixels / rows) {
     fail("it has ", columns, "x", rows, " pixels, and the limit is ", kMostPixels / 1'000'000,
@@ -27,17 +46,14 @@ Image decode_image(std::string_view bytes) {
 }
 
 Image read_image(FileSystem& files, const Path& path) {
-  constexpr uint64_t kLargestImageFile = uint64_t{512} << 20U;
-  const auto file = files.open(path);
-  if (file->size() > kLargestImageFile) {
-    throw BadImage(path, cat("it is over the limit of ", format_bytes(kLargestImageFile)));
-  }
-  const std::string bytes = read_start(*file, kLargestImageFile);
-  try {
-    return decode_image(bytes);
-  } catch (const Error& error) {
-    throw BadImage(path, error.what());
-  }
+  return decode_file(files, path, decode_image);
+}
+
+Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request) {
+  return decode_file(files, path, [&request](std::string_view bytes) {
+    return bytes.starts_with("\xff\xd8") ? decode_jpeg_excerpt(bytes, request)
+                                         : Excerpt(decode_image(bytes), request);
+  });
 }
 
 }  // namespace cairn

@@ -28,6 +28,31 @@ struct Image {
   std::vector<uint8_t> pixels;
 };
 
+struct Rectangle {
+  int left = 0;
+  int top = 0;
+  int width = 0;
+  int height = 0;
+};
+
+/// Which part of an image is wanted, so that the rest need not be decoded.
+struct CropRequest {
+  /// Called once, with the size of the upright image.
+  std::function<Rectangle(int width, int height)> choose;
+  /// The crop may be scaled down, as long as both sides stay this long.
+  int least_side = 0;
+};
+
+/// The crop, and perhaps more around it.
+struct Excerpt {
+  Excerpt(Image pixels, Rectangle part) : image(std::move(pixels)), crop(part) {}
+  Excerpt(Image whole, const CropRequest& request)
+      : image(std::move(whole)), crop(request.choose(image.width, image.height)) {}
+
+  Image image;
+  Rectangle crop;
+};
+
 /// The file is no image that can be decoded. That will be so each time, unlike a failure to read
 /// it.
 class BadImage : public Error {
@@ -47,6 +72,10 @@ Image decode_image(std::string_view bytes);
 
 /// Throws `BadImage` for what it cannot decode.
 Image read_image(FileSystem& files, const Path& path);
+
+/// The same for a part, which takes less time for most JPEG files.
+Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request);
+Excerpt decode_jpeg_excerpt(std::string_view bytes, const CropRequest& request);
 
 std::string encode_png(const Image& image);
 

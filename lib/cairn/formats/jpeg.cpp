@@ -4,8 +4,10 @@
 #include <jerror.h>
 // clang-format on
 
+#include <algorithm>
 #include <array>
 #include <csetjmp>
+#include <optional>
 
 #include "cairn/core/error.h"
 #include "cairn/formats/image.h"
@@ -28,12 +30,23 @@ class JpegDecoder {
   JpegDecoder& operator=(const JpegDecoder&) = delete;
   ~JpegDecoder() { jpeg_destroy_decompress(&codec_); }
 
-  Image decode(std::string_view bytes) {
+  /// With a request, it may decode only a part, which `crop` then has.
+  Image decode(std::string_view bytes, const CropRequest* request = nullptr) {
     // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): libjpeg's only way to report an error
     if (setjmp(on_error_) != 0) fail(message_.data());
-    read_pixels(bytes);
+    read_header(bytes);
+    // A file that may be cut short is read to its end, so that this is found with any crop.
+    if (request != nullptr && orientation() == 1 && !is_cmyk() && bytes.ends_with("\xff\xd9")) {
+      start_part(*request);
+    } else {
+      jpeg_start_decompress(&codec_);
+      image_ = Image(codec_.output_width, codec_.output_height);
+    }
+    read_rows();
     return turn_upright(std::move(image_), orientation());
   }
+
+  const std::optional<Rectangle>& crop() const { return crop_; }
 
  private:
   [[noreturn]] static void escape(j_common_ptr codec) {
@@ -42,21 +55,51 @@ class JpegDecoder {
     std::longjmp(self->on_error_, 1);  // NOLINT(modernize-avoid-setjmp-longjmp)
   }
 
-  /// An error jumps out of this, so it keeps no local with a destructor.
-  void read_pixels(std::string_view bytes) {
+  bool is_cmyk() const { return codec_.num_components == 4; }
+
+  // An error jumps out of the next three, so they keep no local with a destructor.
+
+  void read_header(std::string_view bytes) {
     jpeg_create_decompress(&codec_);
     jpeg_mem_src(&codec_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_save_markers(&codec_, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&codec_, TRUE);
-    image_ = Image(codec_.image_width, codec_.image_height);
-    const bool is_cmyk = codec_.num_components == 4;
-    codec_.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
-    if (is_cmyk) inks_.resize(size_t{4} * codec_.image_width);
+    Image::check_size(codec_.image_width, codec_.image_height);
+    codec_.out_color_space = is_cmyk() ? JCS_CMYK : JCS_RGB;
+  }
+
+  void start_part(const CropRequest& request) {
+    Rectangle crop =
+        request.choose(static_cast<int>(codec_.image_width), static_cast<int>(codec_.image_height));
+    for (; codec_.scale_denom < 8 && std::min(crop.width, crop.height) / 2 >= request.least_side;
+         codec_.scale_denom *= 2) {
+      crop = {.left = crop.left / 2,
+              .top = crop.top / 2,
+              .width = crop.width / 2,
+              .height = crop.height / 2};
+    }
     jpeg_start_decompress(&codec_);
+    // Colour is interpolated from the neighbours, so the edges of what is decoded are not exact.
+    constexpr int kMargin = 4;
+    auto left = static_cast<JDIMENSION>(std::max(crop.left - kMargin, 0));
+    JDIMENSION width =
+        std::min(static_cast<JDIMENSION>(crop.left + crop.width + kMargin), codec_.output_width) -
+        left;
+    jpeg_crop_scanline(&codec_, &left, &width);
+    jpeg_skip_scanlines(&codec_, static_cast<JDIMENSION>(crop.top));
+    image_ = Image(width, crop.height);
+    crop_ = {.left = crop.left - static_cast<int>(left),
+             .top = 0,
+             .width = crop.width,
+             .height = crop.height};
+  }
+
+  void read_rows() {
+    if (is_cmyk()) inks_.resize(size_t{4} * codec_.output_width);
     for (int y = 0; y < image_.height; ++y) {
-      JSAMPROW row = is_cmyk ? inks_.data() : image_.row(y);
+      JSAMPROW row = is_cmyk() ? inks_.data() : image_.row(y);
       jpeg_read_scanlines(&codec_, &row, 1);
-      if (is_cmyk) inks_to_rgb(image_.row(y));
+      if (is_cmyk()) inks_to_rgb(image_.row(y));
     }
   }
 
@@ -82,6 +125,7 @@ class JpegDecoder {
   std::jmp_buf on_error_{};
   std::array<char, JMSG_LENGTH_MAX> message_{};
   Image image_;
+  std::optional<Rectangle> crop_;
   std::vector<uint8_t> inks_;
 };
 
@@ -89,6 +133,13 @@ class JpegDecoder {
 
 Image decode_jpeg(std::string_view bytes) {
   return JpegDecoder().decode(bytes);
+}
+
+Excerpt decode_jpeg_excerpt(std::string_view bytes, const CropRequest& request) {
+  JpegDecoder decoder;
+  Image image = decoder.decode(bytes, &request);
+  if (const auto& crop = decoder.crop()) return {std::move(image), *crop};
+  return {std::move(image), request};
 }
 
 }  // namespace cairn

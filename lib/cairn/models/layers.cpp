@@ -7,27 +7,46 @@
 
 namespace cairn {
 
-torch::nn::Conv2d make_conv(const ConvShape& shape) {
-  torch::nn::Conv2d conv(torch::nn::Conv2dOptions(shape.in, shape.out, shape.kernel)
-                             .stride(shape.stride)
-                             .padding(shape.kernel / 2)
-                             .groups(shape.groups)
-                             .bias(shape.bias));
+ConvImpl::ConvImpl(const ConvShape& shape)
+    : Conv2dImpl(torch::nn::Conv2dOptions(shape.in, shape.out, shape.kernel)
+                     .stride(shape.stride)
+                     .padding(shape.kernel / 2)
+                     .groups(shape.groups)
+                     .bias(shape.bias)) {
   const int64_t fan_out = shape.kernel * shape.kernel * shape.out / shape.groups;
-  conv->weight.detach().normal_(0, std::sqrt(2 / static_cast<double>(fan_out)));
-  if (shape.bias) conv->bias.detach().zero_();
-  return conv;
+  weight.detach().normal_(0, std::sqrt(2 / static_cast<double>(fan_out)));
+  if (shape.bias) bias.detach().zero_();
+}
+
+at::Tensor ConvImpl::forward(const at::Tensor& input) {
+  if (options.bias()) return Conv2dImpl::forward(input);
+  return kernels::convolve(input, weight, options.stride()->front(), options.groups());
 }
 
 BatchNormImpl::BatchNormImpl(int64_t channels)
     : BatchNorm2dImpl(torch::nn::BatchNorm2dOptions(channels).momentum(kBatchNormMomentum)) {}
 
-at::Tensor BatchNormImpl::forward(const at::Tensor& input) {
+at::Tensor BatchNormImpl::then(Activation activation, const at::Tensor& input,
+                               const at::Tensor& residual) {
   if (is_training() && input.numel() == input.size(1)) {
     refuse("BatchNorm cannot train on one value per channel, which a micro-batch of one image ",
            "comes to at this size; raise train.micro_batch, train.global_batch or data.image_size");
   }
-  return BatchNorm2dImpl::forward(input);
+  if (is_training()) num_batches_tracked.add_(1);
+  const kernels::NormState state{.weight = weight,
+                                 .bias = bias,
+                                 .running_mean = running_mean,
+                                 .running_var = running_var,
+                                 .momentum = kBatchNormMomentum,
+                                 .eps = options.eps()};
+  return kernels::batch_norm(input, state, is_training(), activation, residual);
+}
+
+at::Tensor BatchNormImpl::end_block(Activation activation, const at::Tensor& input,
+                                    const at::Tensor& residual, double drop_chance) {
+  if (drop_chance == 0 || !is_training()) return then(activation, input, residual);
+  return kernels::activate(drop_path(forward(input), drop_chance, /*training=*/true).add_(residual),
+                           activation);
 }
 
 at::Tensor drop_path(const at::Tensor& branch, double chance, bool training) {
@@ -35,10 +54,6 @@ at::Tensor drop_path(const at::Tensor& branch, double chance, bool training) {
   std::vector<int64_t> shape(static_cast<size_t>(branch.dim()), 1);
   shape.front() = branch.size(0);
   return branch * at::empty(shape, branch.options()).bernoulli_(1 - chance).div_(1 - chance);
-}
-
-at::Tensor global_average(const at::Tensor& features) {
-  return at::adaptive_avg_pool2d(features, {1, 1});
 }
 
 }  // namespace cairn

@@ -7,7 +7,12 @@
 
 #include <cstdint>
 
+#include "cairn/kernels/kernels.h"
+
 namespace cairn {
+
+using kernels::Activation;
+using kernels::global_average;
 
 struct ConvShape {
   int64_t in = 0;
@@ -18,24 +23,39 @@ struct ConvShape {
   bool bias = false;
 };
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): torch::nn finds `forward` by name
+
 /// Padded to keep the size at stride 1, with He's initialisation by fan-out, as in timm.
-torch::nn::Conv2d make_conv(const ConvShape& shape);
+class ConvImpl : public torch::nn::Conv2dImpl {
+ public:
+  explicit ConvImpl(const ConvShape& shape);
+  at::Tensor forward(const at::Tensor& input);
+};
+TORCH_MODULE(Conv);
+
+inline Conv make_conv(const ConvShape& shape) {
+  return Conv(shape);
+}
 
 /// PyTorch's layer, with an error that names the settings when a batch is too small to normalise.
 class BatchNormImpl : public torch::nn::BatchNorm2dImpl {
  public:
   explicit BatchNormImpl(int64_t channels);
-  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): torch::nn finds it by name
-  at::Tensor forward(const at::Tensor& input);
+  at::Tensor forward(const at::Tensor& input) { return then(Activation::kNone, input); }
+
+  /// activation(forward(input) + residual), in fewer passes over memory.
+  at::Tensor then(Activation activation, const at::Tensor& input, const at::Tensor& residual = {});
+
+  /// The same for a residual block's last layer, whose branch `drop_path` drops with that chance.
+  at::Tensor end_block(Activation activation, const at::Tensor& input, const at::Tensor& residual,
+                       double drop_chance);
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 TORCH_MODULE(BatchNorm);
 
 /// Stochastic depth: in training, zeroes each sample's branch with that chance, and scales up the
 /// rest.
 at::Tensor drop_path(const at::Tensor& branch, double chance, bool training);
-
-/// The mean over height and width, as N x C x 1 x 1.
-at::Tensor global_average(const at::Tensor& features);
 
 /// A `Sequential` that can stand inside another.
 class ChainImpl : public torch::nn::SequentialImpl {

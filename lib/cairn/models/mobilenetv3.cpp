@@ -43,12 +43,13 @@ class SqueezeExcite : public torch::nn::Module {
                                 make_conv({.in = squeezed, .out = channels, .bias = true}))) {}
 
   at::Tensor forward(const at::Tensor& input) {
-    return input * at::hardsigmoid(expand_(reduce_(global_average(input)).relu_()));
+    return kernels::scale_channels(
+        input, at::hardsigmoid(expand_(reduce_(global_average(input)).relu_())));
   }
 
  private:
-  torch::nn::Conv2d reduce_;
-  torch::nn::Conv2d expand_;
+  Conv reduce_;
+  Conv expand_;
 };
 
 /// Expands, filters each channel alone, and projects. The first block does not expand, and timm
@@ -73,12 +74,12 @@ class InvertedResidual : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& input) {
     at::Tensor x = input;
     for (size_t i = 0; i + 1 < convs_.size(); ++i) {
-      x = norms_[i](convs_[i](x));
-      x = hard_swish_ ? at::hardswish(x) : x.relu_();
+      x = norms_[i]->then(hard_swish_ ? Activation::kHardSwish : Activation::kRelu, convs_[i](x));
     }
     if (excite_) x = excite_->forward(x);
-    x = norms_.back()(convs_.back()(x));
-    return adds_input_ ? drop_path(x, drop_path_, is_training()).add_(input) : x;
+    x = convs_.back()(x);
+    return adds_input_ ? norms_.back()->end_block(Activation::kNone, x, input, drop_path_)
+                       : norms_.back()(x);
   }
 
  private:
@@ -90,7 +91,7 @@ class InvertedResidual : public torch::nn::Module {
   double drop_path_;
   bool hard_swish_;
   bool adds_input_;
-  std::vector<torch::nn::Conv2d> convs_;
+  std::vector<Conv> convs_;
   std::vector<BatchNorm> norms_;
   std::shared_ptr<SqueezeExcite> excite_;
 };
@@ -101,10 +102,12 @@ class LastConv : public torch::nn::Module {
       : conv_(register_module("conv", make_conv(shape))),
         norm_(register_module("bn1", BatchNorm(shape.out))) {}
 
-  at::Tensor forward(const at::Tensor& input) { return at::hardswish(norm_(conv_(input))); }
+  at::Tensor forward(const at::Tensor& input) {
+    return norm_->then(Activation::kHardSwish, conv_(input));
+  }
 
  private:
-  torch::nn::Conv2d conv_;
+  Conv conv_;
   BatchNorm norm_;
 };
 
@@ -141,7 +144,7 @@ class MobileNetV3 final : public Network {
 
   at::Tensor forward(const at::Tensor& images) override {
     const auto stem = [this](const at::Tensor& input) {
-      return at::hardswish(stem_norm_(stem_(input)));
+      return stem_norm_->then(Activation::kHardSwish, stem_(input));
     };
     at::Tensor features = run_block(stem, images);
     for (const auto& stage : blocks_->children()) {
@@ -153,10 +156,10 @@ class MobileNetV3 final : public Network {
 
  private:
   double dropout_;
-  torch::nn::Conv2d stem_;
+  Conv stem_;
   BatchNorm stem_norm_;
   Chain blocks_;
-  torch::nn::Conv2d head_;
+  Conv head_;
   torch::nn::Linear classifier_;
 };
 

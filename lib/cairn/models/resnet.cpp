@@ -30,16 +30,18 @@ class ResidualBlock : public torch::nn::Module {
   }
 
   at::Tensor forward(const at::Tensor& input) {
-    at::Tensor x = norms_[0](convs_[0](input));
-    for (size_t i = 1; i < convs_.size(); ++i) x = norms_[i](convs_[i](x.relu_()));
-    return drop_path(x, drop_path_, is_training())
-        .add_(downsample_ ? downsample_(input) : input)
-        .relu_();
+    at::Tensor x = input;
+    for (size_t i = 0; i + 1 < convs_.size(); ++i) {
+      x = norms_[i]->then(Activation::kRelu, convs_[i](x));
+    }
+    x = convs_.back()(x);
+    return norms_.back()->end_block(Activation::kRelu, x, downsample_ ? downsample_(input) : input,
+                                    drop_path_);
   }
 
  private:
   double drop_path_;
-  std::vector<torch::nn::Conv2d> convs_;
+  std::vector<Conv> convs_;
   std::vector<BatchNorm> norms_;
   Chain downsample_{nullptr};
 };
@@ -83,7 +85,8 @@ class ResNet final : public Network {
 
   at::Tensor forward(const at::Tensor& images) override {
     const auto stem = [this](const at::Tensor& input) {
-      return at::max_pool2d(bn1_(conv1_(input)).relu_(), 3, /*stride=*/2, /*padding=*/1);
+      return at::max_pool2d(bn1_->then(Activation::kRelu, conv1_(input)), 3, /*stride=*/2,
+                            /*padding=*/1);
     };
     at::Tensor x = run_block(stem, images);
     for (Chain& stage : stages_) x = run_blocks(*stage, std::move(x));
@@ -92,7 +95,7 @@ class ResNet final : public Network {
 
  private:
   double dropout_;
-  torch::nn::Conv2d conv1_;
+  Conv conv1_;
   BatchNorm bn1_;
   std::vector<Chain> stages_;
   torch::nn::Linear fc_{nullptr};

@@ -15,11 +15,11 @@ class SmallBlock : public torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& input) {
     const at::Tensor x = conv_(input);
-    return (norm_ ? norm_(x) : x).relu_();
+    return norm_ ? norm_->then(Activation::kRelu, x) : x.relu_();
   }
 
  private:
-  torch::nn::Conv2d conv_;
+  Conv conv_;
   BatchNorm norm_;
 };
 

@@ -33,10 +33,9 @@ class LabelledImages final : public SampleSource {
     uint8_t* pixels = batch[kImages].data_ptr<uint8_t>() + row * batch[kImages].stride(0);
     int64_t& label = batch[kLabels].data_ptr<int64_t>()[row];
     const auto load_one = [&](int64_t index) {
-      Image image = dataset_.image(index);
-      image = split_ == Split::kTraining
-                  ? transform_.for_training(std::move(image), Random(sample.random_key))
-                  : transform_.for_validation(std::move(image));
+      const Image image = split_ == Split::kTraining
+                              ? transform_.for_training(dataset_, index, Random(sample.random_key))
+                              : transform_.for_validation(dataset_.image(index));
       std::ranges::copy(image.pixels, pixels);
       label = dataset_.label(index);
     };

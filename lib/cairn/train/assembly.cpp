@@ -56,7 +56,8 @@ void Assembly::allocate_snapshot() {
   try {
     TORCH_CHECK_WITH(OutOfMemoryError, host_has_room_for(needed), "no room");
     static_cast<void>(at::empty({needed}, at::kByte));
-    snapshot_.emplace(trainee_.state());
+    device_.release_cache();
+    snapshot_.emplace(trainee_.state(), device_, config_.checkpoint.pinned);
     ledger_.set_state(state);
   } catch (const c10::OutOfMemoryError&) {
     free_snapshot();

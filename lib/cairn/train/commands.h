@@ -24,6 +24,7 @@ struct TrainRequest : ConfigSource {
       resume_from;  ///< A run folder or a checkpoint, in place of the output folder.
   bool allow_changes = false;
   std::optional<int64_t> stop_at_step;
+  bool profile = false;  ///< Write a trace of a few steps to the run folder.
 };
 
 ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus = system_gpus());
@@ -83,6 +84,9 @@ void predict(FileSystem& files, const PredictRequest& request,
 /// Decodes every image. For `train` and `val`: `samples`, the sound ones of all `classes`, and the
 /// `bad`.
 Json check_data(FileSystem& files, const ConfigSource& source);
+
+/// Runs the loader alone for about that long, and returns its images a second.
+double time_loader(FileSystem& files, const ConfigSource& source, double seconds);
 
 /// Writes the first `count` samples that a run would train on, as a PNG.
 void preview_data(FileSystem& files, const ConfigSource& source, int64_t count, const Path& output);

@@ -4,6 +4,7 @@
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
 #include "cairn/core/random.h"
+#include "cairn/core/stopwatch.h"
 #include "cairn/data/sheet.h"
 #include "cairn/device/device.h"
 #include "cairn/tasks/task.h"
@@ -21,6 +22,17 @@ Config config_for_data(FileSystem& files, ConfigSource source,
   source.overrides.insert(source.overrides.end(), forced.begin(), forced.end());
   source.overrides.emplace_back("train.global_batch=1");
   return load_config(files, source);
+}
+
+/// Those of the run's order from `first` on, going on into later epochs.
+std::vector<SampleRef> first_samples(const Config& config, const Dataset& data, int64_t first,
+                                     int64_t count) {
+  std::vector<SampleRef> samples(static_cast<size_t>(count));
+  for (SampleRef& sample : samples) {
+    sample = SampleOrder(config.seed, first / data.size(), data.size()).at(first % data.size());
+    ++first;
+  }
+  return samples;
 }
 
 Json check_split(const Dataset& dataset) {
@@ -61,6 +73,25 @@ Json check_data(FileSystem& files, const ConfigSource& source) {
   return report;
 }
 
+double time_loader(FileSystem& files, const ConfigSource& source, double seconds) {
+  constexpr int64_t kBatch = 32;
+  Config config = config_for_data(files, source, {});
+  Group alone{Placement()};
+  const Splits data = open_splits(files, alone, config);
+  const auto task = find_task(config).make(config, data.classes, at::kCPU);
+  const auto device = make_cpu_device();
+  Loader loader(
+      task->source(*data.train, Split::kTraining), *device,
+      {.capacity = kBatch, .workers = config.data.workers, .prefetch = config.data.prefetch});
+  const Stopwatch watch;
+  loader.start(INT64_MAX, [&](int64_t number) {
+    return first_samples(config, *data.train, number * kBatch, kBatch);
+  });
+  int64_t images = 0;
+  while (watch.seconds() < seconds) images += loader.next().front().size(0);
+  return static_cast<double>(images) / watch.seconds();
+}
+
 void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
                   const Path& output) {
   Config config = config_for_data(files, source, {});
@@ -70,9 +101,9 @@ void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
   const auto task = find_task(config).make(config, data.classes, at::kCPU);
   const auto samples = task->source(*data.train, Split::kTraining);
   const Batch batch = samples->allocate(*make_cpu_device(), count);
-  const int64_t size = data.train->size();
-  for (int64_t row = 0; row < count; ++row) {
-    samples->load(SampleOrder(config.seed, row / size, size).at(row % size), batch, row);
+  int64_t next = 0;
+  for (const SampleRef& sample : first_samples(config, *data.train, 0, count)) {
+    samples->load(sample, batch, next++);
   }
   // Each row of the sheet is mixed as a micro-batch would be.
   constexpr int64_t kColumns = 8;

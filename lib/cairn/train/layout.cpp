@@ -6,6 +6,7 @@
 #include "cairn/core/log.h"
 #include "cairn/device/select.h"
 #include "cairn/dist/batch_plan.h"
+#include "cairn/kernels/kernels.h"
 
 namespace cairn {
 namespace {
@@ -77,6 +78,7 @@ Workplace choose_workplace(const Config& config, const Placement& place, Gpus& g
 
 void prepare_workplace(Workplace& work, const Config& config, const Placement& place) {
   configure_kernels(static_cast<int>(work.layout.threads), config.train.deterministic);
+  kernels::set_enabled(config.train.own_kernels);
   work.memory_limit = choose_limit(config, place, *work.device);
   work.device->set_limit(work.memory_limit);
 }

@@ -160,12 +160,14 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
   bool is_due = false;
   const auto is_done = [&] { return progress.step() >= end || has_lost_patience(run); };
   while (!is_done() && !stopping) {
+    run.speed.before_step();
     const Stopwatch step_time;
     const double lr = run.schedule.lr(progress.batches_done());
     const StepOutcome outcome = step_until_it_fits(run, lr, wishes);
     const Json event = step_event(run, outcome, lr, step_time.seconds());
     run.recorder.write(event);
     console.show_step(event);
+    run.speed.after_step(progress.step(), progress.at_epoch_end());
     if (outcome.skipped) note_skipped_step(run, outcome);
 
     // Validation comes before the save, whose progress then has the score.
@@ -189,6 +191,7 @@ ExitCode run_loop(const Run& run, std::optional<int64_t> stop_at_step) {
       run.recorder.write_bad_images(gather_bad_images(run.group, run.task));
     }
   }
+  run.speed.finish(progress.step());
   run.saver.finish();
   const bool interrupted = !is_done() || progress.owes_validation();
   announce_end(run, interrupted);

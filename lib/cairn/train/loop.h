@@ -5,6 +5,7 @@
 #include "cairn/optim/schedule.h"
 #include "cairn/train/saver.h"
 #include "cairn/train/sizer.h"
+#include "cairn/train/speed_report.h"
 
 namespace cairn {
 
@@ -20,6 +21,7 @@ struct Run {
   Ledger& ledger;
   Recorder& recorder;
   Saver& saver;
+  SpeedReport& speed;
   const Schedule& schedule;
 };
 

@@ -77,6 +77,13 @@ void Recorder::write(const Json& event) {
   if (tensorboard_) tensorboard_->write(event);
 }
 
+void Recorder::write_trace(const std::string& json) {
+  group_.on_leader([&] {
+    replace_file(files_, folder_->root() / "trace.json", json);
+    log::info("profile: ", folder_->root() / "trace.json", ", for Perfetto or chrome://tracing");
+  });
+}
+
 void Recorder::write_bad_images(const std::set<std::string>& problems) {
   for (const std::string& problem : problems) {
     if (!bad_images_.insert(problem).second) continue;

@@ -25,6 +25,7 @@ class Recorder {
   void write(const Json& event);
   /// Writes the phases that each rank's ledger has seen since the last call, and warns of growth.
   void write_memory(Ledger& ledger);
+  void write_trace(const std::string& json);
   /// Names and counts those that it has not named yet.
   void write_bad_images(const std::set<std::string>& problems);
 

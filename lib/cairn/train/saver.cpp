@@ -19,14 +19,14 @@ void Saver::save() {
     const Stopwatch stall;
     collect();
     std::optional<Snapshot>& snapshot = parts_.snapshot();
-    writing_ = std::async(snapshot ? std::launch::async : std::launch::deferred,
-                          [commit = recorder_.prepare_commit(),
-                           state = snapshot ? snapshot->take() : parts_.trainee().state()] {
-                            const Stopwatch writing;
-                            Checkpoint checkpoint = commit(state);
-                            return Written{.checkpoint = std::move(checkpoint),
-                                           .seconds = writing.seconds()};
-                          });
+    writing_ = std::async(
+        snapshot ? std::launch::async : std::launch::deferred,
+        [commit = recorder_.prepare_commit(),
+         state = snapshot ? snapshot->take() : [this] { return parts_.trainee().state(); }] {
+          const Stopwatch writing;
+          Checkpoint checkpoint = commit(state());
+          return Written{.checkpoint = std::move(checkpoint), .seconds = writing.seconds()};
+        });
     if (!snapshot) writing_.wait();
     stall_s_ = stall.seconds();
     poll();

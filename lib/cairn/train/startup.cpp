@@ -80,6 +80,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
     log::info("schedule: ", config.schedule.name, ", ", counted(config.train.epochs, "epoch"),
               " of ", counted(trainee.progress.steps_per_epoch(), "step"), ", ",
               trainee.progress.steps_left(), " to go");
+    SpeedReport speed(group, recorder, stepper.times(), request.profile);
     catch_stop_signals();
     group.expect_progress();
     stepper.start();
@@ -93,6 +94,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
                                     .ledger = ledger,
                                     .recorder = recorder,
                                     .saver = saver,
+                                    .speed = speed,
                                     .schedule = schedule},
                                    request.stop_at_step);
     group.leave();

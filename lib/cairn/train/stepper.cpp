@@ -86,9 +86,9 @@ void Stepper::start() {
 StepOutcome Stepper::step(double lr, const std::function<Wishes()>& wishes) {
   const double loss_scale = trainee_.scaler ? trainee_.scaler->scale() : 1;
 
-  trainee_.model.set_frozen(trainee_.progress.epochs_done() < config_.train.freeze_epochs);
   trainee_.journal.begin_step();
-  sync_->begin_step();
+  enter_stage();
+  times_.time(Stage::kUpdate, [this] { sync_->begin_step(); });
   exchange_.zero_();
 
   std::exception_ptr failure;
@@ -98,11 +98,37 @@ StepOutcome Stepper::step(double lr, const std::function<Wishes()>& wishes) {
     if (failure) std::rethrow_exception(failure);  // It came first, and may be the cause.
     throw;
   }
-  const StepOutcome outcome = agree(failure, loss_scale);
-  if (!outcome.skipped) commit(outcome, lr);
+  StepOutcome outcome;
+  // On a GPU this is where the host catches up, so it holds the passes' time too.
+  times_.time(device_.is_cuda() ? Stage::kAllReduce : Stage::kUpdate,
+              [&] { outcome = agree(failure, loss_scale); });
+  if (!outcome.skipped) times_.time(Stage::kUpdate, [&] { commit(outcome, lr); });
+  times_.end_step();
   if (trainee_.scaler) trainee_.scaler->update(!outcome.skipped);
   trainee_.progress.advance(/*hopeless=*/outcome.skipped && loss_scale <= 1);
   return outcome;
+}
+
+void Stepper::enter_stage() {
+  const bool frozen = trainee_.progress.epochs_done() < config_.train.freeze_epochs;
+  if (frozen != trainee_.model.is_frozen()) captured_.clear();
+  trainee_.model.set_frozen(frozen);
+  for (const MicroBatch& micro : hand_) {
+    if (!config_.train.cuda_graphs || captured_.has(micro.size)) continue;
+    captured_.record(device_, *task_.source(data_, Split::kTraining), micro.size,
+                     [this](const Batch& batch, const at::Tensor& factor) {
+                       const at::Tensor loss = forward(batch, /*random_key=*/0);
+                       loss.mul(factor).backward();
+                       return loss.detach();
+                     });
+    trainee_.journal.undo();
+  }
+}
+
+at::Tensor Stepper::forward(const Batch& batch, uint64_t random_key) {
+  trainee_.model.set_training(true);
+  const AutocastScope autocast(device_.where().type(), config_.train.precision);
+  return task_.loss(trainee_.model, batch, random_key);
 }
 
 void Stepper::contribute(double loss_scale, const std::function<Wishes()>& wishes,
@@ -115,12 +141,14 @@ void Stepper::contribute(double loss_scale, const std::function<Wishes()>& wishe
     }
   };
   for (int64_t round = 0; round < divide_up(plan_.count(), group_.size()); ++round) {
-    if (round > 0) sync_->next_round();
+    if (round > 0) times_.time(Stage::kAllReduce, [this] { sync_->next_round(); });
     if (round >= std::ssize(hand_)) continue;
     unless_failed([&] {
-      run_passes(loader_->next(), hand_[static_cast<size_t>(round)], loss_scale,
+      Batch batch;
+      times_.time(Stage::kData, [&] { batch = loader_->next(); });
+      run_passes(batch, hand_[static_cast<size_t>(round)], loss_scale,
                  round + 1 == std::ssize(hand_));
-      loader_->upload_ahead();
+      times_.time(Stage::kData, [this] { loader_->upload_ahead(); });
     });
   }
   unless_failed([&] {
@@ -129,33 +157,35 @@ void Stepper::contribute(double loss_scale, const std::function<Wishes()>& wishe
     if (own.save) tally_[kSave].fill_(1);
   });
   if (failure) tally_[kFailed].fill_(1);
-  sync_->finish_step(failure != nullptr);
+  times_.time(Stage::kAllReduce, [&] { sync_->finish_step(failure != nullptr); });
 }
 
 void Stepper::run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale,
                          bool is_last) {
   note_progress();
-  trainee_.model.set_training(true);
   const auto key_for = [&](Purpose purpose) {
     return random_key(config_.seed, purpose, trainee_.progress.step() + 1, micro.index);
   };
   device_.seed_random(key_for(Purpose::kDropout));
   const char* pass = "forward";
   try {
-    at::Tensor loss;
-    {
-      const AutocastScope autocast(device_.where().type(), config_.train.precision);
-      loss = task_.loss(trainee_.model, batch, key_for(Purpose::kMixing));
-    }
     const double share =
         static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());
+    const bool replays = captured_.has(micro.size);
+    at::Tensor loss;
+    times_.time(Stage::kForward, [&] {
+      loss = replays ? captured_.replay(batch, share * loss_scale)
+                     : forward(batch, key_for(Purpose::kMixing));
+    });
     // Rounded before it is added, as it is when another rank does the adding.
     tally_[kLoss].add_(loss.detach().mul(share));
     trainee_.journal.note(micro.index, plan_.count(), buffer_record_);
 
     pass = "backward";
-    if (is_last) sync_->before_last_backward();
-    loss.mul(share * loss_scale).backward();
+    if (!replays) {
+      if (is_last) sync_->before_last_backward();
+      times_.time(Stage::kBackward, [&] { loss.mul(share * loss_scale).backward(); });
+    }
   } catch (const c10::OutOfMemoryError& error) {
     trainee_.journal.undo();
     drop_abandoned_graph();

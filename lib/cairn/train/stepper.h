@@ -7,7 +7,9 @@
 #include "cairn/dist/batch_plan.h"
 #include "cairn/dist/gradient_sync.h"
 #include "cairn/tasks/task.h"
+#include "cairn/train/captured_passes.h"
 #include "cairn/train/layout.h"
+#include "cairn/train/step_times.h"
 #include "cairn/train/trainee.h"
 
 namespace cairn {
@@ -37,7 +39,10 @@ class Stepper {
 
   /// Cuts the global batch by this size, and allocates the loader's buffers for that.
   void allocate_loader(int64_t micro_batch);
-  void free_loader() { loader_.reset(); }
+  void free_loader() {
+    loader_.reset();
+    captured_.clear();
+  }
 
   /// A forward and a backward pass that take the memory of a real one, and leave no trace.
   void rehearse(const Batch& batch);
@@ -49,12 +54,16 @@ class Stepper {
   void start();
 
   const BatchPlan& plan() const { return plan_; }
+  StepTimes& times() { return times_; }
 
   /// `wishes` is asked when this rank's share is computed. An error on any rank is thrown on all.
   /// After `SharedOutOfMemory`, the step can be made again once the loader has been started anew.
   StepOutcome step(double lr, const std::function<Wishes()>& wishes);
 
  private:
+  /// Freezes or unfreezes the backbone for this step, and records its passes if that is due.
+  void enter_stage();
+  at::Tensor forward(const Batch& batch, uint64_t random_key);
   void run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale, bool is_last);
   /// Runs this rank's micro-batches and sums all with its peers, in the same collectives whether or
   /// not it fails. What it threw is left in `failure`.
@@ -74,6 +83,8 @@ class Stepper {
   std::vector<MicroBatch> hand_;
   std::unique_ptr<Loader> loader_;
   std::unique_ptr<GradientSync> sync_;
+  CapturedPasses captured_;
+  StepTimes times_;
   at::Tensor exchange_;  ///< The tally and the record, which are summed over the ranks as one.
   at::Tensor tally_;
   at::Tensor buffer_record_;

@@ -1,0 +1,248 @@
+#!/usr/bin/env python3
+"""Run Cairn and timm in turn on the same data, model, batch, precision and cores."""
+
+import argparse
+import contextlib
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from contenders import CORES, Cairn, Peer, Work, peak_pss
+
+ROOT = Path(__file__).resolve().parents[1]
+EAGER = {"channels_last": True, "compile": False, "workers": 0}
+Measure = Callable[[], float]
+
+
+def write_photographs(folder: Path, width: int, height: int, count: int) -> str:
+    """JPEGs with a photograph's spectrum. At 500 x 375 they have about ImageNet's 100 kB."""
+    if not folder.exists():
+        random = np.random.default_rng(0)
+        frequency = (
+            np.hypot(*np.meshgrid(np.fft.rfftfreq(width), np.fft.fftfreq(height))) + 1 / width
+        )
+        for index in range(count):
+            path = folder / str(index % 10) / f"{index}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if index >= 64:
+                shutil.copy(folder / str(index % 64 % 10) / f"{index % 64}.jpg", path)
+                continue
+            planes = np.fft.irfft2(
+                np.fft.rfft2(random.normal(size=(4, height, width))) / frequency, (height, width)
+            )
+            colours = (planes[0] + 0.3 * planes[1:]).transpose(1, 2, 0)
+            pixels = (128 + 50 * (colours - colours.mean()) / colours.std()).clip(0, 255)
+            Image.fromarray(pixels.astype(np.uint8)).save(path, quality=90)
+    return str(folder)
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        self.on_gpu = args.device == "cuda"
+
+    def work(self, size: int, batch: int, images: int = 1280, **more: Any) -> Work:
+        shape = (500, 375) if size > 64 else (size, size)
+        data = write_photographs(self.folder / f"{shape[0]}-{images}", *shape, images)
+        workers = CORES if self.on_gpu else 1
+        common = {"device": self.args.device, "precision": self.args.precision, "workers": workers}
+        return common | {"data": data, "size": size, "batch": batch, "ranks": 1} | more
+
+    def small_resnet(self, **more: Any) -> Work:
+        return self.work(32, 64, model="resnet18", ema=True, **more)
+
+    def cairn(self, work: Work) -> Cairn:
+        return Cairn(self.args.cairn, work, self.args.set)
+
+    def new_run(self) -> Path:
+        shutil.rmtree(self.folder / "run", ignore_errors=True)
+        return self.folder / "run"
+
+    def compare(self, title: str, measures: dict[str, Measure]) -> None:
+        """The first is Cairn. Each line of a peer has the ratio of Cairn's median to its own."""
+        rounds = [[measure() for measure in measures.values()] for _ in range(self.args.repeats)]
+        columns = list(zip(*rounds, strict=True))
+        print(title)
+        for name, values in zip(measures, columns, strict=True):
+            median = statistics.median(values)
+            ratio = (
+                "" if name == "Cairn" else f"  ratio {statistics.median(columns[0]) / median:.2f}"
+            )
+            print(
+                f"  {median:8.4g} ({min(values):.4g} to {max(values):.4g})  {name}{ratio}",
+                flush=True,
+            )
+
+    def train(self, title: str, work: Work, steps: int) -> None:
+        steps, warmup = (50, 10) if self.on_gpu else (steps, 1 + steps // 10)
+
+        def ours() -> float:
+            events = self.cairn(work).train(self.new_run(), warmup + steps)
+            rates = [e["samples_per_s"] for e in events if e["event"] == "step"]
+            return float(statistics.harmonic_mean(rates[warmup:]))
+
+        with contextlib.closing(Peer(work)) as peer:
+
+            def theirs(settings: dict[str, Any], count: int = steps) -> Measure:
+                return lambda: peer.ask(settings | {"warmup": warmup, "steps": count})
+
+            # One setting at a time, keeping what is faster.
+            best, fastest = EAGER, 0.0
+            workers = sorted({CORES // 2, CORES} if self.on_gpu else {0, 1, CORES // work["ranks"]})
+            for change in [*({"workers": count} for count in workers), {"channels_last": False}]:
+                if (rate := theirs(best | change, max(steps // 2, 2))()) > fastest:
+                    best, fastest = best | change, rate
+            measures = {"Cairn": ours, f"timm {best}": theirs(best)}
+            if not self.args.no_compile:
+                measures["timm, the same with torch.compile"] = theirs(best | {"compile": True})
+            self.compare(f"{title}, samples/s", measures)
+
+    def mobilenet(self) -> None:
+        work = self.work(224, 256 if self.on_gpu else 32, model="mobilenetv3_large_100", ema=True)
+        self.train(f"MobileNetV3-Large, 224 px, batch {work['batch']}, EMA", work, 5)
+
+    def resnet18(self) -> None:
+        self.train("ResNet-18, 32 px, batch 64, EMA", self.small_resnet(), 16)
+
+    def two_ranks(self) -> None:
+        self.train("ResNet-18, 32 px, batch 64, EMA, two ranks", self.small_resnet(ranks=2), 16)
+
+    def resnet50(self) -> None:
+        work = self.work(224, 256 if self.on_gpu else 16, model="resnet50", ema=False)
+        self.train(f"ResNet-50, 224 px, batch {work['batch']}", work, 2)
+
+    def loader(self) -> None:
+        for rand in (False, True):
+            self.load(self.work(224, 32, rand=rand, workers=0, device="cpu"))
+
+    def load(self, work: Work) -> None:
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(cores)})
+        with contextlib.closing(Peer(work)) as peer:
+            measures = {
+                "Cairn": lambda: self.cairn(work).load(1.5),
+                "timm": lambda: peer.ask(EAGER | {"warmup": 1, "steps": 20}),
+            }
+            self.compare(
+                f"The loader on one core{', RandAugment' * work['rand']}, images/s", measures
+            )
+        os.sched_setaffinity(0, cores)
+
+    def save(self) -> None:
+        work = self.work(32, 8, model="resnet50", ema=True, optimizer="adamw")
+
+        def ours() -> float:
+            events = self.cairn(work).train(self.new_run(), 2)
+            return float(next(e["stall_s"] for e in events if e["event"] == "checkpoint"))
+
+        with contextlib.closing(Peer(work)) as peer:
+
+            def theirs() -> float:
+                path = self.folder / "peer.pt"
+                path.unlink(missing_ok=True)
+                return peer.ask(EAGER | {"warmup": 0, "steps": 2, "save": str(path)})
+
+            self.compare("Stall of a save of 377 MB, s", {"Cairn": ours, "torch.save": theirs})
+
+    def resume(self) -> None:
+        work, path = self.small_resnet(), str(self.folder / "peer.pt")
+        with contextlib.closing(Peer(work)) as first:
+            first.ask(EAGER | {"warmup": 0, "steps": 1, "save": path})
+
+        def ours() -> float:
+            run = self.new_run()
+            self.cairn(work).train(run, 1)
+            start, process = time.perf_counter(), self.cairn(work).start(run, 2)
+            next(line for line in process.stdout or [] if " loss " in line)
+            seconds = time.perf_counter() - start
+            process.communicate()
+            return seconds
+
+        def theirs() -> float:
+            start = time.perf_counter()
+            with contextlib.closing(Peer(work)) as peer:
+                peer.ask(EAGER | {"warmup": 0, "steps": 1, "load": path})
+                return time.perf_counter() - start
+
+        self.compare(
+            "Launch to the end of a resumed ResNet-18's first step, s",
+            {"Cairn": ours, "timm": theirs},
+        )
+
+    def memory(self) -> None:
+        work = self.small_resnet()
+
+        def theirs() -> float:
+            peer = Peer(work)
+            peer.send(EAGER | {"warmup": 0, "steps": 8, "save": str(self.folder / "peer.pt")})
+            peer.hang_up()
+            return peak_pss(peer.processes) / 2**20
+
+        def ours() -> float:
+            return peak_pss([self.cairn(work).start(self.new_run(), 8)]) / 2**20
+
+        self.compare(
+            "Peak PSS of ResNet-18 at 32 px with a save, MiB", {"Cairn": ours, "timm": theirs}
+        )
+
+    def flat(self) -> None:
+        print("Cairn alone: smallnet at 32 px, over the last 40 steps")
+        for images, steps in [(1280, 60), (12800, 60), (1280, 600)]:
+            events = self.cairn(self.work(32, 16, images, model="smallnet", ema=True)).train(
+                self.new_run(), steps
+            )
+            rate = statistics.median(
+                [e["samples_per_s"] for e in events if e["event"] == "step"][-40:]
+            )
+            last = [e for e in events if e["event"] == "memory" and e["phase"] == "train"][-1]
+            memory = f"{last['peak_bytes'] / 2**20:.1f} MiB of tensors, {last['host_bytes'] / 2**20:.0f} MiB resident"
+            print(
+                f"  {images} images, {steps} steps: {16000 / rate:.1f} ms a step, {memory}",
+                flush=True,
+            )
+
+
+def main() -> None:
+    cases = [
+        "mobilenet",
+        "resnet18",
+        "two_ranks",
+        "resnet50",
+        "loader",
+        "save",
+        "resume",
+        "memory",
+        "flat",
+    ]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"by default all: {' '.join(cases)}")
+    parser.add_argument("--cairn", type=Path, default=ROOT / "build/cpu/bin/cairn")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], default="fp32")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--no-compile", action="store_true", help="spare torch.compile's minutes")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for Cairn")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(cases):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    if args.device == "cuda" and len(list(Path("/dev").glob("nvidia[0-9]*"))) < 2:
+        cases.remove("two_ranks")
+    print(
+        f"{CORES} cores, {args.device}, {args.precision}; median (least to most) of {args.repeats}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(args, Path(folder))
+        for case in args.cases or cases:
+            getattr(bench, case)()
+
+
+if __name__ == "__main__":
+    main()

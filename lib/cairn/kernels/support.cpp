@@ -1,0 +1,54 @@
+#include "cairn/kernels/support.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <torch/csrc/stable/c/shim.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace cairn::kernels {
+namespace {
+
+std::atomic<bool> kernels_enabled{true};
+
+}  // namespace
+
+void set_enabled(bool enabled) {
+  kernels_enabled = enabled;
+}
+
+bool are_enabled_for(const at::Tensor& tensor) {
+  return kernels_enabled && tensor.is_cpu() && tensor.dim() == 4 && tensor.numel() > 0;
+}
+
+bool can_vectorise(const at::Tensor& tensor) {
+  // ATen's own finding, which a checkpoint records as its hardware.
+  static const bool has_avx2 = at::get_cpu_capability().starts_with("AVX");
+  return has_avx2 && are_enabled_for(tensor) && tensor.size(1) % 8 == 0 &&
+         (tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kBFloat16) &&
+         tensor.is_contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+at::Tensor channels_last(const at::Tensor& tensor) {
+  return tensor.contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+int64_t part_count() {
+  return at::get_num_threads();
+}
+
+void in_parts(int64_t count, const std::function<void(int64_t, int64_t, int64_t)>& work) {
+  const int64_t each = (count + part_count() - 1) / part_count();
+  std::function<void(int64_t)> run = [&](int64_t part) {
+    work(part, part * each, std::min(count, (part + 1) * each));
+  };
+  // at::parallel_for is a template, and would need this library to be built with LibTorch's OpenMP.
+  const auto run_parts = [](int64_t first, int64_t end, void* context) {
+    for (int64_t part = first; part < end; ++part) (*static_cast<decltype(run)*>(context))(part);
+  };
+  TORCH_CHECK(torch_parallel_for(0, (count + each - 1) / each, 1, run_parts, &run) == 0,
+              "a kernel failed");
+}
+
+}  // namespace cairn::kernels

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "cairn/kernels/kernels.h"
+
+namespace cairn::kernels {
+
+/// Whether own kernels are on, and the tensor is a batch of images on the CPU.
+bool are_enabled_for(const at::Tensor& tensor);
+
+/// And whether the vector loops can work on it.
+bool can_vectorise(const at::Tensor& tensor);
+
+at::Tensor channels_last(const at::Tensor& tensor);
+
+/// Cuts `count` things into a run for each compute thread, as ATen does.
+void in_parts(int64_t count,
+              const std::function<void(int64_t part, int64_t first, int64_t end)>& work);
+
+/// The most parts that there can be.
+int64_t part_count();
+
+/// Null for an undefined tensor.
+template <class T>
+T* data_of(const at::Tensor& tensor) {
+  return tensor.defined() ? static_cast<T*>(tensor.data_ptr()) : nullptr;
+}
+
+/// Calls `work` with a value of the type that the vector loops use for this tensor.
+template <class Work>
+void with_element_type(const at::Tensor& tensor, const Work& work) {
+  tensor.scalar_type() == at::kFloat ? work(float{}) : work(uint16_t{});
+}
+
+}  // namespace cairn::kernels

@@ -1,0 +1,140 @@
+#include "cairn/kernels/kernels.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randn.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/function.h>
+
+#include "cairn/device/autocast.h"
+#include "cairn/device/device.h"
+#include "support/testing.h"
+
+namespace cairn {
+namespace {
+
+using kernels::Activation;
+using Tensors = std::vector<at::Tensor>;
+
+at::Tensor features(at::IntArrayRef sizes, at::ScalarType type) {
+  return at::randn(sizes).mul(2).add(0.5).to(type).contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+/// `layer` returns its output, and then any statistics. Compares those and all gradients with
+/// ATen's. In bf16, ATen gets the same values in fp32, since it rounds more often than the kernels
+/// do.
+void require_as_aten(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& layer) {
+  const bool is_half = inputs.front().scalar_type() == at::kBFloat16;
+  const auto run = [&](bool own) {
+    kernels::set_enabled(own);
+    Tensors leaves;
+    for (const at::Tensor& input : inputs) {
+      leaves.push_back(input.to(own ? input.scalar_type() : at::kFloat).detach().requires_grad_());
+    }
+    Tensors results;
+    {
+      const AutocastScope autocast(at::kCPU, own && is_half ? "bf16" : "fp32");
+      results = layer(leaves);
+    }
+    REQUIRE((results.front().grad_fn()->name().find("cairn") != std::string::npos) == own);
+    seed_cpu_random(7);
+    const at::Tensor gradient =
+        features(results.front().sizes(), at::kBFloat16).to(results.front().scalar_type());
+    return std::pair(results, torch::autograd::grad({results.front()}, leaves, {gradient}));
+  };
+  const auto [their_results, their_gradients] = run(false);
+  const auto [results, gradients] = run(true);
+  const auto error = [](const at::Tensor& ours, const at::Tensor& theirs) {
+    return ours.sub(theirs).abs().max().div(theirs.abs().max()).item<double>();
+  };
+  REQUIRE(error(results.front(), their_results.front()) <= (is_half ? 0.01 : 0));
+  for (size_t i = 1; i < results.size(); ++i) REQUIRE(error(results[i], their_results[i]) <= 1e-6);
+  const Tensors again = run(true).second;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    INFO("gradient " << i);
+    REQUIRE(error(gradients[i], their_gradients[i]) <= (is_half ? 0.01 : 2e-5));
+    REQUIRE(gradients[i].equal(again[i]));
+  }
+}
+
+void for_each_setting(const std::function<void(at::ScalarType)>& check) {
+  const int threads = at::get_num_threads();
+  for (const int count : {1, 3}) {
+    at::set_num_threads(count);
+    for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+      INFO(count << " threads, " << type);
+      seed_cpu_random(1);
+      check(type);
+    }
+  }
+  at::set_num_threads(threads);
+}
+
+void require_norm_as_aten(at::IntArrayRef sizes, at::ScalarType type, Activation activation,
+                          bool adds) {
+  INFO(sizes << ", activation " << static_cast<int>(activation) << ", residual " << adds);
+  Tensors inputs{features(sizes, type), at::rand({sizes[1]}).add(1), at::randn({sizes[1]})};
+  if (adds) inputs.push_back(features(sizes, type));
+  require_as_aten(inputs, [&](const Tensors& in) -> Tensors {
+    const at::Tensor running = in[1].detach();
+    const kernels::NormState state{.weight = in[1],
+                                   .bias = in[2],
+                                   .running_mean = running.clone(),
+                                   .running_var = running.clone(),
+                                   .momentum = 0.1,
+                                   .eps = 1e-5};
+    return {kernels::batch_norm(in[0], state, true, activation, adds ? in[3] : at::Tensor()),
+            state.running_mean, state.running_var};
+  });
+}
+
+}  // namespace
+
+TEST_CASE("fused BatchNorm has ATen's bits forward, and its gradients") {
+  using enum Activation;
+  for_each_setting([](at::ScalarType type) {
+    for (const auto& sizes : {std::vector<int64_t>{2, 8, 1, 3}, {3, 72, 5, 7}, {5, 16, 31, 17}}) {
+      for (const Activation activation : {kNone, kRelu, kHardSwish}) {
+        require_norm_as_aten(sizes, type, activation, false);
+        if (activation != kHardSwish) require_norm_as_aten(sizes, type, activation, true);
+      }
+    }
+  });
+  require_norm_as_aten({2, 2048, 23, 23}, at::kFloat, kRelu, true);  // Too large for the cache.
+}
+
+TEST_CASE("the convolutions' backward passes give ATen's gradients") {
+  for_each_setting([](at::ScalarType type) {
+    for (const int64_t kernel : {3, 5}) {
+      for (const int64_t stride : {1, 2}) {
+        const auto check = [&](at::IntArrayRef sizes, int64_t out, int64_t groups) {
+          INFO(sizes << ", kernel " << kernel << ", stride " << stride << ", groups " << groups);
+          const at::Tensor weight =
+              features({out, sizes[1] / groups, kernel, kernel}, type).to(at::kFloat);
+          require_as_aten({features(sizes, type), weight}, [&](const Tensors& in) -> Tensors {
+            return {kernels::convolve(in[0], in[1], stride, groups)};
+          });
+        };
+        for (const int64_t channels : {8, 40, 88, 104}) {
+          check({4, channels, 9, 6}, channels, channels);
+        }
+        check({1, 16, 1, 2}, 16, 16);
+        if (type != at::kFloat) continue;
+        for (const int64_t side : {1, 2, 3}) check({3, 16, side, side == 3 ? 4 : side}, 24, 1);
+      }
+    }
+  });
+}
+
+TEST_CASE("both ends of squeeze-and-excite give ATen's gradients") {
+  for_each_setting([](at::ScalarType type) {
+    const at::Tensor input = features({4, 24, 5, 3}, type);
+    require_as_aten({input},
+                    [](const Tensors& in) -> Tensors { return {kernels::global_average(in[0])}; });
+    require_as_aten({input, features({4, 24, 1, 1}, type)}, [](const Tensors& in) -> Tensors {
+      return {kernels::scale_channels(in[0], in[1])};
+    });
+  });
+}
+
+}  // namespace cairn
