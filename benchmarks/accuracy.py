@@ -112,8 +112,8 @@ def compare_recipe(cairn: Path, folder: Path) -> None:
         "threads": 1,
         "model": f"{{name: smallnet, width: {WIDTH}}}",
         "data": f"{{train: {train}, val: {val}, image_size: 28, workers: 0}}",
-        "augment": "{crop: random_resized, scale: [0.6, 1], random_interpolation: true, rand_ops: 2,"
-        " rand_increasing: true, erase: 0.25, mixup: 0.2, cutmix: 1}",
+        "augment": "{crop: random_resized, scale: [0.6, 1], random_interpolation: true,"
+        " rand_ops: 2, rand_increasing: true, erase: 0.25, mixup: 0.2, cutmix: 1}",
         "train": f"{{epochs: {EPOCHS}, global_batch: {BATCH}, label_smoothing: 0.1}}",
         "optimizer": "{name: sgd, lr: 0.2, weight_decay: 1e-4}",
         "schedule.warmup_epochs": 1,

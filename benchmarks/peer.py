@@ -28,7 +28,7 @@ def batches(work: Request, workers: int, device: torch.device) -> Iterator[Any]:
     dataset.reader.samples *= 50  # No epoch ends within a measurement.
     loader = create_loader(
         dataset,
-        work["size"],
+        (3, work["size"], work["size"]),
         work["batch"] // RANKS,
         is_training=True,
         color_jitter=None,

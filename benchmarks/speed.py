@@ -8,7 +8,7 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ Measure = Callable[[], float]
 
 
 def write_photographs(folder: Path, width: int, height: int, count: int) -> str:
-    """JPEGs with a photograph's spectrum. At 500 x 375 they have about ImageNet's 100 kB."""
+    """JPEGs with a photograph's spectrum. At 500 x 375 they have 120 kB, near ImageNet's mean."""
     if not folder.exists():
         random = np.random.default_rng(0)
         frequency = (
@@ -42,6 +42,14 @@ def write_photographs(folder: Path, width: int, height: int, count: int) -> str:
             pixels = (128 + 50 * (colours - colours.mean()) / colours.std()).clip(0, 255)
             Image.fromarray(pixels.astype(np.uint8)).save(path, quality=90)
     return str(folder)
+
+
+@contextlib.contextmanager
+def started(work: Work) -> Iterator[Peer]:
+    """A peer that has finished starting, which would otherwise take cores from Cairn."""
+    with contextlib.closing(Peer(work)) as peer:
+        peer.ask(EAGER | {"warmup": 0, "steps": 1})
+        yield peer
 
 
 class Bench:
@@ -89,7 +97,7 @@ class Bench:
             rates = [e["samples_per_s"] for e in events if e["event"] == "step"]
             return float(statistics.harmonic_mean(rates[warmup:]))
 
-        with contextlib.closing(Peer(work)) as peer:
+        with started(work) as peer:
 
             def theirs(settings: dict[str, Any], count: int = steps) -> Measure:
                 return lambda: peer.ask(settings | {"warmup": warmup, "steps": count})
@@ -126,7 +134,7 @@ class Bench:
     def load(self, work: Work) -> None:
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(cores)})
-        with contextlib.closing(Peer(work)) as peer:
+        with started(work) as peer:
             measures = {
                 "Cairn": lambda: self.cairn(work).load(1.5),
                 "timm": lambda: peer.ask(EAGER | {"warmup": 1, "steps": 20}),
@@ -143,7 +151,7 @@ class Bench:
             events = self.cairn(work).train(self.new_run(), 2)
             return float(next(e["stall_s"] for e in events if e["event"] == "checkpoint"))
 
-        with contextlib.closing(Peer(work)) as peer:
+        with started(work) as peer:
 
             def theirs() -> float:
                 path = self.folder / "peer.pt"
@@ -203,7 +211,8 @@ class Bench:
                 [e["samples_per_s"] for e in events if e["event"] == "step"][-40:]
             )
             last = [e for e in events if e["event"] == "memory" and e["phase"] == "train"][-1]
-            memory = f"{last['peak_bytes'] / 2**20:.1f} MiB of tensors, {last['host_bytes'] / 2**20:.0f} MiB resident"
+            tensors, resident = last["peak_bytes"] / 2**20, last["host_bytes"] / 2**20
+            memory = f"{tensors:.1f} MiB of tensors, {resident:.0f} MiB resident"
             print(
                 f"  {images} images, {steps} steps: {16000 / rate:.1f} ms a step, {memory}",
                 flush=True,

@@ -54,4 +54,4 @@ fi
 cd "$root"
 CAIRN=$CAIRN CAIRN_TEST_GPUS=$gpus PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
   python3 -m pytest -v tests/cli/test_exact_resume.py tests/cli/test_memory_promise.py \
-  tests/cli/test_any_layout.py "$@"
+  tests/cli/test_any_layout.py tests/cli/test_speed.py "$@"

@@ -51,7 +51,8 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   memory/ledger_test.cpp
   models/recompute_test.cpp
   report/metrics_log_test.cpp
-  support/main.cpp)
+  support/main.cpp
+  train/step_times_test.cpp)
 target_include_directories(cairn_unit_tests PRIVATE .)
 target_link_libraries(cairn_unit_tests PRIVATE cairn::cairn Catch2::Catch2)
 cairn_configure_target(cairn_unit_tests)

@@ -179,3 +179,5 @@ def test_a_run_folder_of_format_1_is_resumed(project):
     assert run.column("loss_scale")[6:] == continued["loss_scale"]
     assert run.column("loss")[6:] == pytest.approx(continued["loss"], rel=3e-3)
     assert run.manifest()["ema"] == run.manifest()["optimizer"] == {"updates": 12}
+    data = run.manifest()["config"]["data"]
+    assert (data["reduced_decoding"], "webp" in data["extensions"]) == (False, False)

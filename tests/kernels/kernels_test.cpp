@@ -1,6 +1,7 @@
 #include "cairn/kernels/kernels.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/conv2d.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -8,6 +9,7 @@
 
 #include "cairn/device/autocast.h"
 #include "cairn/device/device.h"
+#include "cairn/kernels/conv_backward.h"
 #include "support/testing.h"
 
 namespace cairn {
@@ -18,6 +20,10 @@ using Tensors = std::vector<at::Tensor>;
 
 at::Tensor features(at::IntArrayRef sizes, at::ScalarType type) {
   return at::randn(sizes).mul(2).add(0.5).to(type).contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+double relative_error(const at::Tensor& ours, const at::Tensor& theirs) {
+  return ours.sub(theirs).abs().max().div(theirs.abs().max()).item<double>();
 }
 
 /// `layer` returns its output, and then any statistics. Compares those and all gradients with
@@ -44,15 +50,14 @@ void require_as_aten(const Tensors& inputs, const std::function<Tensors(const Te
   };
   const auto [their_results, their_gradients] = run(false);
   const auto [results, gradients] = run(true);
-  const auto error = [](const at::Tensor& ours, const at::Tensor& theirs) {
-    return ours.sub(theirs).abs().max().div(theirs.abs().max()).item<double>();
-  };
-  REQUIRE(error(results.front(), their_results.front()) <= (is_half ? 0.01 : 0));
-  for (size_t i = 1; i < results.size(); ++i) REQUIRE(error(results[i], their_results[i]) <= 1e-6);
+  REQUIRE(relative_error(results.front(), their_results.front()) <= (is_half ? 0.01 : 0));
+  for (size_t i = 1; i < results.size(); ++i) {
+    REQUIRE(relative_error(results[i], their_results[i]) <= 1e-6);
+  }
   const Tensors again = run(true).second;
   for (size_t i = 0; i < gradients.size(); ++i) {
     INFO("gradient " << i);
-    REQUIRE(error(gradients[i], their_gradients[i]) <= (is_half ? 0.01 : 2e-5));
+    REQUIRE(relative_error(gradients[i], their_gradients[i]) <= (is_half ? 0.01 : 2e-5));
     REQUIRE(gradients[i].equal(again[i]));
   }
 }
@@ -120,8 +125,35 @@ TEST_CASE("the convolutions' backward passes give ATen's gradients") {
         }
         check({1, 16, 1, 2}, 16, 16);
         if (type != at::kFloat) continue;
-        for (const int64_t side : {1, 2, 3}) check({3, 16, side, side == 3 ? 4 : side}, 24, 1);
+        for (const int64_t side : {1, 2}) check({3, 16, side, side}, 24, 1);
       }
+    }
+  });
+}
+
+TEST_CASE("gradients by tap are ATen's, past every size at which the products are cut") {
+  const auto check = [](at::IntArrayRef sizes, int64_t out, int64_t kernel, int64_t stride) {
+    INFO(sizes << " to " << out << ", kernel " << kernel << ", stride " << stride);
+    const at::Tensor input = features(sizes, at::kFloat).requires_grad_();
+    const at::Tensor weight =
+        features({out, sizes[1], kernel, kernel}, at::kFloat).requires_grad_();
+    const at::Tensor output = at::conv2d(input, weight, {}, stride, kernel / 2);
+    const at::Tensor gradient = features(output.sizes(), at::kFloat);
+    const Tensors theirs = torch::autograd::grad({output}, {input, weight}, {gradient});
+    const auto ours = kernels::gradients_by_tap({.input = input.detach(),
+                                                 .weight = weight.detach(),
+                                                 .gradient = gradient,
+                                                 .stride = stride});
+    REQUIRE(relative_error(ours.first, theirs[0]) < 2e-5);
+    REQUIRE(relative_error(ours.second, theirs[1]) < 2e-5);
+  };
+  for_each_setting([&](at::ScalarType type) {
+    for (const int64_t stride : {1, 2}) {
+      if (type != at::kFloat) continue;
+      check({4, 8, 33, 29}, 16, 3, stride);
+      check({5, 24, 19, 17}, 72, 1, stride);
+      check({7, 136, 7, 6}, 280, 3, stride);
+      check({1, 40, 5, 5}, 8, 1, stride);
     }
   });
 }

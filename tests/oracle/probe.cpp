@@ -46,7 +46,7 @@ NamedTensors probe_model(const Config& config, const Path& input) {
 
 NamedTensors probe_batches(Config config, int64_t epochs) {
   resolve_image_settings(config, 32);
-  resolve_extensions(config);
+  resolve_reading_settings(config);
   const auto data = open_dataset(
       {.files = local_file_system(), .config = config, .path = config.data.train, .classes = {}});
   const auto device = make_cpu_device();

@@ -99,6 +99,30 @@ def test_random_resized_crops_are_distributed_as_timms(tmp_path):
     )
 
 
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_decoding_only_the_crop_changes_no_pixel(tmp_path, subsampling, progressive):
+    path = class_folder(tmp_path) / "1.jpg"
+    noise(203, 157).save(path, subsampling=subsampling, progressive=progressive)
+    words = ["data.train=images", "augment.crop=random_resized", "data.reduced_decoding=false"]
+    parts = probe(tmp_path, "batches", 200, *words)
+    Image.open(io.BytesIO(path.read_bytes())).save(path, format="PNG")
+    torch.testing.assert_close(parts, probe(tmp_path, "batches", 200, *words), rtol=0, atol=0)
+
+
+def test_reduced_decoding_stays_close_to_the_full_one(tmp_path):
+    noise(100, 75).resize((1600, 1200), Image.BICUBIC).save(
+        class_folder(tmp_path) / "1.jpg", quality=90
+    )
+    words = ["data.train=images", "augment.crop=random_resized", "data.image_size=96", *RAW]
+    full, reduced = (
+        probe(tmp_path, "batches", 30, *words, f"data.reduced_decoding={on}")
+        for on in (False, True)
+    )
+    full, reduced = (torch.cat([r[f"{n}.images"] for n in range(30)]) for r in (full, reduced))
+    assert 0 < (full - reduced).abs().mean() < 0.1 * full.std()
+
+
 def test_classes_are_timms_and_hidden_files_are_not_samples(project):
     names = [
         "b",

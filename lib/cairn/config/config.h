@@ -32,6 +32,7 @@ struct DataConfig {
   int64_t split_seed{};
   std::optional<std::vector<std::string>> extensions;
   std::string bad_images;
+  std::optional<bool> reduced_decoding;
   std::optional<int64_t> image_size;
   std::optional<double> crop_pct;
   std::string interpolation;

@@ -73,6 +73,9 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.bad_images", c.data.bad_images, "fail",
       "What an image that cannot be decoded does. `skip` names it, trains on another in its place, and "
       "leaves it out of the scores.").one_of({"fail", "skip"}).on_resume(kFree);
+  key("data.reduced_decoding", c.data.reduced_decoding, "auto",
+      "Decode a JPEG's training crop at a half, a quarter or an eighth where that leaves 1.5 times "
+      "`image_size`. `auto` is the checkpoint's choice, or true.").on_resume(kReported);
   key("data.image_size", c.data.image_size, "auto",
       "The side of the model's input. `auto` is an IDX file's own size, or else 224 (32 for "
       "`smallnet`).").within(8, 4096);

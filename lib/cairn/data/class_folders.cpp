@@ -127,13 +127,4 @@ DatasetFormat class_folders_format() {
       .list = list_class_folders};
 }
 
-void resolve_extensions(Config& config, const Json& saved) {
-  if (config.data.extensions) return;
-  std::vector<std::string> endings{"jpg", "jpeg", "jpe", "jfif", "png"};
-  // A checkpoint without the key is from a release that read only those.
-  if (saved.is_null()) endings.insert(endings.end(), {"webp", "bmp"});
-  const Json chosen = saved.is_null() ? Json() : saved.at("data").value("extensions", Json());
-  config.data.extensions = chosen.is_array() ? chosen.get<std::vector<std::string>>() : endings;
-}
-
 }  // namespace cairn

@@ -36,6 +36,19 @@ std::unique_ptr<Dataset> open_dataset(const DatasetSource& source) {
   return format.open(source, format.list ? format.list(source) : "");
 }
 
+void resolve_reading_settings(Config& config, const Config* saved) {
+  // A checkpoint without a value is from a release that had neither key.
+  std::vector<std::string> endings{"jpg", "jpeg", "jpe", "jfif", "png"};
+  if (saved == nullptr) endings.insert(endings.end(), {"webp", "bmp"});
+  DataConfig& data = config.data;
+  if (!data.extensions) {
+    data.extensions = saved == nullptr ? endings : saved->data.extensions.value_or(endings);
+  }
+  if (!data.reduced_decoding) {
+    data.reduced_decoding = saved == nullptr || saved->data.reduced_decoding.value_or(false);
+  }
+}
+
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,
                                  const Path& source) {
   std::unordered_map<std::string_view, int64_t> index_of;

@@ -84,7 +84,8 @@ std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path roo
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,
                                  const Path& source);
 
-/// Gives `data.extensions` a value if it is `auto`. `saved` is a checkpoint's config, or null.
-void resolve_extensions(Config& config, const Json& saved = nullptr);
+/// Gives `data.extensions` and `data.reduced_decoding` values where they are `auto`: a
+/// checkpoint's, if there is one.
+void resolve_reading_settings(Config& config, const Config* saved = nullptr);
 
 }  // namespace cairn

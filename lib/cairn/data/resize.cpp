@@ -37,8 +37,8 @@ struct Taps {
     weights.resize(firsts.size() * static_cast<size_t>(length));
     std::vector<double> exact;
     for (size_t i = 0; i < firsts.size(); ++i) {
-      const double centre =
-          (static_cast<double>(axis.kept_start) + static_cast<double>(i) + 0.5) * step;
+      const auto position = static_cast<double>(axis.reversed ? firsts.size() - 1 - i : i);
+      const double centre = (static_cast<double>(axis.kept_start) + position + 0.5) * step;
       const int begin = std::max(rounded(centre - reach), 0);
       const int end = std::min(rounded(centre + reach), axis.source_length);
       exact.clear();

@@ -20,6 +20,7 @@ struct ResizeAxis {
   int64_t scaled_length = 0;  ///< What the source's span is resized to.
   int64_t kept_start = 0;     ///< Only this part of the result is computed.
   int kept_length = 0;
+  bool reversed = false;  ///< Only across.
 };
 
 /// Antialiased, with Pillow's filters and rounding, which are what timm's models were trained on.

@@ -1,6 +1,7 @@
 #include "cairn/data/transform.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 #include <numbers>
 
@@ -87,6 +88,8 @@ Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random&
 
 ImageTransform::ImageTransform(const Config& config)
     : size_(static_cast<int>(config.data.image_size.value())),
+      // Half as large again leaves the last word on sharpness to the filter.
+      least_decoded_side_(config.data.reduced_decoding == true ? size_ + size_ / 2 : INT_MAX),
       crop_pct_(config.data.crop_pct.value()),
       filter_(config.data.interpolation == "bicubic" ? Filter::kBicubic : Filter::kBilinear),
       augment_(config.augment) {
@@ -142,25 +145,27 @@ Image ImageTransform::for_validation(Image image) const {
   return resize(image, axis(image.width), axis(image.height), filter_);
 }
 
-Image ImageTransform::for_training(const Dataset& dataset, int64_t index, Random random) const {
-  Image image;
-  if (augment_.crop == "random_resized") {
-    // Half as large again leaves the last word on sharpness to the filter.
-    const auto [source, crop] = dataset.excerpt(
-        index, {.choose = [&](int width,
-                              int height) { return draw_crop(width, height, augment_, random); },
-                .least_side = size_ + size_ / 2});
-    const auto axis = [this](int start, int length) -> ResizeAxis {
-      return {.source_start = start,
-              .source_length = length,
-              .scaled_length = size_,
-              .kept_length = size_};
-    };
-    image = resize(source, axis(crop.left, crop.width), axis(crop.top, crop.height),
-                   augment_.random_interpolation ? random_filter(random) : filter_);
-  } else {
-    image = for_validation(dataset.image(index));
-  }
+Image ImageTransform::random_resized_crop(const Dataset& dataset, int64_t index,
+                                          Random& random) const {
+  const auto choose = [&](int width, int height) {
+    return draw_crop(width, height, augment_, random);
+  };
+  const auto [source, crop] =
+      dataset.excerpt(index, {.choose = choose, .least_side = least_decoded_side_});
+  const Filter filter = augment_.random_interpolation ? random_filter(random) : filter_;
+  const auto axis = [this](int start, int length, bool reversed) -> ResizeAxis {
+    return {.source_start = start,
+            .source_length = length,
+            .scaled_length = size_,
+            .kept_length = size_,
+            .reversed = reversed};
+  };
+  return resize(source, axis(crop.left, crop.width, random.chance(augment_.flip)),
+                axis(crop.top, crop.height, false), filter);
+}
+
+Image ImageTransform::central_crop(const Dataset& dataset, int64_t index, Random& random) const {
+  Image image = for_validation(dataset.image(index));
   if (augment_.crop == "padded") {
     const int most = static_cast<int>(augment_.padding);
     const int right = random.below(2 * most + 1) - most;
@@ -168,6 +173,12 @@ Image ImageTransform::for_training(const Dataset& dataset, int64_t index, Random
     image = shifted(image, right, down);
   }
   if (random.chance(augment_.flip)) mirror(image);
+  return image;
+}
+
+Image ImageTransform::for_training(const Dataset& dataset, int64_t index, Random random) const {
+  Image image = augment_.crop == "random_resized" ? random_resized_crop(dataset, index, random)
+                                                  : central_crop(dataset, index, random);
   rand_augment(image, augment_, filter_, mean_, random);
   if (augment_.color_jitter > 0) jitter_colours(image, augment_.color_jitter, random);
   if (random.chance(augment_.erase)) erase(image, random);

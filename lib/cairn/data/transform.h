@@ -28,9 +28,13 @@ class ImageTransform {
   Image for_training(const Dataset& dataset, int64_t index, Random random) const;
 
  private:
+  // Each of these two also flips.
+  Image random_resized_crop(const Dataset& dataset, int64_t index, Random& random) const;
+  Image central_crop(const Dataset& dataset, int64_t index, Random& random) const;
   void erase(Image& image, Random& random) const;
 
   int size_;
+  int least_decoded_side_;
   double crop_pct_;
   Filter filter_;
   AugmentConfig augment_;

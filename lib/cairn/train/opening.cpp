@@ -68,7 +68,8 @@ Opening open_on_leader(FileSystem& files, const TrainRequest& request, const Job
   opening.config.output = folder.root();
   adopt_preprocessing(files, opening.config, opening.checkpoint);
   if (opening.checkpoint) {
-    resolve_extensions(opening.config, opening.checkpoint->manifest.at("config"));
+    const Config saved = saved_config(*opening.checkpoint);
+    resolve_reading_settings(opening.config, &saved);
   }
   return opening;
 }
@@ -146,7 +147,6 @@ Opening open_for_evaluation(FileSystem& files, Group& group, const EvalRequest& 
   return open_and_share(group, [&] {
     Checkpoint checkpoint = find_checkpoint(files, request.path);
     Config config = finish_config(saved_config(checkpoint), request.overrides, checkpoint.folder);
-    resolve_extensions(config, checkpoint.manifest.at("config"));
     log::info("checkpoint: ", checkpoint.folder);
     return Opening{.config = std::move(config), .checkpoint = std::move(checkpoint), .folder = {}};
   });
@@ -187,7 +187,10 @@ Config load_config(FileSystem& files, const ConfigSource& source) {
 }
 
 Config saved_config(const Checkpoint& checkpoint) {
-  return config_from_json(checkpoint.manifest.at("config"), checkpoint.folder / kManifestName);
+  Config config =
+      config_from_json(checkpoint.manifest.at("config"), checkpoint.folder / kManifestName);
+  resolve_reading_settings(config, &config);
+  return config;
 }
 
 }  // namespace cairn

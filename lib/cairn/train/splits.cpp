@@ -71,7 +71,7 @@ Splits open_chosen_splits(FileSystem& files, Group& group, const Config& config,
 }  // namespace
 
 Splits open_splits(FileSystem& files, Group& group, Config& config) {
-  resolve_extensions(config);
+  resolve_reading_settings(config);
   Splits splits = open_chosen_splits(files, group, config, {}, /*with_training=*/true);
   resolve_image_settings(
       config, splits.train->native_size().value_or(find_architecture(config).default_image_size));

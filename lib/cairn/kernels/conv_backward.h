@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace cairn::kernels {
+
+/// Of a square convolution that is padded by half its kernel. All three are channels-last.
+struct ConvBackward {
+  at::Tensor input;
+  at::Tensor weight;
+  at::Tensor gradient;
+  int64_t stride = 1;
+};
+
+/// The gradients of the input and the weight.
+using ConvGradients = std::pair<at::Tensor, at::Tensor>;
+
+/// For one group, in fp32: two matrix products for each tap, over the pixels at which it falls
+/// inside the image. On small images, most taps fall on the padding and cost nothing.
+ConvGradients gradients_by_tap(const ConvBackward& pass);
+
+}  // namespace cairn::kernels
