@@ -2,7 +2,7 @@
 #   docker build -f docker/Dockerfile --build-arg FLAVOR=cpu -t cairn:cpu .
 #   docker build -f docker/Dockerfile --build-arg FLAVOR=cuda -t cairn:cuda .
 # CUDA's libraries come with LibTorch. Run that image with --gpus all, on a driver for CUDA 13.0.
-FROM mambaorg/micromamba:2-debian12 AS build
+FROM mambaorg/micromamba:latest AS build
 ARG FLAVOR=cpu
 USER root
 WORKDIR /opt/cairn

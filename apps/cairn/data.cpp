@@ -70,9 +70,9 @@ Subcommand add_data(CLI::App& app) {
             } else {
               print_data_report(report);
             }
-            const auto is_sound = [](const Json& split) { return split.at("bad").empty(); };
-            return std::all_of(report.begin(), report.end(), is_sound) ? ExitCode::kDone
-                                                                       : ExitCode::kBadInput;
+            size_t bad = 0;
+            for (const Json& split : report) bad += split.at("bad").size();
+            return bad == 0 ? ExitCode::kDone : ExitCode::kBadInput;
           }};
 }
 

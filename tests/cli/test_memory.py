@@ -118,8 +118,10 @@ def test_memory_that_the_system_takes_away_mid_run_is_survived(project):
     launcher = project.start_training("run", *settings, ranks=2, until_step=1)
     victim = ranks_of(launcher)[1]
     with open(f"/proc/{victim}/status") as status:
-        mapped = int(re.search(r"VmPeak:\s+(\d+)", status.read())[1]) * 1024
-    resource.prlimit(victim, resource.RLIMIT_AS, (mapped - (200 << 20),) * 2)
+        kib = dict(re.findall(r"(\w+):\s+(\d+) kB", status.read()))
+    # More than the allocator's cache, which gives way first.
+    left = int(kib["VmPeak"]) - int(kib["VmHWM"]) * 2 // 5
+    resource.prlimit(victim, resource.RLIMIT_AS, (left * 1024,) * 2)
     assert "rank 1 ran out of memory" in project.finish(launcher).stderr
     assert project.folder("run").column("step") == [1, 2, 3, 4, 5, 6]
 

@@ -77,8 +77,8 @@ class BadDisk {
 
 // The linker's --wrap sends the program's calls of `local_file_system` here.
 FileSystem& real_file_system() asm("__real__ZN5cairn17local_file_systemEv");
-FileSystem& bad_file_system() asm(
-    "__wrap__ZN5cairn17local_file_systemEv");  // NOLINT(misc-use-internal-linkage)
+// NOLINTNEXTLINE(misc-use-internal-linkage)
+FileSystem& bad_file_system() asm("__wrap__ZN5cairn17local_file_systemEv");
 
 FileSystem& bad_file_system() {
   static BadDisk disk;

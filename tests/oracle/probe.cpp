@@ -18,6 +18,7 @@
 #include "cairn/data/rand_augment.h"
 #include "cairn/data/transform.h"
 #include "cairn/formats/safetensors.h"
+#include "cairn/kernels/kernels.h"
 #include "cairn/tasks/task.h"
 
 namespace cairn {
@@ -108,6 +109,7 @@ void probe(const std::vector<std::string>& words) {
   if (words.size() < 3) refuse("see the head of probe.cpp for usage");
   Config config;
   apply_overrides(config, {words.begin() + 3, words.end()});
+  kernels::set_enabled(config.train.own_kernels);
   NamedTensors results;
   if (words[0] == "model") results = probe_model(config, words[2]);
   if (words[0] == "batches") results = probe_batches(config, std::stoi(words[2]));

@@ -114,12 +114,17 @@ def test_reduced_decoding_stays_close_to_the_full_one(tmp_path):
     noise(100, 75).resize((1600, 1200), Image.BICUBIC).save(
         class_folder(tmp_path) / "1.jpg", quality=90
     )
-    words = ["data.train=images", "augment.crop=random_resized", "data.image_size=96", *RAW]
+    # The whole image, since the edges of another crop would also move to whole decoded pixels.
+    words = [
+        "data.train=images",
+        "augment={crop: random_resized, scale: [1, 1], ratio: [1.3333, 1.3334]}",
+    ]
     full, reduced = (
-        probe(tmp_path, "batches", 30, *words, f"data.reduced_decoding={on}")
+        probe(tmp_path, "batches", 1, *words, "data.image_size=96", f"data.reduced_decoding={on}")[
+            "0.images"
+        ]
         for on in (False, True)
     )
-    full, reduced = (torch.cat([r[f"{n}.images"] for n in range(30)]) for r in (full, reduced))
     assert 0 < (full - reduced).abs().mean() < 0.1 * full.std()
 
 

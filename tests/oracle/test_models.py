@@ -27,15 +27,13 @@ def test_logits_gradients_and_statistics_match(tmp_path, name):
         tmp_path / "in.safetensors",
     )
     width = ["model.width=4"] if name == "smallnet" else []
-    ours = probe(
-        tmp_path,
-        "model",
-        "in.safetensors",
+    words = [
         f"model.name={name}",
         "model.weights=weights.safetensors",
         "data.image_size=224",
         *width,
-    )
+    ]
+    ours = probe(tmp_path, "model", "in.safetensors", *words, "train.own_kernels=false")
 
     model.to(memory_format=torch.channels_last)
     images = images.contiguous(memory_format=torch.channels_last)
@@ -45,6 +43,13 @@ def test_logits_gradients_and_statistics_match(tmp_path, name):
     theirs |= dict(model.named_buffers())
     assert all(tensor.any() for tensor in theirs.values())
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    if name in VITS:
+        return
+    # Cairn's kernels sum gradients in another order. Rounding goes by a tensor's largest values.
+    for key, fast in probe(tmp_path, "model", "in.safetensors", *words).items():
+        scale = max(theirs[key].abs().max().item(), 1)
+        torch.testing.assert_close(fast, theirs[key], rtol=1e-4, atol=1e-5 * scale)
+        assert not key.endswith("logits") or torch.equal(fast, ours[key])
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenetv3_large_100", VITS[0]])

@@ -1,5 +1,6 @@
 """PyTorch's side of the comparisons."""
 
+import os
 import subprocess
 
 import numpy as np
@@ -59,6 +60,9 @@ def probe(folder, mode, argument, *settings):
     subprocess.run(
         [CAIRN.with_name("cairn_probe"), mode, out, str(argument), *settings],
         cwd=folder,
+        # The number of threads decides the order of sums.
+        env=os.environ
+        | dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(torch.get_num_threads())),
         check=True,
     )
     return {name: tensor.clone() for name, tensor in load_file(out).items()}

@@ -1,7 +1,5 @@
 #include "cairn/checkpoint/checkpoint.h"
 
-#include <algorithm>
-
 #include "cairn/core/hash.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/launch/watchdog.h"
@@ -125,10 +123,10 @@ Checkpoint open_checkpoint(FileSystem& files, const Path& folder) {
     refuse(path, " has format version ", manifest["format_version"],
            ", and this release reads up to ", kFormatVersion, "; use a newer Cairn");
   }
-  const bool has_step = manifest["step"].is_number_unsigned();
-  const Json& records = manifest["files"];
-  if (!has_step || !records.is_object() ||
-      !std::all_of(records.begin(), records.end(), is_file_record)) {
+  bool is_whole = manifest["step"].is_number_integer() && manifest["step"].get<int64_t>() >= 0 &&
+                  manifest["files"].is_object();
+  for (const Json& record : manifest["files"]) is_whole = is_whole && is_file_record(record);
+  if (!is_whole) {
     throw DamageError(cat(path, " lacks its step or its list of files"));
   }
   return {.folder = folder, .manifest = std::move(manifest)};

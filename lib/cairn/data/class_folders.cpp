@@ -45,7 +45,8 @@ class ClassFolder {
     }
     for (const std::string& name : source.files.list(here)) {
       if (is_hidden(name)) continue;
-      const std::string path = folder + '/' + name;
+      std::string path = folder + '/';
+      path += name;
       const FileInfo info = source.files.info(here / name);
       if (info.kind == FileInfo::Kind::kFolder) {
         collect(source, endings, path, depth + 1);

@@ -15,7 +15,7 @@ template <class T>
 using ByChannel = std::array<T, Image::kChannels>;
 
 void apply_tables(Image& image, const ByChannel<LevelTable>& tables) {
-  uint8_t* const end = image.pixels.data() + image.pixels.size();
+  const uint8_t* const end = image.pixels.data() + image.pixels.size();
   for (uint8_t* pixel = image.pixels.data(); pixel < end; pixel += Image::kChannels) {
     for (size_t c = 0; c < Image::kChannels; ++c) pixel[c] = tables[c][pixel[c]];
   }

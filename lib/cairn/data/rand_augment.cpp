@@ -89,7 +89,7 @@ void rand_augment(Image& image, const AugmentConfig& augment, Filter filter, con
   const auto& operations = rand_operations();
   for (int64_t i = 0; i < augment.rand_ops; ++i) {
     const RandOperation& operation =
-        operations.at(static_cast<size_t>(random.below(std::ssize(operations))));
+        operations.at(static_cast<size_t>(random.below(static_cast<int>(operations.size()))));
     if (random.chance(0.5)) continue;
     const double magnitude = augment.rand_magnitude + augment.rand_deviation * random.normal();
     operation.apply(image, {.strength = std::clamp(magnitude / 10, 0.0, 1.0),

@@ -48,8 +48,10 @@ struct Taps {
       const double total = std::accumulate(exact.begin(), exact.end(), 0.0);
       const int first = std::min(begin, axis.source_length - length);
       firsts[i] = axis.source_start + first;
-      int32_t* out = &weights[i * static_cast<size_t>(length)] + (begin - first);
-      for (const double weight : exact) *out++ = rounded(weight / total * (1 << kWeightBits));
+      size_t next = i * static_cast<size_t>(length) + static_cast<size_t>(begin - first);
+      for (const double weight : exact) {
+        weights[next++] = rounded(weight / total * (1 << kWeightBits));
+      }
     }
   }
 
@@ -147,7 +149,7 @@ Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& do
   const int top = rows.firsts.front();
   Image narrow(across.kept_length, rows.firsts.back() + rows.length - top);
   int y = 0;
-  if (__builtin_cpu_supports("avx2") != 0) {
+  if (static_cast<bool>(__builtin_cpu_supports("avx2"))) {
     for (; y + 4 < narrow.height; y += 4) resize_four_rows(source, top + y, columns, narrow, y);
   }
   for (; y < narrow.height; ++y) resize_row(source.row(top + y), columns, narrow.row(y));

@@ -122,10 +122,13 @@ void ImageTransform::erase(Image& image, Random& random) const {
     const int top = random.below(image.height - high + 1);
     const ptrdiff_t left = random.below(image.width - wide + 1);
     for (int y = top; y < top + high; ++y) {
-      uint8_t* out = image.row(y) + left * Image::kChannels;
+      ptrdiff_t next = left * Image::kChannels;
       for (int x = 0; x < wide; ++x) {
         uint64_t bits = random.bits();
-        for (const auto& levels : noise_) *out++ = levels[(bits >>= 8U) & 0xffU];
+        for (const auto& levels : noise_) {
+          image.row(y)[next++] = levels[bits & 0xffU];
+          bits >>= 8U;
+        }
       }
     }
     return;

@@ -19,7 +19,7 @@ constexpr int kWarpBorder = 2;
 inline __attribute__((always_inline)) std::vector<WidePixel> widened(const Image& source) {
   std::vector<WidePixel> wide(static_cast<size_t>(source.width + 2 * kWarpBorder) *
                               static_cast<size_t>(source.height + 2 * kWarpBorder));
-  WidePixel* out = wide.data();
+  auto out = wide.begin();
   for (int y = -kWarpBorder; y < source.height + kWarpBorder; ++y) {
     const uint8_t* row = source.row(std::clamp(y, 0, source.height - 1));
     for (int x = -kWarpBorder; x < source.width + kWarpBorder; ++x) {

@@ -1,9 +1,11 @@
 #include "cairn/device/cpu_allocator.h"
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 
 #include "cairn/core/text.h"
 
@@ -24,9 +26,17 @@ CountingAllocator& CountingAllocator::installed() {
   static CountingAllocator* const instance = [] {
     auto* allocator = new CountingAllocator;
     c10::SetCPUAllocator(allocator, /*priority=*/1);
+    std::set_new_handler(make_room);
     return allocator;
   }();
   return *instance;
+}
+
+void CountingAllocator::make_room() {
+  CountingAllocator& self = installed();
+  const std::scoped_lock lock(self.mutex_);
+  if (self.cache_.kept_bytes() == 0 || self.is_busy_) throw std::bad_alloc();
+  self.cache_.shrink_to(0);
 }
 
 c10::DataPtr CountingAllocator::allocate(size_t bytes) {
@@ -39,7 +49,8 @@ c10::DataPtr CountingAllocator::allocate(size_t bytes) {
   if (size >= kSmallestCachedBlock) {
     block = cache_.take(kBlockHeader + bytes, static_cast<size_t>(limit_));
   } else if (posix_memalign(&block, kBlockHeader, kBlockHeader + bytes) != 0) {
-    block = nullptr;
+    cache_.shrink_to(0);
+    if (posix_memalign(&block, kBlockHeader, kBlockHeader + bytes) != 0) block = nullptr;
   }
   TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr, "the system refused ", format_bytes(size),
                    " with ", format_bytes(live_), " in use");
@@ -60,6 +71,8 @@ void CountingAllocator::release(void* data) {
   const std::scoped_lock lock(self.mutex_);
   self.live_ -= size;
   if (size >= kSmallestCachedBlock) {
+    self.is_busy_ = true;
+    const auto done = c10::make_scope_exit([&self] { self.is_busy_ = false; });
     self.cache_.give_back(block, kBlockHeader + static_cast<size_t>(size));
   } else {
     std::free(block);

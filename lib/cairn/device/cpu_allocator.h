@@ -34,8 +34,11 @@ class CountingAllocator final : public c10::Allocator {
  private:
   CountingAllocator() = default;
   static void release(void* data);
+  /// When the system refuses an ordinary `new`, the kept blocks give way to it too.
+  static void make_room();
 
-  mutable std::mutex mutex_;
+  mutable std::recursive_mutex mutex_;
+  bool is_busy_ = false;  ///< The cache is in a `new` of its own.
   BlockCache cache_;
   int64_t live_ = 0;
   int64_t peak_ = 0;

@@ -63,7 +63,8 @@ Image decode_bmp(std::string_view bytes) {
   Image image(layout.width, std::abs(layout.height));
   for (int y = 0; y < image.height; ++y) {
     const std::string_view row = rows.substr(stride * static_cast<uint64_t>(y));
-    uint8_t* out = image.row(layout.height < 0 ? y : image.height - 1 - y);
+    auto out = image.pixels.begin() + (layout.height < 0 ? y : image.height - 1 - y) *
+                                          static_cast<ptrdiff_t>(image.row_bytes());
     for (uint64_t bit = 0; bit < bits * static_cast<uint64_t>(image.width); bit += bits) {
       uint64_t pixel = little_endian(row.substr(bit / 8, (bits + 7) / 8));
       if (bits <= 8) {

@@ -45,10 +45,10 @@ class TensorFile {
 
   void add(const std::string& name, Entry entry) { entries_[name] = std::move(entry); }
 
+ private:
   /// The entry's bytes in row-major order, after the first `skipped`.
   virtual void read_bytes(const Entry& entry, uint64_t skipped, std::span<char> into) const = 0;
 
- private:
   Path path_;
   std::map<std::string, Entry> entries_;
 };

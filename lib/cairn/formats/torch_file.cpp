@@ -210,8 +210,9 @@ void TorchFile::open_stream(const std::shared_ptr<ReadableFile>& file) {
   const std::string bytes = read_start(*file, kLargestPickle);
   std::string_view unread = bytes;
   // A signature, a version and a description of the system come first.
-  for (int i = 0; i < 3; ++i) [[maybe_unused]]
-    const Pickle preamble(unread);
+  for (int i = 0; i < 3; ++i) {
+    [[maybe_unused]] const Pickle preamble(unread);
+  }
   pickle_ = std::make_unique<Pickle>(unread);
   const Pickle keys(unread);
   storages_ =

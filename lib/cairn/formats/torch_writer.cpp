@@ -26,8 +26,10 @@ class Pickler {
     } else if (value.is_number()) {
       bytes_ += 'G';
       add_raw(__builtin_bswap64(std::bit_cast<uint64_t>(value.get<double>())), 8);
+    } else if (value.is_boolean()) {
+      bytes_ += value.get<bool>() ? "\x88" : "\x89";
     } else {
-      bytes_ += value.is_null() ? "N" : value.get<bool>() ? "\x88" : "\x89";
+      bytes_ += 'N';
     }
   }
 

@@ -183,7 +183,7 @@ std::optional<Path> HubRepository::fetch(const std::string& file) {
   }
   if (!remote) return std::nullopt;
 
-  const Path path = folder_ / "snapshots" / remote->commit / file;
+  Path path = folder_ / "snapshots" / remote->commit / file;
   if (!files_.is_file(path)) {
     const Path locks = hub_cache() / ".locks" / folder_.filename();
     files_.make_folders(locks);

@@ -61,32 +61,22 @@ class TapProducts {
     const at::Tensor sums = at::empty({by_image ? copies : 1, out_, side, side, in_});
     const at::Tensor scratch = at::empty({part_count(), avx2::scratch_size(in_)});
     in_parts(by_image ? images_ : out_ / 8, [&](int64_t part, int64_t first, int64_t end) {
-      const int64_t first_channel = by_image ? 0 : 8 * first;
-      const int64_t channels = by_image ? out_ : 8 * (end - first);
-      Pixels pixels;
-      for (int64_t tap = 0; tap < taps_; ++tap) {
-        find_pixels(tap, by_image ? first : 0, by_image ? end : images_, pixels);
-        const avx2::ScatteredRows<float> result{
-            .base = data_of<float>(sums) + (by_image ? part : 0) * pass_.weight.numel() + tap * in_,
-            .starts = weight_rows_.data() + first_channel,
-            .count = channels,
-            .length = in_};
-        if (pixels.inputs.empty()) {
-          for (int64_t row = 0; row < channels; ++row) {
-            std::fill_n(result.base + result.starts[row], in_, 0.0F);
-          }
-          continue;
-        }
-        auto left = rows_of<const float>(pass_.gradient, pixels.outputs, channels);
-        left.base += first_channel;
-        avx2::multiply_transposed(left, rows_of<const float>(pass_.input, pixels.inputs, in_),
-                                  result, data_of<float>(scratch) + part * scratch.size(1));
-      }
+      const Run all_channels{.first = 0, .end = out_};
+      const Run all_images{.first = 0, .end = images_};
+      sum_weight_gradient(by_image ? Run{.first = first, .end = end} : all_images,
+                          by_image ? all_channels : Run{.first = 8 * first, .end = 8 * end},
+                          data_of<float>(sums) + (by_image ? part : 0) * pass_.weight.numel(),
+                          data_of<float>(scratch) + part * scratch.size(1));
     });
     return (by_image ? sums.sum(0) : sums[0]).permute({0, 3, 1, 2});
   }
 
  private:
+  struct Run {
+    int64_t first;
+    int64_t end;
+  };
+
   /// Pairs of an output pixel and the input pixel under one tap, as offsets into their tensors.
   struct Pixels {
     std::vector<int64_t> outputs;
@@ -120,6 +110,25 @@ class TapProducts {
         pixels.outputs.push_back((line * out_width + column) * out_);
         pixels.inputs.push_back((input_line * width + x) * in_);
       }
+    }
+  }
+
+  /// Writes those output channels of `sums`, from those images.
+  void sum_weight_gradient(Run images, Run channels, float* sums, float* scratch) const {
+    Pixels pixels;
+    const int64_t count = channels.end - channels.first;
+    for (int64_t tap = 0; tap < taps_; ++tap, sums += in_) {
+      find_pixels(tap, images.first, images.end, pixels);
+      const int64_t* starts = weight_rows_.data() + channels.first;
+      if (pixels.inputs.empty()) {
+        for (int64_t row = 0; row < count; ++row) std::fill_n(sums + starts[row], in_, 0.0F);
+        continue;
+      }
+      auto left = rows_of<const float>(pass_.gradient, pixels.outputs, count);
+      left.base += channels.first;
+      avx2::multiply_transposed(left, rows_of<const float>(pass_.input, pixels.inputs, in_),
+                                {.base = sums, .starts = starts, .count = count, .length = in_},
+                                scratch);
     }
   }
 

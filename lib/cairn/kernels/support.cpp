@@ -40,8 +40,13 @@ int64_t part_count() {
 
 void in_parts(int64_t count, const std::function<void(int64_t, int64_t, int64_t)>& work) {
   const int64_t each = (count + part_count() - 1) / part_count();
+  std::atomic<bool> lacked_memory = false;
   std::function<void(int64_t)> run = [&](int64_t part) {
-    work(part, part * each, std::min(count, (part + 1) * each));
+    try {
+      work(part, part * each, std::min(count, (part + 1) * each));
+    } catch (const std::bad_alloc&) {
+      lacked_memory = true;
+    }
   };
   // at::parallel_for is a template, and would need this library to be built with LibTorch's OpenMP.
   const auto run_parts = [](int64_t first, int64_t end, void* context) {
@@ -49,6 +54,7 @@ void in_parts(int64_t count, const std::function<void(int64_t, int64_t, int64_t)
   };
   TORCH_CHECK(torch_parallel_for(0, (count + each - 1) / each, 1, run_parts, &run) == 0,
               "a kernel failed");
+  TORCH_CHECK_WITH(OutOfMemoryError, !lacked_memory, "the system refused a kernel's tables");
 }
 
 }  // namespace cairn::kernels

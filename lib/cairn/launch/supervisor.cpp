@@ -14,9 +14,9 @@ constexpr double kWaitForCauseSeconds = 3;
 constexpr double kLongestLoadSeconds = 600;
 
 /// The failure of a rank. One that is the rank's own comes before one caused by a peer.
-std::optional<Failure> most_telling_failure(std::list<RankProcess>& ranks) {
+std::optional<Failure> most_telling_failure(const std::list<RankProcess>& ranks) {
   std::optional<Failure> chosen;
-  for (RankProcess& rank : ranks) {
+  for (const RankProcess& rank : ranks) {
     const auto failure = rank.failure();
     if (failure && (!chosen || (chosen->caused_by_peer && !failure->caused_by_peer))) {
       chosen = failure;
@@ -74,7 +74,9 @@ void Supervisor::check_patience() const {
 ExitCode Supervisor::supervise(std::list<RankProcess>& ranks) {
   Stopwatch since_all_was_well;
   while (true) {
-    const bool all_ended = std::ranges::all_of(ranks, &RankProcess::has_ended);
+    // Counting asks each rank, so that every one that has ended is seen to.
+    const bool all_ended =
+        std::ranges::count_if(ranks, &RankProcess::has_ended) == std::ssize(ranks);
     const auto failure = most_telling_failure(ranks);
     if (std::ranges::any_of(ranks, &RankProcess::was_interrupted_twice)) since_stop_.emplace();
     bool passes_on = false;

@@ -20,8 +20,8 @@ struct Architecture {
   NetworkBuilder build;
   int64_t default_image_size = 224;
   /// The keys of `model` that it does not use, which are then refused.
-  std::vector<std::string> ignored_keys =
-      {};  // NOLINT(readability-redundant-member-init): optional
+  // NOLINTNEXTLINE(readability-redundant-member-init): so that it may be left out
+  std::vector<std::string> ignored_keys = {};
 };
 
 /// Makes it a choice for `model.name`. Call it before any command runs.

@@ -34,7 +34,7 @@ class ConvImpl : public torch::nn::Conv2dImpl {
 TORCH_MODULE(Conv);
 
 inline Conv make_conv(const ConvShape& shape) {
-  return Conv(shape);
+  return std::make_shared<ConvImpl>(shape);
 }
 
 /// PyTorch's layer, with an error that names the settings when a batch is too small to normalise.

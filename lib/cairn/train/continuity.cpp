@@ -46,9 +46,9 @@ bool JobHistory::is_restart(const RunFolder& folder) const {
 void JobHistory::require_folder(FileSystem& files, const RunFolder& folder) const {
   if (!folder.steps().empty()) return;
   const auto reached = reached_in(folder);
-  if (reached > 0) {
-    refuse("this is a restart of a run that had saved step ", *reached, ", but its checkpoints in ",
-           folder.root(), " are gone", kSharedFolderAdvice);
+  if (reached.value_or(0) > 0) {
+    refuse("this is a restart of a run that had saved step ", reached.value_or(0),
+           ", but its checkpoints in ", folder.root(), " are gone", kSharedFolderAdvice);
   }
   // With no notes to say otherwise, the start before is taken to have come as far as the folder.
   const bool had_begun = reached || (restart_count_ > 0 && !launcher_keeps_notes());

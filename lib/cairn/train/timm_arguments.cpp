@@ -96,9 +96,10 @@ class TimmTranslator {
     const std::string name = word("model");
     config_.model.name = name.substr(0, name.find('.'));
     const bool is_vit = name.starts_with("vit_");
-    const bool is_resnet = name.starts_with("resnet");
+
     set("data.image_size", get("input_size").is_array() ? get("input_size").back() : Json(224));
-    set("data.crop_pct", is_vit ? 0.9 : is_resnet ? 0.95 : 0.875);
+    set("data.crop_pct", name.starts_with("resnet") ? 0.95 : 0.875);
+    if (is_vit) set("data.crop_pct", 0.9);
     set("data.interpolation", word("interpolation", "bicubic"));
     for (const std::string statistic : {"mean", "std"}) {
       const Json given = get(statistic).is_null() && is_vit ? Json::array({0.5}) : get(statistic);
