@@ -21,7 +21,8 @@ ruff check --quiet .
 mypy scripts benchmarks
 
 # File by file, which also shows that no source leans on its neighbours in the unity build.
-for flavor in cpu cuda; do
-  scripts/build.sh "$flavor" --tests --configure-only --into "$root/build/lint-$flavor" -DCAIRN_UNITY=OFF
-done
+lint_build=(--tests --configure-only -DCAIRN_UNITY=OFF)
+scripts/build.sh cpu "${lint_build[@]}" --into "$root/build/lint-cpu"
+# Between them, the two have every optional source.
+scripts/build.sh cuda "${lint_build[@]}" --into "$root/build/lint-cuda" -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON
 python scripts/tidy.py build/lint-cpu build/lint-cuda --cache "${CAIRN_TIDY_CACHE:-$deps/tidy-cache}"

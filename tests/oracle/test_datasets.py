@@ -107,6 +107,13 @@ def test_a_bad_csv_is_named_by_line(project, text, message):
     assert message in project.train("run", "data.train=list.csv", code=2).stderr
 
 
+def test_labels_that_look_alike_get_a_warning(project):
+    noise(8, 8).save(project.path / "a.png")
+    (project.path / "list.csv").write_text("a.png,cat\na.png,Cat.\na.png,dog\n")
+    (warning,) = project.cairn("data", "check", "list.csv").stderr.splitlines()
+    assert '"cat" and "Cat." count as two classes' in warning
+
+
 @pytest.mark.parametrize("hundred", [False, True])
 def test_cifars_binary_files(project, hundred):
     images = np.stack([noise(32, 32, seed) for seed in range(6)])

@@ -8,15 +8,21 @@
 namespace cairn {
 namespace {
 
+/// In lower case, and without what people put between and after words.
+std::string letters_of(const std::string& text) {
+  std::string letters = lowercase(text);
+  std::erase_if(letters, [](char letter) {
+    return std::string_view("_- .").find(letter) != std::string_view::npos;
+  });
+  return letters;
+}
+
 /// The column that has the earliest of `names`, in any case and with any separators.
 std::optional<size_t> column_named(const CsvRow& row,
                                    std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
     for (size_t column = 0; column < row.size(); ++column) {
-      std::string title = lowercase(row[column]);
-      std::erase_if(title,
-                    [](char letter) { return letter == '_' || letter == ' ' || letter == '-'; });
-      if (title == name) return column;
+      if (letters_of(row[column]) == name) return column;
     }
   }
   return std::nullopt;
@@ -50,6 +56,7 @@ class CsvLister {
     ClassList classes;
     for (const auto& entry : labels_) classes.push_back(entry.first);
     sort_naturally(classes);
+    warn_of_lookalikes(classes);
     for (size_t i = 0; i < classes.size(); ++i) labels_[classes[i]] = i;
     std::string packed = FileList::pack_classes(classes);
     for (const Row& row : rows_) {
@@ -70,6 +77,16 @@ class CsvLister {
     refuse(source_.path,
            " has no rows of an image's path and its label; paths start from the table's "
            "folder, and a header may name the columns \"path\" and \"label\"");
+  }
+
+  void warn_of_lookalikes(const ClassList& classes) const {
+    std::map<std::string, std::string> by_letters;
+    for (const std::string& name : classes) {
+      const auto [other, is_new] = by_letters.emplace(letters_of(name), name);
+      if (is_new) continue;
+      log::warn(source_.path, ": ", in_quotes(other->second), " and ", in_quotes(name),
+                " count as two classes");
+    }
   }
 
   /// Windows writes backslashes, which are also letters that a name may have.
