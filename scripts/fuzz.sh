@@ -33,5 +33,5 @@ for corpus in "$build"/corpus/*; do
     say "The $reader reader failed; its input is in $PWD"
     exit 1
   fi
-  say "$reader: $(tail -n 1 log)"
+  say "$reader: $(grep ^Done log)"
 done
