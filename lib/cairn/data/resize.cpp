@@ -149,7 +149,7 @@ Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& do
   const int top = rows.firsts.front();
   Image narrow(across.kept_length, rows.firsts.back() + rows.length - top);
   int y = 0;
-  if (static_cast<bool>(__builtin_cpu_supports("avx2"))) {
+  if (__builtin_cpu_supports("avx2")) {
     for (; y + 4 < narrow.height; y += 4) resize_four_rows(source, top + y, columns, narrow, y);
   }
   for (; y < narrow.height; ++y) resize_row(source.row(top + y), columns, narrow.row(y));
