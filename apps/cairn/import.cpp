@@ -7,14 +7,13 @@ Subcommand add_import(CLI::App& app) {
   const auto output = std::make_shared<std::optional<std::string>>();
   CLI::App* parser = app.add_subcommand(
       "import", "Turn a timm training checkpoint into a run that --resume continues");
-  parser
-      ->add_option_function<std::string>(
-          "path", [request](const std::string& path) { request->path = absolute_path(path); },
-          "A checkpoint of timm's train.py, such as last.pth.tar")
+  const auto path = std::make_shared<std::string>();
+  parser->add_option("path", *path, "A checkpoint of timm's train.py, such as last.pth.tar")
       ->required();
   parser->add_option("-o,--output", *output, "The new run folder")->type_name("DIR");
   add_config(*parser, *request);
-  return {.parser = parser, .run = [request, output] {
+  return {.parser = parser, .run = [request, path, output] {
+            request->path = absolute_path(*path);
             add_path_override(request->overrides, "output", *output);
             import_checkpoint(local_file_system(), *request);
             return ExitCode::kDone;
