@@ -74,7 +74,7 @@ def test_the_batch_script_saves_requeues_and_finishes_the_same_run(project, slur
     slurm("scancel", "--signal=USR1", job)  # What --signal does as the time runs out.
     wait_until(lambda: slurm("squeue", "-h", "-o%T") == "PENDING", "the job to be requeued")
     assert run.steps()[-1] == run.column("step")[-1] < 240
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # Slurm holds it back for cred_expire. Started in the second of its requeue, it would be killed.
     wait_until(lambda: slurm("squeue", "-h") == "", "the job to finish")
 
     assert "JobState=COMPLETED" in slurm("scontrol", "show", "job", job)
