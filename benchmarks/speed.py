@@ -60,7 +60,7 @@ class Bench:
     def work(self, size: int, batch: int, images: int = 1280, **more: Any) -> Work:
         shape = (500, 375) if size > 64 else (size, size)
         data = write_photographs(self.folder / f"{shape[0]}-{images}", *shape, images)
-        workers = CORES if self.on_gpu else 1
+        workers = max(CORES // more.get("ranks", 1), 1)
         common = {"device": self.args.device, "precision": self.args.precision, "workers": workers}
         return common | {"data": data, "size": size, "batch": batch, "ranks": 1} | more
 

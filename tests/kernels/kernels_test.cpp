@@ -131,7 +131,8 @@ TEST_CASE("the convolutions' backward passes give ATen's gradients") {
   });
 }
 
-TEST_CASE("gradients by tap are ATen's, past every size at which the products are cut") {
+TEST_CASE(
+    "gradients by tap and by tile are ATen's, past every size at which the products are cut") {
   const auto check = [](at::IntArrayRef sizes, int64_t out, int64_t kernel, int64_t stride) {
     INFO(sizes << " to " << out << ", kernel " << kernel << ", stride " << stride);
     const at::Tensor input = features(sizes, at::kFloat).requires_grad_();
@@ -140,12 +141,16 @@ TEST_CASE("gradients by tap are ATen's, past every size at which the products ar
     const at::Tensor output = at::conv2d(input, weight, {}, stride, kernel / 2);
     const at::Tensor gradient = features(output.sizes(), at::kFloat);
     const Tensors theirs = torch::autograd::grad({output}, {input, weight}, {gradient});
-    const auto ours = kernels::gradients_by_tap({.input = input.detach(),
-                                                 .weight = weight.detach(),
-                                                 .gradient = gradient,
-                                                 .stride = stride});
-    REQUIRE(relative_error(ours.first, theirs[0]) < 2e-5);
-    REQUIRE(relative_error(ours.second, theirs[1]) < 2e-5);
+    std::vector methods{kernels::gradients_by_tap};
+    if (kernel == 3 && stride == 1) methods.push_back(kernels::gradients_by_tile);
+    for (const auto method : methods) {
+      const auto ours = method({.input = input.detach(),
+                                .weight = weight.detach(),
+                                .gradient = gradient,
+                                .stride = stride});
+      REQUIRE(relative_error(ours.first, theirs[0]) < 2e-5);
+      REQUIRE(relative_error(ours.second, theirs[1]) < 2e-5);
+    }
   };
   for_each_setting([&](at::ScalarType type) {
     for (const int64_t stride : {1, 2}) {

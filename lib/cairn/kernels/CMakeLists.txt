@@ -1,6 +1,7 @@
-set(avx2_sources avx2/depthwise.cpp avx2/products.cpp avx2/rows.cpp)
+set(avx2_sources avx2/depthwise.cpp avx2/products.cpp avx2/rows.cpp avx2/tiles.cpp)
 cairn_folder(kernels
-  SOURCES batch_norm.cpp channel_scale.cpp conv_backward.cpp convolution.cpp support.cpp ${avx2_sources}
+  SOURCES batch_norm.cpp channel_scale.cpp conv_backward.cpp convolution.cpp support.cpp winograd.cpp
+          ${avx2_sources}
   PUBLIC cairn_device)
 
 # These are called only after a check of the processor. They share no inline function with the rest,

@@ -128,7 +128,7 @@ class TapProducts {
       left.base += channels.first;
       avx2::multiply_transposed(left, rows_of<const float>(pass_.input, pixels.inputs, in_),
                                 {.base = sums, .starts = starts, .count = count, .length = in_},
-                                scratch);
+                                /*adds=*/false, scratch);
     }
   }
 

@@ -19,4 +19,7 @@ using ConvGradients = std::pair<at::Tensor, at::Tensor>;
 /// inside the image. On small images, most taps fall on the padding and cost nothing.
 ConvGradients gradients_by_tap(const ConvBackward& pass);
 
+/// The same for 3x3 at stride 1, by Winograd's method: 16 products for each 2x2 pixels, and not 36.
+ConvGradients gradients_by_tile(const ConvBackward& pass);
+
 }  // namespace cairn::kernels

@@ -39,6 +39,15 @@ ConvGradients depthwise_gradients(const ConvBackward& pass) {
   return {input_gradient, parts.sum(0).t().reshape(pass.weight.sizes())};
 }
 
+ConvGradients gradients_of(const ConvBackward& pass) {
+  if (pass.weight.size(1) == 1) return depthwise_gradients(pass);
+  // Below these sizes, the transforms cost more than they save.
+  const bool goes_by_tile = pass.weight.size(2) == 3 && pass.stride == 1 &&
+                            std::min(pass.weight.size(0), pass.weight.size(1)) >= 64 &&
+                            std::min(pass.input.size(2), pass.input.size(3)) >= 12;
+  return goes_by_tile ? gradients_by_tile(pass) : gradients_by_tap(pass);
+}
+
 struct Convolution : torch::autograd::Function<Convolution> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& input,
                             const at::Tensor& weight, int64_t stride, int64_t groups) {
@@ -54,8 +63,7 @@ struct Convolution : torch::autograd::Function<Convolution> {
                             .weight = channels_last(saved[1]),
                             .gradient = channels_last(gradients[0]),
                             .stride = context->saved_data["stride"].toInt()};
-    const auto [input, weight] =
-        pass.weight.size(1) == 1 ? depthwise_gradients(pass) : gradients_by_tap(pass);
+    const auto [input, weight] = gradients_of(pass);
     return {input, weight, {}, {}};
   }
 };

@@ -128,7 +128,7 @@ int64_t scratch_size(int64_t length) {
 
 void multiply_transposed(const ScatteredRows<const float>& left,
                          const ScatteredRows<const float>& right,
-                         const ScatteredRows<float>& result, float* scratch) {
+                         const ScatteredRows<float>& result, bool adds, float* scratch) {
   float* panels = scratch + kDepthAtOnce * kBlockRows;
   for (int64_t k = 0; k < left.count; k += kDepthAtOnce) {
     const int64_t depth = least(kDepthAtOnce, left.count - k);
@@ -145,7 +145,7 @@ void multiply_transposed(const ScatteredRows<const float>& left,
         return scratch + (row - first - within) * depth + within;
       };
       multiply_block<kLeftPanelWidth>(left_row, panels, depth * kPanelWidth, depth, result, first,
-                                      first + rows, k > 0);
+                                      first + rows, adds || k > 0);
     }
   }
 }

@@ -28,9 +28,9 @@ void multiply(const ScatteredRows<const float>& left, const float* packed_right,
 /// The floats that the next needs as scratch, for a right-hand matrix with rows of this length.
 int64_t scratch_size(int64_t length);
 
-/// result = transpose(left) x right. The two have the same number of rows, which is not 0.
+/// result = transpose(left) x right, or +=. The two have the same number of rows, which is not 0.
 void multiply_transposed(const ScatteredRows<const float>& left,
                          const ScatteredRows<const float>& right,
-                         const ScatteredRows<float>& result, float* scratch);
+                         const ScatteredRows<float>& result, bool adds, float* scratch);
 
 }  // namespace cairn::avx2
