@@ -2,6 +2,8 @@
 #include <iostream>
 
 #include "cairn/checkpoint/run_folder.h"
+#include "cairn/config/print.h"
+#include "cairn/report/console.h"
 #include "subcommands.h"
 
 namespace cairn::app {
@@ -19,8 +21,9 @@ void print_summary(const Json& about) {
   row("checkpoint", text(about.at("path")), " (format ", about.at("format_version"), ")");
   row("progress", "step ", about.at("step"), " of ", progress.at("last_step"), ", ",
       progress.at("epochs_done"), " of ", config.at("train").at("epochs"), " epochs done");
-  row("model", text(config.at("model").at("name")), ", ", about.at("classes").size(), " classes, ",
-      config.at("data").at("image_size"), " pixels, ", text(config.at("train").at("precision")));
+  row("model", text(config.at("model").at("name")), ", ",
+      describe_input(config_from_json(config, text(about.at("path"))), about.at("classes").size()),
+      ", ", text(config.at("train").at("precision")));
   row("optimizer", text(config.at("optimizer").at("name")), ", ",
       about.at("optimizer").at("updates"), " updates");
   if (about.contains("ema")) {
@@ -29,8 +32,8 @@ void print_summary(const Json& about) {
   }
   if (about.contains("scaler")) row("scaler", "scale ", about.at("scaler").at("scale"));
   if (const Json& best = progress.at("best"); !best.is_null()) {
-    row("best", text(best.at("metric")), " ", fixed(best.at("value").get<double>(), 2), " at step ",
-        best.at("step"));
+    row("best", describe_score(text(best.at("metric")), best.at("value").get<double>()),
+        " at step ", best.at("step"));
   }
   row("layout", counted(layout.at("ranks").get<int64_t>(), "rank"), " on ",
       text(layout.at("hardware")), ", ", counted(layout.at("threads").get<int64_t>(), "thread"),

@@ -19,7 +19,7 @@
 #include "cairn/data/transform.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/kernels/kernels.h"
-#include "cairn/tasks/task.h"
+#include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
@@ -51,7 +51,7 @@ NamedTensors probe_batches(Config config, int64_t epochs) {
   const auto data = open_dataset(
       {.files = local_file_system(), .config = config, .path = config.data.train, .classes = {}});
   const auto device = make_cpu_device();
-  const auto task = make_classification(config, data->classes(), at::kCPU);
+  const auto task = classification_task().make(config, data->classes(), at::kCPU);
   NamedTensors results;
   const auto add = [&](const std::string& name, Split split,
                        const std::function<SampleRef(int64_t)>& sample_at) {

@@ -44,6 +44,16 @@ Config config_from_json(const Json& json, const std::string& origin) {
   return config;
 }
 
+void refuse_unless_default(const Config& config, const std::vector<std::string>& keys,
+                           const std::string& user) {
+  Config copy = config;
+  for (const Key& key : bind_keys(copy)) {
+    if (std::ranges::count(keys, key.name) > 0 && key.get() != key.default_value) {
+      config.refuse_key(key.name, "does not apply to ", user, "; remove it");
+    }
+  }
+}
+
 void validate(const Config& config, const std::string& source) {
   Config copy = config;
   for (const Key& key : bind_keys(copy)) {

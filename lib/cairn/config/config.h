@@ -22,6 +22,8 @@ struct ModelConfig {
   double dropout{};
   double drop_path{};
   std::optional<int64_t> width;
+  std::optional<int64_t> depth;
+  std::optional<int64_t> latent;
   bool batch_norm{};
 };
 
@@ -35,11 +37,19 @@ struct DataConfig {
   std::optional<bool> reduced_decoding;
   std::optional<int64_t> image_size;
   std::optional<double> crop_pct;
+  std::optional<std::vector<int64_t>> frame_size;
+  int64_t downsample{};
+  std::optional<int64_t> channels;
+  std::optional<double> white_level;
   std::string interpolation;
   std::vector<double> mean;
   std::vector<double> std;
   int64_t workers{};
   int64_t prefetch{};
+
+  /// `frame_size`, which must be resolved, after downsampling.
+  int64_t frame_width() const { return (frame_size.value()[0] + downsample - 1) / downsample; }
+  int64_t frame_height() const { return (frame_size.value()[1] + downsample - 1) / downsample; }
 };
 
 struct AugmentConfig {
@@ -47,7 +57,7 @@ struct AugmentConfig {
   std::vector<double> scale;
   std::vector<double> ratio;
   int64_t padding{};
-  double flip{};
+  std::optional<double> flip;
   bool random_interpolation{};
   double color_jitter{};
   int64_t rand_ops{};
@@ -188,6 +198,10 @@ Config config_from_json(const Json& json, const std::string& origin);
 
 /// Checks what no key can check alone. Required keys are reported as missing from `source`.
 void validate(const Config& config, const std::string& source);
+
+/// Refuses any of the keys that is not at its default, since `user` would ignore it.
+void refuse_unless_default(const Config& config, const std::vector<std::string>& keys,
+                           const std::string& user);
 
 /// The entry of `table` whose `name` is `name`, the value of `key`.
 template <class Table>

@@ -30,12 +30,14 @@ std::vector<Key> bind_keys(Config& config) {
   key("threads", c.threads, "auto",
       "Compute threads per rank. `auto` is the checkpoint's count, or `OMP_NUM_THREADS`, or the "
       "rank's share of the cores.").within(1, 1024).on_resume(kFree);
-  key("task", c.task, "classification", "What the model learns: `classification`.").on_resume(kFixed);
+  key("task", c.task, "classification",
+      "What the model learns: `classification`, `autoencoder` or `detection`.").on_resume(kFixed);
 
   key("model.name", c.model.name, "",
       "`resnet18`, `resnet34`, `resnet50`, `mobilenetv3_large_100`, `vit_tiny_patch16_224`, "
       "`vit_small_patch16_224`, `vit_base_patch16_224`, `smallnet` for images of 28 to 32 pixels, or "
-      "`torchscript`. The path of a `.pt` file stands for the last, with that `model.script`.")
+      "`torchscript`. The path of a `.pt` file stands for the last, with that `model.script`. The other "
+      "tasks have `conv_autoencoder` and `ssdlite_mobilenetv3`.")
       .required().on_resume(kFixed);
   key("model.script", c.model.script, null, "`torchscript`: the file, which every node needs.")
       .path().on_resume(kFree);
@@ -47,19 +49,27 @@ std::vector<Key> bind_keys(Config& config) {
   key("model.weights_ema", c.model.weights_ema, false, "Take the moving average that is saved there.")
       .on_resume(kFree);
   key("model.head", c.model.head, "auto",
-      "The module that is the head; the rest is the backbone. `auto` is that of the last parameter.");
+      "The module that is the head; the rest is the backbone. `auto` is that of the last parameter, "
+      "or a detector's `head`, or an autoencoder's `decoder`.");
   key("model.dropout", c.model.dropout, 0.0, "Dropout before the classifier.").within(kBelowOne);
   key("model.drop_path", c.model.drop_path, 0.0,
       "The chance that a sample skips the last residual block. It rises with depth from 0.")
       .within(kBelowOne);
   key("model.width", c.model.width, "auto",
-      "`smallnet` only: channels in the first stage. `auto` is 32.").within(1, 4096).on_resume(kFixed);
+      "`smallnet` and `conv_autoencoder`: channels in the first stage. `auto` is 32.")
+      .within(1, 4096).on_resume(kFixed);
+  key("model.depth", c.model.depth, "auto",
+      "`conv_autoencoder`: how often it halves the frame. `auto` is until no side is over 8.")
+      .within(1, 14).on_resume(kFixed);
+  key("model.latent", c.model.latent, "auto",
+      "`conv_autoencoder`: the numbers that it keeps of a frame. `auto` is 32.")
+      .within(1, 65536).on_resume(kFixed);
   key("model.batch_norm", c.model.batch_norm, true,
       "`smallnet` only: false uses biases in place of BatchNorm.").on_resume(kFixed);
 
   key("data.train", c.data.train, "",
-      "A folder of class folders, a CSV of paths and labels, an IDX file, or CIFAR's binary files. The "
-      "data may move, but not change.")
+      "A folder of class folders, a CSV of paths and labels, an IDX file, or CIFAR's binary files; or "
+      "frames or boxes for the other tasks. The data may move, but not change.")
       .path().required().on_resume(kFree);
   key("data.val", c.data.val, null, "The same for validation. Null trains without it.")
       .path().on_resume(kFree);
@@ -78,7 +88,18 @@ std::vector<Key> bind_keys(Config& config) {
       "`image_size`. `auto` is the checkpoint's choice, or true.").on_resume(kReported);
   key("data.image_size", c.data.image_size, "auto",
       "The side of the model's input. `auto` is an IDX file's own size, or else 224 (32 for "
-      "`smallnet`).").within(8, 4096);
+      "`smallnet`, 320 for detection).").within(8, 4096);
+  key("data.frame_size", c.data.frame_size, "auto",
+      "`autoencoder`: the width and height, to which any other frame is stretched. `auto` is that of the "
+      "first training frame.").length(2).within(1, 16384).on_resume(kFixed);
+  key("data.downsample", c.data.downsample, 1,
+      "`autoencoder`: both sides are then divided by this, rounding up.").within(1, 1024).on_resume(kFixed);
+  key("data.channels", c.data.channels, "auto",
+      "`autoencoder`: 1 for grey or 3 for colour. `auto` is 1 if 16 evenly spread frames are all grey.")
+      .within(1, 3).on_resume(kFixed);
+  key("data.white_level", c.data.white_level, "auto",
+      "HDF5: the value of white. `auto` is 1 for floats, 65535 for unsigned 16 bits, and otherwise 255.")
+      .within(kPositive);
   key("data.crop_pct", c.data.crop_pct, "auto",
       "The share of the short side that the centre crop keeps. `auto` is 1 up to 64 pixels and "
       "0.875 above.").within(0.25, 1);
@@ -102,7 +123,8 @@ std::vector<Key> bind_keys(Config& config) {
       "`random_resized`: the least and greatest width over height.").length(2).within(0.01, 100);
   key("augment.padding", c.augment.padding, 4,
       "`padded`: the most pixels by which the image shifts over black.").within(0, 4096);
-  key("augment.flip", c.augment.flip, 0.5, "The chance of a left-right flip.").within(0, 1);
+  key("augment.flip", c.augment.flip, "auto",
+      "The chance of a left-right flip. `auto` is 0.5, but 0 for an autoencoder.").within(0, 1);
   key("augment.random_interpolation", c.augment.random_interpolation, false,
       "Draw bilinear or bicubic for each crop and warp, in place of `data.interpolation`.");
   key("augment.rand_ops", c.augment.rand_ops, 0,

@@ -72,4 +72,14 @@ std::string key_reference() {
   return text;
 }
 
+std::string describe_input(const Config& config, size_t classes) {
+  const DataConfig& data = config.data;
+  if (data.frame_size) {
+    return cat(data.frame_width(), "x", data.frame_height(), " pixels, ",
+               data.channels == 1 ? "grey" : "colour");
+  }
+  return cat(counted(static_cast<int64_t>(classes), "class", "classes"), ", ",
+             data.image_size.value(), " pixels");
+}
+
 }  // namespace cairn

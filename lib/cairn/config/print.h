@@ -12,4 +12,7 @@ std::string config_to_yaml(const Config& config);
 /// A Markdown table of all keys.
 std::string key_reference();
 
+/// "10 classes, 224 pixels" or "391x291 pixels, grey". The config must be resolved.
+std::string describe_input(const Config& config, size_t classes);
+
 }  // namespace cairn

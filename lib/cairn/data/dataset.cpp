@@ -13,6 +13,10 @@ std::deque<DatasetFormat>& dataset_formats() {
 
 }  // namespace
 
+std::vector<Box> Dataset::boxes(int64_t /*index*/) const {
+  refuse("this dataset has no boxes; its class must override `boxes`");
+}
+
 void register_dataset_format(DatasetFormat format) {
   dataset_formats().push_front(std::move(format));
 }

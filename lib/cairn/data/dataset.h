@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cairn/config/config.h"
+#include "cairn/data/box.h"
 #include "cairn/data/file_list.h"
 #include "cairn/formats/image.h"
 
@@ -15,7 +16,10 @@ namespace cairn {
 
 enum class Split : uint8_t { kTraining, kValidation };
 
-/// Labelled images in a fixed order. Reading is safe from several threads.
+/// What a task needs beside each image.
+enum class Labels : uint8_t { kClass, kNone, kBoxes };
+
+/// Images and their labels in a fixed order. Reading is safe from several threads.
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -27,9 +31,15 @@ class Dataset {
   virtual Excerpt excerpt(int64_t index, const CropRequest& request) const {
     return {image(index), request};
   }
-  /// An index into `classes()`.
+  /// An index into `classes()`, or 0 if the images have no class of their own.
   virtual int64_t label(int64_t index) const = 0;
   virtual const ClassList& classes() const = 0;
+
+  /// For detection. They may reach past the image's edge.
+  virtual std::vector<Box> boxes(int64_t index) const;
+
+  /// What a user knows the sample by, within the dataset.
+  virtual std::string name(int64_t index) const { return cat(index); }
 
   /// Differs if the data does, but not if it only moved.
   virtual std::string fingerprint() const = 0;
@@ -46,6 +56,7 @@ struct DatasetSource {
   Split split = Split::kTraining;
   /// Labels follow these, and another class is refused. If empty, the classes are the data's own.
   ClassList classes;
+  Labels labels = Labels::kClass;
 
   const char* key() const { return split == Split::kTraining ? "data.train" : "data.val"; }
 };

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "cairn/config/config.h"
 #include "cairn/data/sample_order.h"
 #include "cairn/device/device.h"
 
@@ -90,5 +91,9 @@ class Loader {
   int busy_threads_ = 0;
   std::vector<std::jthread> workers_;
 };
+
+inline Loader::Options loader_options(const DataConfig& data, int64_t capacity) {
+  return {.capacity = capacity, .workers = data.workers, .prefetch = data.prefetch};
+}
 
 }  // namespace cairn

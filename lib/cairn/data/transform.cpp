@@ -56,6 +56,7 @@ void resolve_image_settings(Config& config, int64_t default_size) {
   const bool is_small = size <= kLargestSmallImage;
   config.data.image_size = size;
   if (!config.data.crop_pct) config.data.crop_pct = is_small ? 1.0 : 0.875;
+  if (!config.augment.flip) config.augment.flip = 0.5;
   if (!config.augment.crop) config.augment.crop = is_small ? "padded" : "random_resized";
   if (config.augment.crop == "padded" && config.augment.padding >= size) {
     config.refuse_key("augment.padding", "is ", config.augment.padding, ", which can shift a ",
@@ -163,7 +164,7 @@ Image ImageTransform::random_resized_crop(const Dataset& dataset, int64_t index,
             .kept_length = size_,
             .reversed = reversed};
   };
-  return resize(source, axis(crop.left, crop.width, random.chance(augment_.flip)),
+  return resize(source, axis(crop.left, crop.width, random.chance(augment_.flip.value())),
                 axis(crop.top, crop.height, false), filter);
 }
 
@@ -175,7 +176,7 @@ Image ImageTransform::central_crop(const Dataset& dataset, int64_t index, Random
     const int down = random.below(2 * most + 1) - most;
     image = shifted(image, right, down);
   }
-  if (random.chance(augment_.flip)) mirror(image);
+  if (random.chance(augment_.flip.value())) mirror(image);
   return image;
 }
 

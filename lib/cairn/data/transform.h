@@ -7,7 +7,8 @@
 
 namespace cairn {
 
-/// Gives `data.image_size`, `data.crop_pct` and `augment.crop` values where they are `auto`.
+/// Gives `data.image_size`, `data.crop_pct`, `augment.crop` and `augment.flip` values where they
+/// are `auto`.
 void resolve_image_settings(Config& config, int64_t default_size);
 
 /// Inception's crop: an area and a shape drawn from `augment.scale` and `augment.ratio`.

@@ -12,8 +12,9 @@ constexpr const char* kScriptName = "torchscript";
 
 std::deque<Architecture>& architectures() {
   const auto from_timm = [](const char* name, NetworkBuilder build) -> Architecture {
-    return {
-        .name = name, .build = std::move(build), .ignored_keys = {"width", "batch_norm", "script"}};
+    return {.name = name,
+            .build = std::move(build),
+            .ignored_keys = {"width", "depth", "latent", "batch_norm", "script"}};
   };
   static std::deque<Architecture> all{
       from_timm("resnet18", build_resnet18),
@@ -26,10 +27,10 @@ std::deque<Architecture>& architectures() {
       {.name = "smallnet",
        .build = build_smallnet,
        .default_image_size = 32,
-       .ignored_keys = {"drop_path", "script"}},
+       .ignored_keys = {"depth", "latent", "drop_path", "script"}},
       {.name = kScriptName,
        .build = build_script,
-       .ignored_keys = {"width", "batch_norm", "dropout", "drop_path"}},
+       .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"}},
   };
   return all;
 }
@@ -45,13 +46,14 @@ void register_architecture(Architecture architecture) {
 
 const Architecture& find_architecture(const Config& config) {
   const Architecture& found = find_named(architectures(), config.model.name, config, "model.name");
-  const Json given = config_to_json(config).at("model");
-  const Json defaults = config_to_json(Config()).at("model");
-  for (const std::string& key : found.ignored_keys) {
-    if (given.at(key) != defaults.at(key)) {
-      config.refuse_key("model." + key, "does not apply to ", found.name, "; remove it");
-    }
+  if (found.task != config.task) {
+    config.refuse_key("model.name", "is ", found.name, ", which is for task: ", found.task,
+                      ", but the task is ", config.task);
   }
+  std::vector<std::string> keys;
+  keys.reserve(found.ignored_keys.size());
+  for (const std::string& key : found.ignored_keys) keys.push_back("model." + key);
+  refuse_unless_default(config, keys, found.name);
   if (found.name == kScriptName && config.memory.activation_checkpointing) {
     config.refuse_key("memory.activation_checkpointing",
                       "cannot see the blocks of a TorchScript model; remove it");

@@ -22,12 +22,13 @@ struct Architecture {
   /// The keys of `model` that it does not use, which are then refused.
   // NOLINTNEXTLINE(readability-redundant-member-init): so that it may be left out
   std::vector<std::string> ignored_keys = {};
+  std::string task = "classification";
 };
 
 /// Makes it a choice for `model.name`. Call it before any command runs.
 void register_architecture(Architecture architecture);
 
-/// Refuses an unknown `model.name`, and keys that the model would ignore.
+/// Refuses an unknown `model.name`, one for another task, and keys that the model would ignore.
 const Architecture& find_architecture(const Config& config);
 
 /// Gives `model.width` and `model.script_hash` values if they are `auto` and apply.

@@ -24,12 +24,12 @@ NamedTensors move_to(at::Device device, NamedTensors tensors) {
   return tensors;
 }
 
-std::string choose_head(const Config& config, const NamedTensors& parameters) {
+std::string choose_head(const Config& config, const Network& network,
+                        const NamedTensors& parameters) {
   if (std::ranges::none_of(parameters, &at::Tensor::requires_grad, &NamedTensor::tensor)) {
     config.refuse_key("model.name", "names a model with no parameters to train");
   }
-  const std::string& last = parameters.back().name;
-  std::string head = config.model.head.value_or(last.substr(0, last.rfind('.')));
+  std::string head = config.model.head.value_or(network.head());
   require_module(config, "model.head", head, parameters);
   return head;
 }
@@ -58,7 +58,7 @@ Model::Model(const Config& config, int64_t classes, at::Device device) {
   network_->set_activation_checkpointing(config.memory.activation_checkpointing);
   parameters_ = move_to(device, network_->parameters_by_name());
   buffers_ = move_to(device, network_->buffers_by_name());
-  head_ = choose_head(config, parameters_);
+  head_ = choose_head(config, *network_, parameters_);
   for (const auto& [name, parameter] : parameters_) {
     if (parameter.requires_grad() && !is_within_module(name, head_)) backbone_.push_back(parameter);
   }
@@ -66,6 +66,10 @@ Model::Model(const Config& config, int64_t classes, at::Device device) {
 
 at::Tensor Model::forward(const at::Tensor& images) {
   return network_->forward(images);
+}
+
+at::Tensor Model::encode(const at::Tensor& images) {
+  return network_->encode(images);
 }
 
 void Model::set_training(bool training) {

@@ -25,6 +25,7 @@ class Model final : public Stateful {
   Model(const Config& config, int64_t classes, at::Device device);
 
   at::Tensor forward(const at::Tensor& images);
+  at::Tensor encode(const at::Tensor& images);
   void set_training(bool training);
 
   /// A frozen backbone gets no gradients, and runs as it does in validation.

@@ -1,5 +1,7 @@
 #include "cairn/models/network.h"
 
+#include "cairn/core/error.h"
+
 namespace cairn {
 namespace {
 
@@ -10,6 +12,15 @@ NamedTensors as_named(const torch::OrderedDict<std::string, at::Tensor>& tensors
 }
 
 }  // namespace
+
+at::Tensor Network::encode(const at::Tensor& /*images*/) {
+  refuse("this model has no latents; its class must override `encode`");
+}
+
+std::string Network::head() const {
+  const std::string last = parameters_by_name().back().name;
+  return last.substr(0, last.rfind('.'));
+}
 
 NamedTensors Network::parameters_by_name() const {
   return as_named(named_parameters());

@@ -13,6 +13,12 @@ class Network : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& images) = 0;
 
+  /// An autoencoder's latents, as N x their number.
+  virtual at::Tensor encode(const at::Tensor& images);
+
+  /// The module that `model.head: auto` stands for. By default it is that of the last parameter.
+  virtual std::string head() const;
+
   /// Parameters that weight decay spares, beyond biases and tensors of one dimension.
   virtual std::vector<std::string> no_weight_decay() const { return {}; }
 

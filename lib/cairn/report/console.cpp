@@ -45,11 +45,16 @@ void Console::show_step(const Json& event) {
   log::set_status(line.substr(0, static_cast<size_t>(columns - 1)));
 }
 
+std::string describe_score(const std::string& name, double value) {
+  if (name.ends_with("top1") || name.ends_with("psnr")) return cat(name, " ", fixed(value, 2));
+  return cat(name, " ", fixed(value, name.ends_with("mse") ? 6 : 4));
+}
+
 std::string describe_scores(const Json& event) {
   std::string text;
   for (const auto& [name, value] : event.items()) {
     if (!value.is_number_float()) continue;
-    text += cat(name, " ", fixed(value.get<double>(), name.ends_with("loss") ? 4 : 2), "  ");
+    text += describe_score(name, value.get<double>()) + "  ";
   }
   return cat(text, "(", counted(event.at("samples").get<int64_t>(), "image"), ")");
 }

@@ -34,6 +34,9 @@ class Console {
   double seconds_per_sample_ = 0;  ///< Of recent steps.
 };
 
+/// "top1 87.10", with as many digits as that kind of score needs.
+std::string describe_score(const std::string& name, double value);
+
 /// The scores of an `eval` event in words: "loss 0.4123  top1 87.10  (1000 images)".
 std::string describe_scores(const Json& event);
 

@@ -1,3 +1,3 @@
 cairn_folder(tasks
-  SOURCES classification.cpp task.cpp
+  SOURCES classification.cpp task.cpp tasks.cpp
   PUBLIC cairn_data cairn_models)

@@ -1,4 +1,3 @@
-#include <ATen/ops/from_blob.h>
 #include <ATen/ops/nll_loss.h>
 #include <ATen/ops/stack.h>
 
@@ -7,52 +6,11 @@
 #include "cairn/data/mixing.h"
 #include "cairn/data/normaliser.h"
 #include "cairn/data/transform.h"
-#include "cairn/tasks/task.h"
+#include "cairn/models/architectures.h"
+#include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
-
-/// A batch is 8-bit images and their labels.
-enum BatchPart : uint8_t { kImages, kLabels };
-
-/// The label of a validation image that was skipped. `nll_loss` ignores it.
-constexpr int64_t kNoLabel = -100;
-
-class LabelledImages final : public SampleSource {
- public:
-  LabelledImages(const Dataset& dataset, ImageTransform transform, Split split, BadImages& bad)
-      : dataset_(dataset), transform_(std::move(transform)), split_(split), bad_(bad) {}
-
-  Batch allocate(Device& device, int64_t capacity) const override {
-    const int64_t side = transform_.size();
-    return {device.staging_buffer({capacity, side, side, Image::kChannels}, at::kByte),
-            device.staging_buffer({capacity}, at::kLong)};
-  }
-
-  void load(const SampleRef& sample, const Batch& batch, int64_t row) const override {
-    uint8_t* pixels = batch[kImages].data_ptr<uint8_t>() + row * batch[kImages].stride(0);
-    int64_t& label = batch[kLabels].data_ptr<int64_t>()[row];
-    const auto load_one = [&](int64_t index) {
-      const Image image = split_ == Split::kTraining
-                              ? transform_.for_training(dataset_, index, Random(sample.random_key))
-                              : transform_.for_validation(dataset_.image(index));
-      std::ranges::copy(image.pixels, pixels);
-      label = dataset_.label(index);
-    };
-    if (split_ == Split::kTraining) {
-      bad_.load_or_replace(sample, dataset_.size(), load_one);
-    } else if (!bad_.attempt([&] { load_one(sample.index); })) {
-      std::fill_n(pixels, batch[kImages].stride(0), 0);
-      label = kNoLabel;
-    }
-  }
-
- private:
-  const Dataset& dataset_;
-  ImageTransform transform_;
-  Split split_;
-  BadImages& bad_;
-};
 
 class Classification final : public Task {
  public:
@@ -65,8 +23,17 @@ class Classification final : public Task {
         augment_(config.augment),
         smoothing_(config.train.label_smoothing) {}
 
-  std::unique_ptr<SampleSource> source(const Dataset& dataset, Split split) const override {
-    return std::make_unique<LabelledImages>(dataset, transform_, split, bad_images());
+  std::vector<Part> parts() const override {
+    return {{.sizes = {transform_.size(), transform_.size(), Image::kChannels}},
+            {.sizes = {}, .type = at::kLong}};
+  }
+
+  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
+            int64_t row) const override {
+    const Image image = random ? transform_.for_training(dataset, index, *random)
+                               : transform_.for_validation(dataset.image(index));
+    std::ranges::copy(image.pixels, row_of<uint8_t>(batch[kImages], row));
+    *row_of<int64_t>(batch[kLabels], row) = dataset.label(index);
   }
 
   at::Tensor loss(Model& model, const Batch& batch, uint64_t random_key) const override {
@@ -80,26 +47,26 @@ class Classification final : public Task {
     return smoothing_ == 0 ? plain : plain.mul(1 - smoothing_).sub(log_chances.mean(), smoothing_);
   }
 
-  std::vector<std::string> metric_names() const override { return {"loss", "top1"}; }
-
   at::Tensor measure(Model& model, const Batch& batch) const override {
     const at::Tensor scores = logits(model, batch[kImages]);
-    const at::Tensor losses =
-        at::nll_loss(scores.log_softmax(1), batch[kLabels], {}, at::Reduction::None, kNoLabel);
-    const at::Tensor hits = scores.argmax(1).eq(batch[kLabels]);
-    return at::stack({batch[kLabels].ne(kNoLabel).sum(at::kDouble), losses.sum(at::kDouble),
-                      hits.sum(at::kDouble).mul(100)});
+    return at::stack({at::nll_loss(scores.log_softmax(1), batch[kLabels], {}, at::Reduction::None),
+                      scores.argmax(1).eq(batch[kLabels]).to(at::kFloat).mul(100)},
+                     1);
+  }
+  int64_t measure_width() const override { return 2; }
+
+  std::vector<std::string> metric_names() const override { return {"loss", "top1"}; }
+  std::vector<double> metrics(const Measurements& measured) const override {
+    return {measured.mean(0), measured.mean(1)};
   }
 
-  Json predict(Model& model, Image image, int64_t top) const override {
-    image = transform_.for_validation(std::move(image));
-    const at::Tensor input = at::from_blob(
-        image.pixels.data(), {1, image.height, image.width, Image::kChannels}, at::kByte);
-    const at::Tensor scores = logits(model, input.to(device_))[0].cpu();
+  Prediction predict(Model& model, Image image, const AnswerLimits& limits) const override {
+    const at::Tensor input = batch_of(transform_.for_validation(std::move(image)), device_);
+    const at::Tensor scores = logits(model, input)[0].cpu();
     const at::Tensor chances = scores.softmax(0);
     const at::Tensor order = scores.argsort(/*stable=*/true, 0, /*descending=*/true);
     Json answers = Json::array();
-    for (int64_t place = 0; place < std::min(top, order.numel()); ++place) {
+    for (int64_t place = 0; place < std::min(limits.top, order.numel()); ++place) {
       const auto index = order[place].item<int64_t>();
       answers.push_back(
           {{"class",
@@ -108,7 +75,7 @@ class Classification final : public Task {
            {"probability", chances[index].item<double>()},
            {"logit", scores[index].item<double>()}});
     }
-    return {{"top", answers}};
+    return {.answer = {{"top", answers}}};
   }
 
   std::vector<Image> preview(const Batch& batch, uint64_t random_key) const override {
@@ -116,6 +83,8 @@ class Classification final : public Task {
   }
 
  private:
+  enum BatchPart : uint8_t { kImages, kLabels };
+
   /// Lets go of the images before the model runs, so that mixed ones add nothing to its peak.
   at::Tensor logits(Model& model, at::Tensor images) const {
     const int64_t count = images.size(0);
@@ -138,9 +107,23 @@ class Classification final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_classification(const Config& config, const ClassList& classes,
-                                          at::Device device) {
-  return std::make_unique<Classification>(config, classes, device);
+TaskKind classification_task() {
+  return {.name = "classification",
+          .labels = Labels::kClass,
+          .default_model = "resnet18",
+          .own_keys = {"data.image_size", "data.crop_pct", "data.mean", "data.std", "augment.scale",
+                       "augment.ratio", "augment.padding", "augment.random_interpolation",
+                       "augment.color_jitter", "augment.rand_ops", "augment.rand_magnitude",
+                       "augment.rand_deviation", "augment.rand_increasing", "augment.erase",
+                       "augment.mixup", "augment.cutmix", "augment.mix_chance",
+                       "augment.cutmix_share", "train.label_smoothing"},
+          .resolve =
+              [](Config& config, const Dataset* train) {
+                const int64_t usual = find_architecture(config).default_image_size;
+                resolve_image_settings(
+                    config, train != nullptr ? train->native_size().value_or(usual) : usual);
+              },
+          .make = make_task<Classification>};
 }
 
 }  // namespace cairn

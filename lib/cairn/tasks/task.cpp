@@ -1,24 +1,76 @@
 #include "cairn/tasks/task.h"
 
+#include <ATen/ops/tensor.h>
+
 #include <algorithm>
-#include <array>
+#include <cstring>
 
 namespace cairn {
+namespace {
 
-const TaskKind& find_task(const Config& config) {
-  static constexpr std::array<TaskKind, 1> kTasks{{
-      {.name = "classification", .make = make_classification},
-  }};
-  return find_named(kTasks, config.task, config, "task");
+class TaskSamples final : public SampleSource {
+ public:
+  TaskSamples(const Task& task, const Dataset& dataset, Split split)
+      : task_(task), dataset_(dataset), split_(split) {}
+
+  Batch allocate(Device& device, int64_t capacity) const override {
+    Batch batch;
+    for (Task::Part& part : task_.parts()) {
+      part.sizes.insert(part.sizes.begin(), capacity);
+      batch.push_back(device.staging_buffer(part.sizes, part.type));
+    }
+    batch.push_back(device.staging_buffer({capacity}, at::kByte));
+    return batch;
+  }
+
+  void load(const SampleRef& sample, const Batch& batch, int64_t row) const override {
+    *row_of<uint8_t>(batch.back(), row) = 1;
+    BadImages& bad = task_.bad_images();
+    if (split_ == Split::kTraining) {
+      bad.load_or_replace(sample, dataset_.size(), [&](int64_t index) {
+        task_.load(dataset_, index, Random(sample.random_key), batch, row);
+      });
+    } else if (!bad.attempt(
+                   [&] { task_.load(dataset_, sample.index, std::nullopt, batch, row); })) {
+      for (const at::Tensor& part : batch) {
+        const int64_t bytes = part.stride(0) * part.element_size();
+        std::memset(static_cast<char*>(part.data_ptr()) + row * bytes, 0,
+                    static_cast<size_t>(bytes));
+      }
+    }
+  }
+
+ private:
+  const Task& task_;
+  const Dataset& dataset_;
+  Split split_;
+};
+
+}  // namespace
+
+std::unique_ptr<SampleSource> Task::source(const Dataset& dataset, Split split) const {
+  return std::make_unique<TaskSamples>(*this, dataset, split);
+}
+
+double Measurements::sum(int64_t column) const {
+  const auto values = rows.accessor<float, 2>();
+  double total = 0;
+  for (const int64_t sample : sound) total += values[sample][column];
+  return total;
 }
 
 std::vector<Image> images_of(const at::Tensor& batch) {
   std::vector<Image> images;
-  for (const at::Tensor& row : batch.contiguous().unbind()) {
+  for (const at::Tensor& row : batch.cpu().unbind()) {
     Image& image = images.emplace_back(row.size(1), row.size(0));
-    std::copy_n(row.const_data_ptr<uint8_t>(), image.pixels.size(), image.pixels.begin());
+    const at::Tensor rgb = row.expand({-1, -1, Image::kChannels}).contiguous();
+    std::copy_n(rgb.const_data_ptr<uint8_t>(), image.pixels.size(), image.pixels.begin());
   }
   return images;
+}
+
+at::Tensor batch_of(const Image& image, at::Device device) {
+  return at::tensor(image.pixels).view({1, image.height, image.width, Image::kChannels}).to(device);
 }
 
 }  // namespace cairn

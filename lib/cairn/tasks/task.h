@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "cairn/core/random.h"
 #include "cairn/data/bad_images.h"
 #include "cairn/data/dataset.h"
 #include "cairn/data/loader.h"
@@ -13,49 +14,91 @@
 
 namespace cairn {
 
+/// What `Task::measure` gave for a whole dataset.
+struct Measurements {
+  const Dataset& data;
+  at::Tensor rows;                    ///< On the host, one for each sample.
+  const std::vector<int64_t>& sound;  ///< The samples that count, in their order.
+
+  /// Of a column, over those samples.
+  double sum(int64_t column) const;
+  double mean(int64_t column) const { return sum(column) / static_cast<double>(sound.size()); }
+};
+
+/// Which of a model's answers are wanted.
+struct AnswerLimits {
+  int64_t top = 1;
+  double least_score = 0.3;
+};
+
+/// What a model makes of one image.
+struct Prediction {
+  Json answer;
+  std::optional<Image> picture = std::nullopt;
+};
+
 /// What a batch, a loss and a metric are.
 class Task {
  public:
+  /// The shape and type of one sample's row in one of a batch's tensors.
+  struct Part {
+    std::vector<int64_t> sizes;
+    at::ScalarType type = at::kByte;
+  };
+
   explicit Task(const Config& config) : bad_images_(config.data.bad_images == "skip") {}
   virtual ~Task() = default;
 
-  /// The dataset must outlive the result.
-  virtual std::unique_ptr<SampleSource> source(const Dataset& dataset, Split split) const = 0;
+  /// Its batches have the `parts`, and last a byte that is 0 for a validation sample which was
+  /// skipped, and whose rows are zeros. The dataset must outlive it.
+  std::unique_ptr<SampleSource> source(const Dataset& dataset, Split split) const;
+
+  /// What its sources have skipped.
+  BadImages& bad_images() const { return bad_images_; }
+
+  /// All zeros must make a valid sample, which the memory planner rehearses with.
+  virtual std::vector<Part> parts() const = 0;
+
+  /// Fills a row, on any thread. Validation has no `random`.
+  virtual void load(const Dataset& dataset, int64_t index, std::optional<Random> random,
+                    const Batch& batch, int64_t row) const = 0;
 
   /// The mean over the batch, in fp32. `random_key` is the batch's own.
   virtual at::Tensor loss(Model& model, const Batch& batch, uint64_t random_key) const = 0;
 
+  /// For each sample, the `measure_width` floats that validation keeps of it.
+  virtual at::Tensor measure(Model& model, const Batch& batch) const = 0;
+  virtual int64_t measure_width() const = 0;
+
   /// The last one chooses the best checkpoint, and higher is better.
   virtual std::vector<std::string> metric_names() const = 0;
+  virtual std::vector<double> metrics(const Measurements& measured) const = 0;
 
-  /// The number of samples that count, then each metric summed over them, as doubles on the device.
-  virtual at::Tensor measure(Model& model, const Batch& batch) const = 0;
+  /// Pictures of one size that show how the model does on a validation batch.
+  virtual std::vector<Image> illustrate(Model& /*model*/, const Batch& /*batch*/) const {
+    return {};
+  }
+  virtual bool illustrates() const { return false; }
 
-  /// What the model makes of one image. `top` limits how many answers there are.
-  virtual Json predict(Model& model, Image image, int64_t top) const = 0;
+  virtual Prediction predict(Model& model, Image image, const AnswerLimits& limits) const = 0;
 
   /// A training batch on the host, as `loss` would show it to the model.
   virtual std::vector<Image> preview(const Batch& batch, uint64_t random_key) const = 0;
-
-  /// What its sources have skipped.
-  BadImages& bad_images() const { return bad_images_; }
 
  private:
   mutable BadImages bad_images_;
 };
 
-struct TaskKind {
-  std::string_view name;
-  std::unique_ptr<Task> (*make)(const Config& config, const ClassList& classes, at::Device device);
-};
+/// Where a row of a host tensor begins.
+template <class T>
+T* row_of(const at::Tensor& tensor, int64_t row) {
+  return tensor.data_ptr<T>() + row * tensor.stride(0);
+}
 
-/// Refuses an unknown `task`.
-const TaskKind& find_task(const Config& config);
-
-std::unique_ptr<Task> make_classification(const Config& config, const ClassList& classes,
-                                          at::Device device);
-
-/// The rows of a host tensor of bytes, N x H x W x 3.
+/// The rows of a tensor of bytes, N x H x W x 3, or x 1 for grey.
 std::vector<Image> images_of(const at::Tensor& batch);
+
+/// A copy of the image as 1 x H x W x 3 bytes.
+at::Tensor batch_of(const Image& image, at::Device device);
 
 }  // namespace cairn

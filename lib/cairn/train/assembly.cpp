@@ -4,6 +4,7 @@
 
 #include "cairn/core/host_memory.h"
 #include "cairn/core/log.h"
+#include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {

@@ -7,7 +7,7 @@
 #include "cairn/core/stopwatch.h"
 #include "cairn/data/sheet.h"
 #include "cairn/device/device.h"
-#include "cairn/tasks/task.h"
+#include "cairn/tasks/tasks.h"
 #include "cairn/train/commands.h"
 #include "cairn/train/opening.h"
 #include "cairn/train/splits.h"
@@ -80,9 +80,8 @@ double time_loader(FileSystem& files, const ConfigSource& source, double seconds
   const Splits data = open_splits(files, alone, config);
   const auto task = find_task(config).make(config, data.classes, at::kCPU);
   const auto device = make_cpu_device();
-  Loader loader(
-      task->source(*data.train, Split::kTraining), *device,
-      {.capacity = kBatch, .workers = config.data.workers, .prefetch = config.data.prefetch});
+  Loader loader(task->source(*data.train, Split::kTraining), *device,
+                loader_options(config.data, kBatch));
   const Stopwatch watch;
   loader.start(INT64_MAX, [&](int64_t number) {
     return first_samples(config, *data.train, number * kBatch, kBatch);

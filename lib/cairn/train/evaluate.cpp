@@ -1,6 +1,7 @@
 #include "cairn/checkpoint/restore.h"
 #include "cairn/core/log.h"
 #include "cairn/launch/stop_signal.h"
+#include "cairn/tasks/tasks.h"
 #include "cairn/train/commands.h"
 #include "cairn/train/opening.h"
 #include "cairn/train/splits.h"

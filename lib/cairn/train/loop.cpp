@@ -75,8 +75,11 @@ Json measure_epoch(const Run& run, Validator& validator) {
   run.ledger.enter(Phase::kValidate);
   while (true) {
     try {
-      return validator.run(run.trainee.progress.step(), run.trainee.model, ema ? &*ema : nullptr,
-                           [&run] { return wants_to_stop(run.config); });
+      Json event =
+          validator.run(run.trainee.progress.step(), run.trainee.model, ema ? &*ema : nullptr,
+                        [&run] { return wants_to_stop(run.config); });
+      if (!event.is_null()) run.recorder.write_picture(validator.illustrate(run.trainee.model));
+      return event;
     } catch (const SharedOutOfMemory& shortage) {
       if (!run.saver.give_way(shortage)) throw;
     }
@@ -132,8 +135,9 @@ void announce_end(const Run& run, bool interrupted) {
   const auto& best = progress.best();
   log::info("finished at step ", progress.step(),
             progress.steps_left() > 0 ? ", early, by train.patience" : "",
-            best ? cat("; best ", best->metric, " ", fixed(best->value, 2), " at step ", best->step)
-                 : "");
+            best
+                ? cat("; best ", describe_score(best->metric, best->value), " at step ", best->step)
+                : "");
 }
 
 }  // namespace

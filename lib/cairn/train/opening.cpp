@@ -6,7 +6,7 @@
 #include "cairn/models/architectures.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
-#include "cairn/tasks/task.h"
+#include "cairn/tasks/tasks.h"
 #include "cairn/train/continuity.h"
 
 namespace cairn {
@@ -157,8 +157,8 @@ Config finish_config(Config config, const std::vector<std::string>& overrides,
   apply_overrides(config, overrides);
   resolve_optimizer_settings(config);
   validate(config, source);
-  resolve_model_settings(config);
   find_task(config);
+  resolve_model_settings(config);
   [[maybe_unused]] const Schedule known(config, 1);
   config.output = absolute_path(config.output);
   return config;

@@ -1,7 +1,7 @@
 #include <c10/core/GradMode.h>
 
 #include "cairn/checkpoint/restore.h"
-#include "cairn/tasks/task.h"
+#include "cairn/tasks/tasks.h"
 #include "cairn/train/commands.h"
 #include "cairn/train/layout.h"
 #include "cairn/train/trained.h"
@@ -34,7 +34,9 @@ void predict(FileSystem& files, const PredictRequest& request,
     } catch (const Error& error) {
       result["error"] = error.what();
     }
-    if (!image.pixels.empty()) result.update(task->predict(model, std::move(image), request.top));
+    if (!image.pixels.empty()) {
+      result.update(task->predict(model, std::move(image), {.top = request.top}).answer);
+    }
     use(result);
   }
 }

@@ -84,6 +84,16 @@ void Recorder::write_trace(const std::string& json) {
   });
 }
 
+void Recorder::write_picture(const std::optional<Image>& picture) {
+  group_.on_leader([&] {
+    if (!picture) return;
+    const Path folder = folder_->root() / "validation";
+    const Path name = folder_->checkpoint_path(trainee_.progress.step()).filename();
+    make_lasting_folders(files_, folder);
+    replace_file(files_, folder / cat(name, ".png"), encode_png(*picture));
+  });
+}
+
 void Recorder::write_bad_images(const std::set<std::string>& problems) {
   for (const std::string& problem : problems) {
     if (!bad_images_.insert(problem).second) continue;

@@ -26,6 +26,8 @@ class Recorder {
   /// Writes the phases that each rank's ledger has seen since the last call, and warns of growth.
   void write_memory(Ledger& ledger);
   void write_trace(const std::string& json);
+  /// That of the current step's validation, if rank 0 has one.
+  void write_picture(const std::optional<Image>& picture);
   /// Names and counts those that it has not named yet.
   void write_bad_images(const std::set<std::string>& problems);
 

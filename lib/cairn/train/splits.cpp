@@ -1,9 +1,9 @@
 #include "cairn/train/splits.h"
 
+#include "cairn/config/print.h"
 #include "cairn/core/log.h"
 #include "cairn/data/holdout.h"
-#include "cairn/data/transform.h"
-#include "cairn/models/architectures.h"
+#include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
@@ -39,11 +39,15 @@ Json identify(Group& group, const Config& config, const char* key, const Path& p
 
 Splits open_chosen_splits(FileSystem& files, Group& group, const Config& config, ClassList classes,
                           bool with_training) {
+  const Labels labels = find_task(config).labels;
   const auto open = [&](const Path& path, Split split) {
-    auto dataset = open_on_all(
-        group,
-        {.files = files, .config = config, .path = path, .split = split, .classes = classes});
-    classes = dataset->classes();
+    auto dataset = open_on_all(group, {.files = files,
+                                       .config = config,
+                                       .path = path,
+                                       .split = split,
+                                       .classes = classes,
+                                       .labels = labels});
+    if (labels != Labels::kNone) classes = dataset->classes();
     return dataset;
   };
   Splits splits;
@@ -73,16 +77,14 @@ Splits open_chosen_splits(FileSystem& files, Group& group, const Config& config,
 Splits open_splits(FileSystem& files, Group& group, Config& config) {
   resolve_reading_settings(config);
   Splits splits = open_chosen_splits(files, group, config, {}, /*with_training=*/true);
-  resolve_image_settings(
-      config, splits.train->native_size().value_or(find_architecture(config).default_image_size));
+  group.together([&] { find_task(config).resolve(config, splits.train.get()); });
   if (config.train.global_batch > splits.train->size()) {
     config.refuse_key("train.global_batch", "is ", config.train.global_batch, ", but ",
                       config.data.train, " has only ", counted(splits.train->size(), "image"),
                       "; lower it");
   }
   log::info("data: ", splits.train->size(), " training and ", splits.val ? splits.val->size() : 0,
-            " validation images, ", counted(std::ssize(splits.classes), "class", "classes"), ", ",
-            config.data.image_size.value(), " pixels");
+            " validation images, ", describe_input(config, splits.classes.size()));
   return splits;
 }
 

@@ -54,9 +54,7 @@ void Stepper::allocate_loader(int64_t micro_batch) {
   plan_ = BatchPlan(config_.train.global_batch, micro_batch);
   hand_ = plan_.deal(group_.rank(), group_.size());
   loader_ = std::make_unique<Loader>(task_.source(data_, Split::kTraining), device_,
-                                     Loader::Options{.capacity = plan_.largest(),
-                                                     .workers = config_.data.workers,
-                                                     .prefetch = config_.data.prefetch});
+                                     loader_options(config_.data, plan_.largest()));
 }
 
 void Stepper::rehearse(const Batch& batch) {

@@ -2,9 +2,9 @@
 
 #include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
-#include "cairn/data/transform.h"
 #include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
+#include "cairn/tasks/tasks.h"
 #include "cairn/train/opening.h"
 
 namespace cairn {
@@ -35,7 +35,7 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source, bo
   }
   apply_overrides(config, overrides);
   resolve_model_settings(config);
-  resolve_image_settings(config, find_architecture(config).default_image_size);
+  find_task(config).resolve(config, nullptr);
   return trained;
 }
 

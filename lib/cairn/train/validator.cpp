@@ -1,14 +1,35 @@
 #include "cairn/train/validator.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
+#include "cairn/data/sheet.h"
 #include "cairn/device/autocast.h"
-#include "cairn/dist/batch_plan.h"
 
 namespace cairn {
+namespace {
+
+/// Runs `work` with the model as validation has it.
+template <class Work>
+auto evaluating(Model& model, const Device& device, const Config& config, const Work& work) {
+  const c10::AutoGradMode no_graph(false);
+  const AutocastScope autocast(device.where().type(), config.train.precision);
+  model.set_training(false);
+  return work();
+}
+
+}  // namespace
+
+Validator::Validator(const Config& config, Group& group, Device& device, const Task& task,
+                     const Dataset& data)
+    : config_(config),
+      group_(group),
+      device_(device),
+      task_(task),
+      data_(data),
+      table_(at::zeros({config.ema.decay ? 2 : 1, data.size(), 1 + task.measure_width()},
+                       device.where())) {}
 
 int64_t Validator::batch_size_for(int64_t micro_batch) const {
   return BatchPlan(data_.size(), config_.train.val_batch.value_or(micro_batch)).largest();
@@ -16,81 +37,103 @@ int64_t Validator::batch_size_for(int64_t micro_batch) const {
 
 void Validator::allocate_loader(int64_t micro_batch) {
   loader_ = std::make_unique<Loader>(task_.source(data_, Split::kValidation), device_,
-                                     Loader::Options{.capacity = batch_size_for(micro_batch),
-                                                     .workers = config_.data.workers,
-                                                     .prefetch = config_.data.prefetch});
+                                     loader_options(config_.data, batch_size_for(micro_batch)));
 }
 
 at::Tensor Validator::measure(Model& model, const Batch& batch) const {
-  const c10::AutoGradMode no_graph(false);
-  const AutocastScope autocast(device_.where().type(), config_.train.precision);
-  model.set_training(false);
-  return task_.measure(model, batch);
+  return evaluating(model, device_, config_, [&] { return task_.measure(model, batch); });
 }
 
-at::Tensor Validator::measure_share(const std::vector<Model*>& models,
-                                    const std::function<bool()>& gives_up) {
-  const BatchPlan plan(data_.size(), loader_->capacity());
-  const std::vector<MicroBatch> hand = plan.deal(group_.rank(), group_.size());
-  loader_->start(std::ssize(hand), [hand](int64_t number) {
+void Validator::start(const std::vector<MicroBatch>& hand, int64_t step) {
+  loader_->start(std::ssize(hand), [hand, step](int64_t number) {
     const MicroBatch& batch = hand[static_cast<size_t>(number)];
     std::vector<SampleRef> samples(static_cast<size_t>(batch.size));
-    int64_t index = batch.first;
-    for (SampleRef& sample : samples) sample.index = index++;
+    int64_t position = batch.first;
+    for (SampleRef& sample : samples) sample.index = step * position++;
     return samples;
   });
+}
 
-  const at::Tensor table =
-      at::zeros({plan.count(), std::ssize(models), 1 + std::ssize(task_.metric_names())},
-                at::TensorOptions(device_.where()).dtype(at::kDouble));
+void Validator::measure_share(const std::vector<Model*>& models, int64_t first_plane,
+                              const std::function<bool()>& gives_up) {
+  const auto hand = BatchPlan(data_.size(), loader_->capacity()).deal(group_.rank(), group_.size());
+  start(hand, 1);
   for (const MicroBatch& dealt : hand) {
     if (gives_up()) break;
     const Batch batch = loader_->next();
     note_progress();
-    int64_t column = 0;
-    for (Model* model : models) table[dealt.index][column++].copy_(measure(*model, batch));
+    int64_t plane = first_plane;
+    for (Model* model : models) {
+      const at::Tensor rows = table_[plane++].narrow(0, dealt.first, dealt.size);
+      rows.select(1, 0).copy_(batch.back());
+      rows.slice(1, 1).copy_(measure(*model, batch));
+    }
     loader_->upload_ahead();
   }
-  return table.cpu();
 }
 
 Json Validator::run(int64_t step, Model& live, Ema* ema, const std::function<bool()>& gives_up) {
   bool gave_up = false;
-  const auto share_of = [&](const std::vector<Model*>& models) {
-    return measure_share(models, [&] { return gave_up = gave_up || gives_up(); });
-  };
+  const auto watch = [&] { return gave_up = gave_up || gives_up(); };
   at::Tensor table;
   group_.together([&] {
+    table_.zero_();
     const bool takes_turns = ema != nullptr && config_.ema.on_host;
-    table = share_of(ema != nullptr && !takes_turns ? std::vector{&live, &ema->model()}
-                                                    : std::vector{&live});
-    if (!takes_turns) return;
-    ema->swap_with_live();
-    const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
-    table = at::cat({table, share_of({&live})}, 1);
+    measure_share(
+        ema != nullptr && !takes_turns ? std::vector{&live, &ema->model()} : std::vector{&live}, 0,
+        watch);
+    if (takes_turns) {
+      ema->swap_with_live();
+      const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
+      measure_share({&live}, 1, watch);
+    }
+    table = table_.slice(0, 0, ema != nullptr ? 2 : 1).cpu();
   });
   if (!join(group_.gather(gave_up ? "yes" : ""), "").empty()) return nullptr;
-  group_.sum(table);
-  const auto sums = table.accessor<double, 3>();
+  group_.sum(table);  // Of each row, all ranks but one have zeros.
+  return score(step, table);
+}
 
-  const auto total = [&sums](int64_t column, int64_t metric) {
-    double sum = 0;
-    for (int64_t batch = 0; batch < sums.size(0); ++batch) sum += sums[batch][column][metric];
-    return sum;
-  };
-  const double samples = total(0, 0);
-  if (samples == 0) refuse("no validation image can be decoded; run `cairn data check`");
-  Json event = {{"event", "eval"}, {"step", step}, {"samples", std::llround(samples)}};
-  int64_t column = 0;
-  for (const char* prefix : {"", "ema_"}) {
-    int64_t metric = 0;
-    for (const std::string& name : task_.metric_names()) {
-      event[prefix + name] =
-          column < sums.size(1) ? Json(total(column, ++metric) / samples) : Json();
+Json Validator::score(int64_t step, const at::Tensor& table) const {
+  const auto cells = table.accessor<float, 3>();
+  std::vector<int64_t> sound;
+  for (int64_t sample = 0; sample < data_.size(); ++sample) {
+    if (cells[0][sample][0] != 0) sound.push_back(sample);
+  }
+  if (sound.empty()) refuse("no validation image can be decoded; run `cairn data check`");
+  Json event = {{"event", "eval"}, {"step", step}, {"samples", sound.size()}};
+  const std::vector<std::string> names = task_.metric_names();
+  for (const int64_t plane : {0, 1}) {
+    const std::vector<double> values =
+        plane < table.size(0)
+            ? task_.metrics({.data = data_, .rows = table[plane].slice(1, 1), .sound = sound})
+            : std::vector<double>();
+    for (size_t i = 0; i < names.size(); ++i) {
+      event[(plane == 0 ? "" : "ema_") + names[i]] = values.empty() ? Json() : Json(values[i]);
     }
-    ++column;
   }
   return event;
+}
+
+std::optional<Image> Validator::illustrate(Model& model) {
+  constexpr int64_t kSamples = 8;
+  constexpr int kColumns = 4;
+  if (!task_.illustrates()) return std::nullopt;
+  std::optional<Image> sheet;
+  group_.on_leader([&] {
+    const int64_t count = std::min(kSamples, data_.size());
+    const auto hand = BatchPlan(count, loader_->capacity()).deal(0, 1);
+    start(hand, data_.size() / count);
+    std::vector<Image> pictures;
+    for (size_t left = hand.size(); left > 0; --left) {
+      const Batch batch = loader_->next();
+      std::ranges::move(
+          evaluating(model, device_, config_, [&] { return task_.illustrate(model, batch); }),
+          std::back_inserter(pictures));
+    }
+    sheet = make_sheet(pictures, kColumns);
+  });
+  return sheet;
 }
 
 std::set<std::string> gather_bad_images(Group& group, const Task& task) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "cairn/dist/batch_plan.h"
 #include "cairn/optim/ema.h"
 #include "cairn/tasks/task.h"
 #include "cairn/train/layout.h"
@@ -12,15 +13,14 @@ namespace cairn {
 
 /// Scores models on a dataset, counting each sample once.
 ///
-/// The samples are cut into batches before they are dealt to the ranks, and the batches' sums are
-/// added in their own order. So for one batch size, the scores do not depend on the number of
-/// ranks.
+/// The samples are cut into batches before they are dealt to the ranks, and each has its own row in
+/// a table, from which the scores are worked out. So for one batch size, they do not depend on the
+/// number of ranks.
 class Validator {
  public:
-  /// The arguments must outlive it.
+  /// Allocates the table. The arguments must outlive it.
   Validator(const Config& config, Group& group, Device& device, const Task& task,
-            const Dataset& data)
-      : config_(config), group_(group), device_(device), task_(task), data_(data) {}
+            const Dataset& data);
 
   int64_t batch_size_for(int64_t micro_batch) const;
   void allocate_loader(int64_t micro_batch);
@@ -32,13 +32,19 @@ class Validator {
       int64_t step, Model& live, Ema* ema,
       const std::function<bool()>& gives_up = [] { return false; });
 
-  /// One batch's sums.
+  /// On rank 0, a sheet of the task's pictures for a few evenly spread samples, if it has any.
+  std::optional<Image> illustrate(Model& model);
+
+  /// One batch's rows.
   at::Tensor measure(Model& model, const Batch& batch) const;
 
  private:
-  /// This rank's rows of a table of batches x models x metrics. The others' rows are zero.
-  at::Tensor measure_share(const std::vector<Model*>& models,
-                           const std::function<bool()>& gives_up);
+  /// Fills this rank's rows for the models, which have the table's planes from `first_plane` on.
+  void measure_share(const std::vector<Model*>& models, int64_t first_plane,
+                     const std::function<bool()>& gives_up);
+  /// Starts loading those batches, whose samples are `step` apart in the dataset.
+  void start(const std::vector<MicroBatch>& hand, int64_t step);
+  Json score(int64_t step, const at::Tensor& table) const;
 
   const Config& config_;
   Group& group_;
@@ -46,6 +52,8 @@ class Validator {
   const Task& task_;
   const Dataset& data_;
   std::unique_ptr<Loader> loader_;
+  /// Models x samples x (whether the sample counts, and the task's row).
+  at::Tensor table_;
 };
 
 /// What any rank has skipped since the last call. All ranks call it.

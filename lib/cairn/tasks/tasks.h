@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cairn/tasks/task.h"
+
+namespace cairn {
+
+/// A choice for `task`.
+struct TaskKind {
+  std::string name;
+  Labels labels = Labels::kClass;
+  /// For commands that need no model.
+  std::string default_model;
+  /// Those that it uses of the keys that not all tasks do. The rest of them are refused.
+  std::vector<std::string> own_keys;
+  /// Gives the settings of the model's input values where they are `auto`. `train` is null for a
+  /// model that is already trained.
+  void (*resolve)(Config& config, const Dataset* train) = nullptr;
+  std::unique_ptr<Task> (*make)(const Config& config, const ClassList& classes,
+                                at::Device device) = nullptr;
+};
+
+/// Refuses an unknown `task`, and keys that it would ignore.
+const TaskKind& find_task(const Config& config);
+
+template <class Kind>
+std::unique_ptr<Task> make_task(const Config& config, const ClassList& classes, at::Device device) {
+  return std::make_unique<Kind>(config, classes, device);
+}
+
+TaskKind classification_task();
+
+}  // namespace cairn
