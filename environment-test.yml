@@ -11,6 +11,8 @@ dependencies:
   - pytest=9.1.1
   - pytest-xdist=3.8.0
   - tensorboard=2.20.0
+  - h5py=3.16.0
+  - pycocotools=2.0.11
   - clang-tools=22.1.0
   - clang-22=22.1.0  # for the fuzzers, and the headers that clang-tidy needs
   - compiler-rt22=22.1.0

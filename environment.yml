@@ -18,4 +18,6 @@ dependencies:
   - libpng=1.6.59
   - libwebp-base=1.6.0
   - libcurl=8.23.0
+  - hdf5=2.2.0=nompi*
+  - pugixml=1.15
   - zlib=1.3.2

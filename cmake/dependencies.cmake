@@ -16,16 +16,22 @@ endif()
 
 # These have no CMake package everywhere.
 function(cairn_import_library name header)
-  find_path(CAIRN_${name}_INCLUDE_DIR ${header} REQUIRED)
-  find_library(CAIRN_${name}_LIBRARY ${name} REQUIRED)
-  if(NOT TARGET cairn::${name})
+  find_path(CAIRN_${name}_INCLUDE_DIR ${header} ${ARGN})
+  find_library(CAIRN_${name}_LIBRARY ${name} ${ARGN})
+  if(CAIRN_${name}_INCLUDE_DIR AND CAIRN_${name}_LIBRARY AND NOT TARGET cairn::${name})
     add_library(cairn::${name} INTERFACE IMPORTED GLOBAL)
     target_include_directories(cairn::${name} INTERFACE "${CAIRN_${name}_INCLUDE_DIR}")
     target_link_libraries(cairn::${name} INTERFACE "${CAIRN_${name}_LIBRARY}")
   endif()
 endfunction()
-cairn_import_library(xxhash xxhash.h)
-cairn_import_library(webp webp/decode.h)
+cairn_import_library(xxhash xxhash.h REQUIRED)
+cairn_import_library(webp webp/decode.h REQUIRED)
+cairn_import_library(pugixml pugixml.hpp REQUIRED)
+
+# Without it, HDF5 files are refused. CMake's own module would need a C compiler.
+if(NOT CMAKE_DISABLE_FIND_PACKAGE_HDF5)
+  cairn_import_library(hdf5 hdf5.h PATH_SUFFIXES hdf5/serial)
+endif()
 
 # Without it, hub names are served from the cache alone.
 find_package(CURL)

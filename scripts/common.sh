@@ -77,7 +77,7 @@ test_tools() {
     echo "$deps/test/bin"
   else
     wheel_environment torch==2.11.0 torchvision==0.26.0 timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
-      pytest-xdist==3.8.0 tensorboard==2.20.0
+      pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11
     echo "$deps/wheel/bin"
   fi
 }

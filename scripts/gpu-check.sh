@@ -24,8 +24,8 @@ prepare() {
   # The C++ runtime comes too, since these libraries may need a newer one than the host's.
   (cd "$deps/cpu" && cp -a --parents -t "$carried" \
     include/{CLI,spdlog,fmt,yaml-cpp,nlohmann,xxhash.h,j{config,error,morecfg,peglib}.h,zconf.h,zlib.h} \
-    include/{libpng16,png*.h,webp} lib/cmake/{spdlog,fmt,yaml-cpp} share/cmake/{CLI11,nlohmann_json} \
-    lib/lib{spdlog,fmt,yaml-cpp,xxhash,jpeg,png,png16,webp,sharpyuv,z,stdc++}.so* lib/libgcc_s.so.1)
+    include/{libpng16,png*.h,webp,pugi*.hpp} lib/cmake/{spdlog,fmt,yaml-cpp} share/cmake/{CLI11,nlohmann_json} \
+    lib/lib{spdlog,fmt,yaml-cpp,xxhash,jpeg,png,png16,webp,sharpyuv,pugixml,z,stdc++}.so* lib/libgcc_s.so.1)
   strip --strip-debug "$carried"/lib/libstdc++.so.6.*
   (cd "$packages" && cp -a -t "$carried/python" pytest _pytest py.py pluggy iniconfig packaging pygments)
   find "$carried" -name __pycache__ -prune -exec rm -r {} +

@@ -20,9 +20,9 @@ ruff format --check --quiet .
 ruff check --quiet .
 mypy scripts benchmarks
 
-# File by file, which also shows that no source leans on its neighbours in the unity build.
-lint_build=(--tests --configure-only -DCAIRN_UNITY=OFF)
+lint_build=(--tests --configure-only -DCAIRN_UNITY=ON)
 scripts/build.sh cpu "${lint_build[@]}" --into "$root/build/lint-cpu"
 # Between them, the two have every optional source.
-scripts/build.sh cuda "${lint_build[@]}" --into "$root/build/lint-cuda" -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON
+scripts/build.sh cuda "${lint_build[@]}" --into "$root/build/lint-cuda" \
+  -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON -DCMAKE_DISABLE_FIND_PACKAGE_HDF5=ON
 python scripts/tidy.py build/lint-cpu build/lint-cuda --cache "${CAIRN_TIDY_CACHE:-$deps/tidy-cache}"

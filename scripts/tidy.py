@@ -1,69 +1,115 @@
 #!/usr/bin/env python3
-"""Run clang-tidy on every C++ source, except those that passed with the same contents before."""
+"""Run clang-tidy on every C++ source, except those that passed with the same contents before.
+
+Most of its time goes to LibTorch's headers, so the sources that compile as one are checked as one.
+They are pasted together and not included, since some checks look only at the main file.
+"""
 
 import argparse
 import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE_FOLDERS = [ROOT / "lib", ROOT / "apps", ROOT / "tests", ROOT / "examples"]
+INCLUDE = re.compile(r'^#include "(.+?)"', re.MULTILINE)
 
 
-def with_headers(source: Path) -> list[Path]:
-    """The source and all of the project's headers that it reaches."""
-    found = [source]
-    for path in found:
-        for name in re.findall(r'^#include "(.+?)"', path.read_text(), re.MULTILINE):
-            for folder in (path.parent, *SOURCE_FOLDERS):
-                if (folder / name).is_file() and folder / name not in found:
-                    found.append(folder / name)
-    return found
+@dataclass
+class Unit:
+    sources: list[Path]
+    command: list[str]
+    build: Path
+
+    def digest(self, settings: str) -> str:
+        """Covers the sources, and all of the project's headers that they reach."""
+        toolchain = (self.build / ".toolchain").read_text()
+        digest = hashlib.sha256(
+            f"{settings}{toolchain}{self.command}".replace(str(ROOT), "").encode()
+        )
+        found = list(self.sources)
+        for path in found:
+            digest.update(path.read_bytes())
+            for name in INCLUDE.findall(path.read_text()):
+                for folder in (path.parent, *SOURCE_FOLDERS):
+                    if (folder / name).is_file() and folder / name not in found:
+                        found.append(folder / name)
+        return digest.hexdigest()
+
+    def findings(self, pasted: Path) -> str:
+        places: list[str] = []
+        included: set[str] = set()
+        with pasted.open("w") as out:
+            for source in self.sources:
+                lines = source.read_text().splitlines()
+                out.writelines("\n" if line in included else line + "\n" for line in lines)
+                places += [f"{source}:{number + 1}" for number in range(len(lines))]
+                included |= {line for line in lines if line.startswith("#include")}
+        beside = [f"-iquote{folder}" for folder in {source.parent for source in self.sources}]
+        tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        entry = {
+            "directory": str(self.build),
+            "file": str(pasted),
+            "arguments": [*self.command, *beside, str(pasted)],
+        }
+        (pasted.parent / "compile_commands.json").write_text(json.dumps([entry]))
+        result = subprocess.run([*tidy, str(pasted)], capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            return ""
+        text = result.stdout or result.stderr or f"clang-tidy failed on {pasted}"
+        return re.sub(re.escape(str(pasted)) + r":(\d+)", lambda m: places[int(m[1]) - 1], text)
 
 
-def passes(source: Path, build: Path, settings: str, cache: Path) -> bool:
-    digest = hashlib.sha256(settings.encode())
-    for path in with_headers(source):
-        digest.update(path.read_bytes())
-    stamp = cache / digest.hexdigest()
-    if stamp.exists():
-        return True
-    command = ["clang-tidy", "--quiet", "-p", str(build), str(source)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
-        return False
-    stamp.touch()
-    return True
+def units_of(builds: list[Path]) -> list[Unit]:
+    """Each source is in one, from the first build that has it. The largest come first."""
+    left = {path for folder in SOURCE_FOLDERS for path in folder.rglob("*.cpp")}
+    units = []
+    for build in builds:
+        for entry in json.loads((build / "compile_commands.json").read_text()):
+            file = Path(entry["file"])
+            members = INCLUDE.findall(file.read_text()) if file.is_relative_to(build) else [file]
+            if sources := [Path(member) for member in members if Path(member) in left]:
+                left -= set(sources)
+                words = shlex.split(entry["command"])
+                units.append(Unit(sources, words[: words.index("-o")], build))
+    if left:
+        sys.exit(f"no build compiles {', '.join(map(str, sorted(left)))}")
+    return sorted(units, key=lambda unit: -len(unit.sources))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("builds", type=Path, nargs="+", help="configured with CAIRN_UNITY=OFF")
+    parser.add_argument("builds", type=Path, nargs="+", help="configured with CAIRN_TESTS=ON")
     parser.add_argument("--cache", type=Path, required=True)
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
+    settings = subprocess.check_output(["clang-tidy", "--version"], text=True)
+    settings += (ROOT / ".clang-tidy").read_text()
 
-    common = subprocess.check_output(["clang-tidy", "--version"], text=True)
-    common += (ROOT / ".clang-tidy").read_text()
-    jobs: dict[Path, tuple[Path, str]] = {}
-    for build in args.builds:
-        toolchain = (build / ".toolchain").read_text()
-        for entry in json.loads((build / "compile_commands.json").read_text()):
-            settings = (common + toolchain + entry["command"]).replace(str(ROOT), "")
-            jobs.setdefault(Path(entry["file"]), (build, settings))
-    unbuilt = {path for folder in SOURCE_FOLDERS for path in folder.rglob("*.cpp")} - set(jobs)
-    if unbuilt:
-        sys.exit(f"no build compiles {', '.join(map(str, sorted(unbuilt)))}")
+    def passes(unit: Unit) -> bool:
+        stamp = args.cache / unit.digest(settings)
+        if stamp.exists():
+            return True
+        folder = unit.build / "tidy" / unit.sources[0].relative_to(ROOT)
+        folder.mkdir(parents=True, exist_ok=True)
+        if findings := unit.findings(folder / "pasted.cpp"):
+            print(findings, flush=True)
+            return False
+        stamp.touch()
+        return True
 
+    units = units_of([build.resolve() for build in args.builds])
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda source: passes(source, *jobs[source], args.cache), jobs))
-    print(f"clang-tidy: findings in {results.count(False)} of {len(results)} files")
+        results = list(pool.map(passes, units))
+    files = sum(len(unit.sources) for unit in units)
+    print(f"clang-tidy: findings in {results.count(False)} of {len(units)} units, of {files} files")
     return 0 if all(results) else 1
 
 

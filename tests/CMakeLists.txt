@@ -25,7 +25,7 @@ cairn_configure_target(cairn_example)
 
 # For scripts/fuzz.sh, which builds it with clang and the sanitizers.
 add_executable(cairn_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp)
-target_link_libraries(cairn_fuzz PRIVATE cairn_checkpoint)
+target_link_libraries(cairn_fuzz PRIVATE cairn_checkpoint cairn_data)
 target_link_options(cairn_fuzz PRIVATE -fsanitize=fuzzer)
 cairn_configure_target(cairn_fuzz)
 
@@ -37,6 +37,7 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   config/reader_test.cpp
   core/host_memory_test.cpp
   core/random_test.cpp
+  data/box_transform_test.cpp
   data/loader_test.cpp
   data/sample_order_test.cpp
   data/transform_test.cpp

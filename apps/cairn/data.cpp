@@ -8,8 +8,10 @@ namespace cairn::app {
 namespace {
 
 void print_data_report(const Json& report) {
-  for (const auto& split : report.items()) std::cout << std::setw(9) << split.key();
-  std::cout << "  class\n";
+  if (!report.at("train").at("classes").empty()) {
+    for (const auto& split : report.items()) std::cout << std::setw(9) << split.key();
+    std::cout << "  class\n";
+  }
   for (const auto& entry : report.at("train").at("classes").items()) {
     for (const Json& split : report) {
       std::cout << std::setw(9) << split.at("classes").at(entry.key()).get<int64_t>();

@@ -7,12 +7,26 @@
 namespace cairn::app {
 namespace {
 
-void print_prediction(const Json& result) {
-  std::cout << result.at("path").get<std::string>() << '\n';
-  for (const Json& answer : result.at("top")) {
-    std::cout << std::setw(7) << fixed(100 * answer.at("probability").get<double>(), 1) << "%  "
-              << answer.at("class").get<std::string>() << '\n';
+void print_answer(const Json& answer, const char* chance) {
+  std::cout << std::setw(7) << fixed(100 * answer.at(chance).get<double>(), 1) << "%  "
+            << answer.at("class").get<std::string>();
+  const char* before = "  at ";
+  for (const Json& edge : answer.value("box", Json::array())) {
+    std::cout << std::exchange(before, " ") << fixed(edge.get<double>(), 0);
   }
+  std::cout << '\n';
+}
+
+void print_prediction(const Json& result) {
+  if (result.contains("latent")) return;  // They are in the table.
+  std::cout << result.at("path").get<std::string>();
+  if (result.contains("picture")) {
+    std::cout << ": " << counted(std::ssize(result.at("boxes")), "box", "boxes") << ", drawn in "
+              << result.at("picture").get<std::string>();
+  }
+  std::cout << '\n';
+  for (const Json& answer : result.value("top", Json::array())) print_answer(answer, "probability");
+  for (const Json& answer : result.value("boxes", Json::array())) print_answer(answer, "score");
 }
 
 }  // namespace
@@ -25,17 +39,30 @@ Subcommand add_predict(CLI::App& app) {
       ->add_option("path", request->source,
                    "A run folder, a checkpoint, an exported folder or hf:OWNER/NAME")
       ->required();
-  parser->add_option("images", *images, "Image files")->required();
+  parser->add_option("images", *images, "Image files, folders of them, or HDF5 frames")->required();
   parser->add_option("--top", request->top, "How many classes to show")
       ->check(CLI::Range(1, 1'000'000));
+  parser
+      ->add_option("--min-score", request->least_score,
+                   "The least score of a detector's boxes; by default 0.3")
+      ->check(CLI::Range(0.0, 1.0));
+  const CLI::Option* output =
+      parser->add_option("-o,--output")
+          ->description(
+              "The folder for a detector's pictures, by default predictions, or the CSV file for "
+              "an autoencoder's latents, by default latents.csv")
+          ->type_name("PATH");
   parser->add_flag("--ema", request->ema, "Use the moving average, and not the live weights");
   add_overrides(*parser, request->overrides);
-  const CLI::Option* json = parser->add_flag("--json")->description("Print one JSON object a line");
+  const CLI::Option* json = parser->add_flag("--json")->description(
+      "Print one JSON object a line, and write files only with -o");
 
-  return {.parser = parser, .run = [request, images, json] {
+  return {.parser = parser, .run = [request, images, output, json] {
             log::send_info_to_stderr();
             request->source = model_source(request->source);
             request->images.assign(images->begin(), images->end());
+            if (output->count() > 0) request->output = absolute_path(output->as<std::string>());
+            request->writes_files = request->output || json->count() == 0;
             ExitCode code = ExitCode::kDone;
             predict(local_file_system(), *request, [&](const Json& result) {
               if (json->count() > 0) std::cout << json_text(result) << '\n';

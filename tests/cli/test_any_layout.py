@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from tasks import set_task
 
 from harness import GPUS, assert_same_run
 
@@ -46,6 +47,21 @@ def test_begun_on_four_and_finished_on_one_equals_three(project, settings):
 def test_real_models_have_the_same_bits_on_one_rank_and_three(project, model):
     words = [ANY, f"model.name={model}", "model.width=auto", "data.image_size=40", "train.epochs=1"]
     assert_same_run(project.train("one", *words), project.train("three", *words, ranks=3))
+
+
+@pytest.mark.parametrize("task", ["autoencoder", "detection"])
+def test_the_other_tasks_begun_on_four_and_finished_on_one_equal_three(project, task):
+    unbroken = set_task(project, task).train("unbroken", ANY, ranks=3)
+    project.train("run", ANY, "--stop-at-step", 3, ranks=4)
+    project.train("run", ANY, "--resume", "--stop-at-step", 9, ranks=2)
+    run = project.train("run", ANY, "--resume", "memory.activation_checkpointing=true")
+    assert_same_run(run, unbroken)
+    ours, theirs = (
+        {path.name: path.read_bytes() for path in (one.path / "validation").iterdir()}
+        for one in (run, unbroken)
+    )
+    assert sorted(ours) == [f"step-{step:08}.png" for step in (4, 8, 12)]
+    assert ours == theirs
 
 
 def test_the_ordered_sum_is_that_of_plain_accumulation(project):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+from tasks import set_task
 
 from harness import GPUS, assert_same_run
 
@@ -22,15 +23,19 @@ MODELS = [
 
 
 @pytest.mark.parametrize(
-    ("ranks", "settings"),
+    ("task", "ranks", "settings"),
     [
-        (1, ["train.micro_batch=auto", "optimizer.name=adamw"]),
-        (2, ["train.micro_batch=auto", "train.precision=fp16", "ema.on_host=true"]),
-        (3, ["train.micro_batch=12", "optimizer.name=rmsproptf"]),  # Rank 2 is idle.
+        (None, 1, ["train.micro_batch=auto", "optimizer.name=adamw"]),
+        (None, 2, ["train.micro_batch=auto", "train.precision=fp16", "ema.on_host=true"]),
+        (None, 3, ["train.micro_batch=12", "optimizer.name=rmsproptf"]),  # Rank 2 is idle.
+        ("autoencoder", 3, ["augment.flip=0.5"]),
+        ("detection", 3, ["model.width=auto", "model.drop_path=0.2", "augment.color_jitter=0.3"]),
     ],
 )
-def test_a_run_resumes_within_one_percent_of_its_fresh_peak(project, ranks, settings):
-    settings = [*settings, "model.width=16", "train.epochs=5", "checkpoint.every_steps=3"]
+def test_a_run_resumes_within_one_percent_of_its_fresh_peak(project, task, ranks, settings):
+    if task:
+        set_task(project, task)
+    settings = ["model.width=16", *settings, "train.epochs=5", "checkpoint.every_steps=3"]
     fresh = project.train("fresh", *settings, ranks=ranks)
     project.train("resumed", *settings, "--stop-at-step", 6, ranks=ranks)
     before = len(project.folder("resumed").events("memory"))
@@ -111,6 +116,27 @@ def test_the_plan_is_within_five_percent(project, model, precision, size):
     shutil.rmtree(run.path / "checkpoints")
     print(f"plan / measured = {plan['peak_bytes'] / run.peak():.4f}")
     assert plan["peak_bytes"] == pytest.approx(run.peak(), rel=0.05)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("task", "shape"),
+    [
+        ("autoencoder", "data.frame_size=[28, 28]"),
+        ("autoencoder", "data.frame_size=[131, 97]"),
+        ("detection", "data.image_size=48"),
+        ("detection", "data.image_size=100"),
+    ],
+)
+def test_the_plan_is_within_five_percent_for_the_other_tasks(project, task, shape, precision):
+    batch = ["train.global_batch=34", "train.micro_batch=34", "train.epochs=1"]
+    settings = [shape, *batch, f"train.precision={precision}", "threads=2"]
+    plan = set_task(project, task).plan(*settings)
+    run = project.train("run", *settings)
+    print(f"plan / measured = {plan['peak_bytes'] / run.peak():.4f}")
+    assert plan["peak_bytes"] == pytest.approx(run.peak(), rel=0.05)
+    validating = next(phase for phase in plan["phases"] if phase["phase"] == "validate")
+    assert validating["peak_bytes"] == pytest.approx(run.peak(phase="validate"), rel=0.05)
 
 
 @pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tasks import make_scenes
 
 from harness import CAIRN, ROOT, assert_same_run, fashion, write_folder
 
@@ -229,11 +230,14 @@ def test_each_shipped_config_makes_a_step(project, path):
     small = [
         "data.train=train-images-idx3-ubyte",
         "data.val=null",
-        "data.image_size=28",
         "data.val_split=0.2",
         "train.global_batch=4",
         "train.precision=fp32",
     ]
+    if "task: autoencoder" not in path.read_text():
+        small.append("data.image_size=28")
+    if "task: detection" in path.read_text():
+        small.append(f"data.train={make_scenes(project.path / 'scenes')}/images/train")
     project.cairn(
         "train",
         "-c",

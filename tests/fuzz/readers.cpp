@@ -3,6 +3,7 @@
 // ends the process.
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 #include <map>
@@ -11,6 +12,7 @@
 #include "cairn/checkpoint/weights.h"
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
+#include "cairn/data/dataset.h"
 #include "cairn/formats/csv.h"
 #include "cairn/formats/idx.h"
 #include "cairn/formats/image.h"
@@ -71,6 +73,30 @@ void fuzz_csv(const std::string& bytes) {
            });
 }
 
+/// The first letter tells the format.
+void fuzz_labels(const std::string& bytes) {
+  FileSystem& files = local_file_system();
+  files.remove(absolute_path("scenes"));
+  files.make_folders(absolute_path("scenes"));
+  const Path folder = put_in_file("scenes/a.png", encode_png(Image(8, 6))).parent_path();
+  put_in_file("scenes/a.txt", "0 0.5 0.5 0.2 0.2");
+  const std::map<char, std::string> names{{'{', "a.json"}, {'<', "a.xml"}, {'n', "data.yaml"}};
+  const Path path =
+      put_in_file("scenes/" + (names.contains(bytes[0]) ? names.at(bytes[0]) : "a.txt"), bytes);
+  Config config;
+  resolve_reading_settings(config);
+  const auto data = open_dataset({.files = files,
+                                  .config = config,
+                                  .path = bytes[0] == '{' ? path : folder,
+                                  .classes = {},
+                                  .labels = Labels::kBoxes});
+  for (int64_t index = 0; index < data->size(); ++index) {
+    for (const Box& box : data->boxes(index)) {
+      if (!std::isnormal(box.area() + 1) || box.label >= std::ssize(data->classes())) std::abort();
+    }
+  }
+}
+
 }  // namespace
 }  // namespace cairn
 
@@ -85,7 +111,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static const std::map<std::string, std::function<void(const std::string&)>> readers{
       {"manifest", cairn::fuzz_manifest}, {"safetensors", cairn::fuzz_safetensors},
       {"idx", cairn::fuzz_idx},           {"torch", cairn::fuzz_torch},
-      {"image", cairn::fuzz_image},       {"csv", cairn::fuzz_csv}};
+      {"image", cairn::fuzz_image},       {"csv", cairn::fuzz_csv},
+      {"labels", cairn::fuzz_labels}};
   static const auto& read = readers.at(cairn::environment_variable("FUZZ_READER").value());
   try {
     read(std::string(data, size));

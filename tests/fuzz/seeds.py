@@ -35,6 +35,14 @@ def encoded(kind, mode):
 STATE = TENSORS | {"view": torch.nn.Parameter(torch.ones(2, 3, 2).permute(2, 0, 1)[1:])}
 KINDS = [("JPEG", "RGB"), ("PNG", "P"), ("WEBP", "RGB"), ("BMP", "RGB"), ("BMP", "P"), ("BMP", "1")]
 TABLE = 'path;label\r\n"a ""b"".jpg";café\r\n'
+LABELS = [
+    "3 0.5 0.5 0.25 1e-1\r\n0 0.1 0.1 0.4 0.2 0.3 0.9\n",
+    "names:\n  0: cat\n  2: dog\n",
+    "<annotation><size><width>8</width></size><object><name>a&amp;b</name><difficult>1</difficult>"
+    "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4.5</xmax><ymax>6</ymax></bndbox></object></annotation>",
+    '{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 6}], "categories": [{"id": "c", '
+    '"name": "cat"}], "annotations": [{"image_id": 1, "category_id": "c", "bbox": [1, 1, 2, 3]}]}',
+]
 SEEDS = {
     "torch": [
         saved(
@@ -47,6 +55,7 @@ SEEDS = {
     ],
     "image": [encoded(*kind) for kind in KINDS],
     "csv": [TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")],
+    "labels": [text.encode() for text in LABELS],
     "manifest": [(FIXTURE / "manifest.json").read_bytes()],
     "safetensors": [safetensors.torch.save(TENSORS, {"format": "pt"})],
     "idx": [IDX, gzip.compress(IDX), gzip.compress(IDX[:9]) + gzip.compress(IDX[9:])],

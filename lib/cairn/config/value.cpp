@@ -3,7 +3,6 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <iomanip>
 
@@ -35,11 +34,7 @@ std::string plain_digits(std::string text) {
 }
 
 std::optional<double> parse_number(const std::string& written) {
-  const std::string text = plain_digits(written);
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return {};
-  return value;
+  return parse_real(plain_digits(written));
 }
 
 /// "8GiB", "1.5 GB" or a number of bytes. A bare "G" is binary, as in Slurm and Docker.

@@ -43,6 +43,18 @@ template <class... Parts>
   throw Error(ExitCode::kBadInput, cat(parts...));
 }
 
+/// The message with which `work` refuses its input, or "" if it does not.
+template <class Work>
+std::string refusal_of(const Work& work) {
+  try {
+    work();
+    return "";
+  } catch (const Error& error) {
+    if (error.code() != ExitCode::kBadInput) throw;
+    return error.what();
+  }
+}
+
 /// Any exception, reduced to what the user is told.
 struct Failure {
   ExitCode code = ExitCode::kFailed;

@@ -31,12 +31,21 @@ void replace_file(FileSystem& files, const Path& path, std::string_view bytes) {
 
 void replace_file(FileSystem& files, const Path& path,
                   const std::function<void(WritableFile&)>& fill) {
-  const Path partial = path.parent_path() / cat(".partial-", path.filename());
-  const auto file = files.write(partial, 0);
-  fill(*file);
-  file->sync();
-  files.rename(partial, path);
-  files.sync_folder(path.parent_path());
+  FileReplacement replacement(files, path);
+  fill(replacement.file());
+  replacement.commit();
+}
+
+FileReplacement::FileReplacement(FileSystem& files, Path path)
+    : files_(files),
+      path_(std::move(path)),
+      partial_(path_.parent_path() / cat(".partial-", path_.filename())),
+      file_(files.write(partial_, 0)) {}
+
+void FileReplacement::commit() {
+  file_->sync();
+  files_.rename(partial_, path_);
+  files_.sync_folder(path_.parent_path());
 }
 
 void make_lasting_folders(FileSystem& files, const Path& folder) {

@@ -93,7 +93,21 @@ std::string read_start(const ReadableFile& file, uint64_t most);
 /// Writes a new file and syncs it.
 void write_file(FileSystem& files, const Path& path, std::string_view bytes);
 
-/// After a crash the file has either its old or its new contents.
+/// New contents for a file. After a crash it has either those or its old ones.
+class FileReplacement {
+ public:
+  FileReplacement(FileSystem& files, Path path);
+  WritableFile& file() { return *file_; }
+  void commit();
+
+ private:
+  FileSystem& files_;
+  Path path_;
+  Path partial_;
+  std::unique_ptr<WritableFile> file_;
+};
+
+/// The same in one call.
 void replace_file(FileSystem& files, const Path& path, std::string_view bytes);
 
 /// The same, with the contents that `fill` appends.

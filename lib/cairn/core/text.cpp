@@ -13,6 +13,15 @@
 namespace cairn {
 namespace {
 
+template <class Number>
+std::optional<Number> parse_whole(std::string_view text) {
+  Number value = 0;
+  const char* const end = std::to_address(text.end());
+  const auto result = std::from_chars(std::to_address(text.begin()), end, value);
+  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  return value;
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), size_t{0});
@@ -81,11 +90,12 @@ std::string format_duration(double seconds) {
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) {
-  int64_t value = 0;
-  const char* const end = std::to_address(text.end());
-  const auto result = std::from_chars(std::to_address(text.begin()), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
-  return value;
+  return parse_whole<int64_t>(text);
+}
+
+std::optional<double> parse_real(std::string_view text) {
+  const auto value = parse_whole<double>(text);
+  return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
 bool is_utf8(const std::string& text) {

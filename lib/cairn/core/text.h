@@ -51,6 +51,9 @@ std::string format_duration(double seconds);
 /// The whole of `text` as a decimal integer, or nothing.
 std::optional<int64_t> parse_integer(std::string_view text);
 
+/// The same for a finite number, which may have a point and an exponent.
+std::optional<double> parse_real(std::string_view text);
+
 bool is_utf8(const std::string& text);
 
 /// The candidate that `word` is most likely a misspelling of, if any is near enough.

@@ -2,6 +2,8 @@
 
 #include <iconv.h>
 
+#include <algorithm>
+
 namespace cairn {
 namespace {
 
@@ -49,6 +51,23 @@ std::string_view trimmed(std::string_view text) {
     }
   }
   return text;
+}
+
+void for_each_line(std::string_view text,
+                   const std::function<void(std::string_view, int64_t)>& use) {
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (!trimmed(line).empty()) use(trimmed(line), number);
+  }
+}
+
+int64_t LineCounter::line_at(size_t offset) {
+  offset = std::min(offset, text_.size());
+  const auto [low, high] = std::minmax(offset, offset_);
+  line_ += std::ranges::count(text_.substr(low, high - low), '\n') * (offset < offset_ ? -1 : 1);
+  offset_ = offset;
+  return line_;
 }
 
 }  // namespace cairn

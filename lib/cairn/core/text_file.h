@@ -11,4 +11,21 @@ std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit);
 /// Without spaces, tabs, line ends and no-break spaces at either end.
 std::string_view trimmed(std::string_view text);
 
+/// Calls `use` with each line that is not blank, trimmed, and with its number from 1.
+void for_each_line(std::string_view text,
+                   const std::function<void(std::string_view, int64_t)>& use);
+
+/// Finds the lines of places in a text, quickly if each is near the one before.
+class LineCounter {
+ public:
+  /// The text must outlive it.
+  explicit LineCounter(std::string_view text) : text_(text) {}
+  int64_t line_at(size_t offset);
+
+ private:
+  std::string_view text_;
+  size_t offset_ = 0;
+  int64_t line_ = 1;
+};
+
 }  // namespace cairn

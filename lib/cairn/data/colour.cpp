@@ -136,4 +136,13 @@ void adjust_sharpness(Image& image, double factor) {
   blend_towards(smoothed(image), image, static_cast<float>(factor));
 }
 
+void jitter_colours(Image& image, double strength, Random& random) {
+  std::vector changes{adjust_brightness, adjust_contrast, adjust_saturation};
+  while (!changes.empty()) {
+    const auto change = changes.begin() + random.below(static_cast<int>(changes.size()));
+    (*change)(image, random.uniform(1 - strength, 1 + strength));
+    changes.erase(change);
+  }
+}
+
 }  // namespace cairn

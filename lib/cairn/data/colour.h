@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "cairn/core/random.h"
 #include "cairn/formats/image.h"
 
 // Changes of colour, each with the meaning and the rounding that it has in Pillow.
@@ -20,5 +21,8 @@ void adjust_brightness(Image& image, double factor);
 void adjust_contrast(Image& image, double factor);
 void adjust_saturation(Image& image, double factor);
 void adjust_sharpness(Image& image, double factor);
+
+/// Brightness, contrast and saturation in a random order, as torchvision's ColorJitter has them.
+void jitter_colours(Image& image, double strength, Random& random);
 
 }  // namespace cairn

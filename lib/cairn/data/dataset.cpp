@@ -7,7 +7,8 @@ namespace cairn {
 namespace {
 
 std::deque<DatasetFormat>& dataset_formats() {
-  static std::deque all{csv_format(), cifar_format(), class_folders_format(), idx_format()};
+  static std::deque all{coco_format(),  label_files_format(),   hdf5_format(), csv_format(),
+                        cifar_format(), class_folders_format(), idx_format()};
   return all;
 }
 

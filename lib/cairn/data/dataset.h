@@ -78,7 +78,7 @@ const DatasetFormat& find_dataset_format(const DatasetSource& source);
 /// Lists and opens it, in one process.
 std::unique_ptr<Dataset> open_dataset(const DatasetSource& source);
 
-/// A folder with a folder of images for each class.
+/// A folder with a folder of images for each class, or with any images if no labels are needed.
 DatasetFormat class_folders_format();
 /// A table of paths and labels.
 DatasetFormat csv_format();
@@ -86,6 +86,12 @@ DatasetFormat csv_format();
 DatasetFormat idx_format();
 /// The binary version of CIFAR-10 or CIFAR-100: its folder, or one of its files.
 DatasetFormat cifar_format();
+/// Frames in an HDF5 file: one array, or a group with one for each trial.
+DatasetFormat hdf5_format();
+/// Boxes in COCO's JSON.
+DatasetFormat coco_format();
+/// A folder or a list of images, each with its boxes in YOLO's text or VOC's XML.
+DatasetFormat label_files_format();
 
 /// The files of a packed `FileList`, whose paths start from `root`.
 std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,

@@ -28,7 +28,7 @@ Path find_idx_labels(FileSystem& files, const Path& images) {
 
 class IdxDataset final : public Dataset {
  public:
-  IdxDataset(FileSystem& files, const Path& path, ClassList classes)
+  IdxDataset(FileSystem& files, const Path& path, ClassList classes, Labels needed)
       : images_(read_idx(files, path)), classes_(std::move(classes)) {
     if (images_.shape.size() == 3) images_.shape.push_back(1);
     if (images_.shape.size() != 4 || (channels() != 1 && channels() != 3)) {
@@ -36,6 +36,10 @@ class IdxDataset final : public Dataset {
     }
     if (images_.shape[1] * images_.shape[2] > Image::kMostPixels) {
       refuse(path, ": its images have more than ", Image::kMostPixels, " pixels each");
+    }
+    if (needed == Labels::kNone) {
+      labels_.resize(static_cast<size_t>(images_.shape[0]));
+      return;
     }
     const Path labels_path = find_idx_labels(files, path);
     IdxArray labels = read_idx(files, labels_path);
@@ -104,7 +108,8 @@ DatasetFormat idx_format() {
   return {.matches = [](const DatasetSource& source) { return source.files.exists(source.path); },
           .open =
               [](const DatasetSource& source, const std::string& /*listing*/) {
-                return std::make_unique<IdxDataset>(source.files, source.path, source.classes);
+                return std::make_unique<IdxDataset>(source.files, source.path, source.classes,
+                                                    source.labels);
               }};
 }
 

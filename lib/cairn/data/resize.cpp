@@ -165,4 +165,22 @@ Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& do
   return result;
 }
 
+Image stretch(const Image& source, const Rectangle& part, int width, int height, Filter filter,
+              bool mirrored) {
+  const std::pair size(width, height);
+  if (!mirrored && size == std::pair(part.width, part.height) &&
+      size == std::pair(source.width, source.height)) {
+    return source;
+  }
+  const auto axis = [](int start, int length, int wanted, bool reversed) -> ResizeAxis {
+    return {.source_start = start,
+            .source_length = length,
+            .scaled_length = wanted,
+            .kept_length = wanted,
+            .reversed = reversed};
+  };
+  return resize(source, axis(part.left, part.width, width, mirrored),
+                axis(part.top, part.height, height, false), filter);
+}
+
 }  // namespace cairn

@@ -27,4 +27,8 @@ struct ResizeAxis {
 /// ATen has the same, but would start a thread pool inside each loader thread.
 Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& down, Filter filter);
 
+/// Resizes a part of an image to that size, whatever its shape.
+Image stretch(const Image& source, const Rectangle& part, int width, int height, Filter filter,
+              bool mirrored = false);
+
 }  // namespace cairn

@@ -34,16 +34,6 @@ void mirror(Image& image) {
   }
 }
 
-/// Brightness, contrast and saturation in a random order, as torchvision's ColorJitter has them.
-void jitter_colours(Image& image, double strength, Random& random) {
-  std::vector changes{adjust_brightness, adjust_contrast, adjust_saturation};
-  while (!changes.empty()) {
-    const auto change = changes.begin() + random.below(static_cast<int>(changes.size()));
-    (*change)(image, random.uniform(1 - strength, 1 + strength));
-    changes.erase(change);
-  }
-}
-
 int nearest_int(double value) {
   return static_cast<int>(std::nearbyint(value));  // Halves go to even, as in torchvision.
 }
@@ -62,6 +52,16 @@ void resolve_image_settings(Config& config, int64_t default_size) {
     config.refuse_key("augment.padding", "is ", config.augment.padding, ", which can shift a ",
                       size, "-pixel image out of sight; lower it");
   }
+}
+
+Filter filter_of(const DataConfig& data) {
+  return data.interpolation == "bicubic" ? Filter::kBicubic : Filter::kBilinear;
+}
+
+int least_decoded_side(const DataConfig& data) {
+  // Half as large again leaves the last word on sharpness to the filter.
+  return data.reduced_decoding == true ? static_cast<int>(data.image_size.value() * 3 / 2)
+                                       : INT_MAX;
 }
 
 Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random& random) {
@@ -89,10 +89,9 @@ Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random&
 
 ImageTransform::ImageTransform(const Config& config)
     : size_(static_cast<int>(config.data.image_size.value())),
-      // Half as large again leaves the last word on sharpness to the filter.
-      least_decoded_side_(config.data.reduced_decoding == true ? size_ + size_ / 2 : INT_MAX),
+      least_decoded_side_(least_decoded_side(config.data)),
       crop_pct_(config.data.crop_pct.value()),
-      filter_(config.data.interpolation == "bicubic" ? Filter::kBicubic : Filter::kBilinear),
+      filter_(filter_of(config.data)),
       augment_(config.augment) {
   for (size_t c = 0; c < Image::kChannels; ++c) {
     const double mean = 255 * config.data.mean[c];
@@ -157,15 +156,7 @@ Image ImageTransform::random_resized_crop(const Dataset& dataset, int64_t index,
   const auto [source, crop] =
       dataset.excerpt(index, {.choose = choose, .least_side = least_decoded_side_});
   const Filter filter = augment_.random_interpolation ? random_filter(random) : filter_;
-  const auto axis = [this](int start, int length, bool reversed) -> ResizeAxis {
-    return {.source_start = start,
-            .source_length = length,
-            .scaled_length = size_,
-            .kept_length = size_,
-            .reversed = reversed};
-  };
-  return resize(source, axis(crop.left, crop.width, random.chance(augment_.flip.value())),
-                axis(crop.top, crop.height, false), filter);
+  return stretch(source, crop, size_, size_, filter, random.chance(augment_.flip.value()));
 }
 
 Image ImageTransform::central_crop(const Dataset& dataset, int64_t index, Random& random) const {

@@ -11,6 +11,11 @@ namespace cairn {
 /// are `auto`.
 void resolve_image_settings(Config& config, int64_t default_size);
 
+Filter filter_of(const DataConfig& data);
+
+/// For a `CropRequest`.
+int least_decoded_side(const DataConfig& data);
+
 /// Inception's crop: an area and a shape drawn from `augment.scale` and `augment.ratio`.
 Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random& random);
 

@@ -8,6 +8,13 @@
 
 namespace cairn {
 
+struct Rectangle {
+  int left = 0;
+  int top = 0;
+  int width = 0;
+  int height = 0;
+};
+
 /// Eight-bit RGB, row by row.
 struct Image {
   static constexpr int kChannels = 3;
@@ -19,6 +26,7 @@ struct Image {
 
   static void check_size(int64_t columns, int64_t rows);
 
+  Rectangle whole() const { return {.width = width, .height = height}; }
   size_t row_bytes() const { return static_cast<size_t>(width) * kChannels; }
   uint8_t* row(int y) { return pixels.data() + static_cast<size_t>(y) * row_bytes(); }
   const uint8_t* row(int y) const { return pixels.data() + static_cast<size_t>(y) * row_bytes(); }
@@ -26,13 +34,6 @@ struct Image {
   int width = 0;
   int height = 0;
   std::vector<uint8_t> pixels;
-};
-
-struct Rectangle {
-  int left = 0;
-  int top = 0;
-  int width = 0;
-  int height = 0;
 };
 
 /// Which part of an image is wanted, so that the rest need not be decoded.
@@ -53,12 +54,13 @@ struct Excerpt {
   Rectangle crop;
 };
 
-/// The file is no image that can be decoded. That will be so each time, unlike a failure to read
-/// it.
+/// The file is no image that can be decoded, or its labels are wrong. That will be so each time,
+/// unlike a failure to read it.
 class BadImage : public Error {
  public:
+  explicit BadImage(const std::string& message) : Error(ExitCode::kBadInput, message) {}
   BadImage(const Path& path, const std::string& problem)
-      : Error(ExitCode::kBadInput, cat("cannot decode ", path, ": ", problem)) {}
+      : BadImage(cat("cannot decode ", path, ": ", problem)) {}
 };
 
 // Each of these gives 8-bit RGB, drops alpha, and turns the image upright as its EXIF data says.

@@ -27,8 +27,33 @@ void take_unset(Config& config, const Json& values, const std::string& source) {
     const std::string key = cat("data.", name);
     const bool is_set =
         config.origins.contains(key) && (key != "data.crop_pct" || config.data.crop_pct);
-    if (values.contains(name) && !is_set) assign_key(config, key, values.at(name), source);
+    const bool applies =
+        config.task == "classification" || (config.task == "detection" && key != "data.crop_pct");
+    if (values.contains(name) && applies && !is_set) {
+      assign_key(config, key, values.at(name), source);
+    }
   }
+}
+
+/// timm has no such model, so the settings are in Cairn's own terms.
+Json describe_for_cairn(const Config& config, const std::vector<std::string>& classes) {
+  const Json all = config_to_json(config);
+  Json kept = {{"task", config.task}};
+  for (const char* name : {"width", "depth", "latent"}) {
+    kept["model"][name] = all.at("model").at(name);
+  }
+  for (const char* name :
+       {"image_size", "frame_size", "downsample", "channels", "white_level", "interpolation"}) {
+    kept["data"][name] = all.at("data").at(name);
+  }
+  return {{"architecture", config.model.name},
+          {"num_classes", classes.size()},
+          {"label_names", classes},
+          {"pretrained_cfg",
+           {{"mean", config.data.mean},
+            {"std", config.data.std},
+            {"interpolation", config.data.interpolation}}},
+          {"cairn_config", kept}};
 }
 
 }  // namespace
@@ -76,6 +101,7 @@ std::vector<std::string> published_classes(const Json& description) {
 }
 
 Json describe_for_timm(const Config& config, const std::vector<std::string>& classes) {
+  if (config.task != "classification") return describe_for_cairn(config, classes);
   const int64_t size = config.data.image_size.value();
   Json preprocessing = {
       {"input_size", {3, size, size}}, {"crop_mode", "center"}, {"num_classes", classes.size()}};

@@ -7,13 +7,7 @@
 namespace cairn {
 namespace {
 
-template <class T>
-T needed_variable(const char* name, const std::optional<T>& value) {
-  if (!value) {
-    refuse("WORLD_SIZE is set but ", name, " is not; start the ranks with `cairn run` or torchrun");
-  }
-  return *value;
-}
+constexpr LauncherVariables kTorchrun{.sign = "WORLD_SIZE", .launcher = "`cairn run` or torchrun"};
 
 Placement placement_from_torchrun(int world_size) {
   Placement place;
@@ -21,11 +15,11 @@ Placement placement_from_torchrun(int world_size) {
 
   place.launched = true;
   place.world_size = world_size;
-  place.rank = needed_variable("RANK", environment_integer("RANK", 0));
+  place.rank = kTorchrun.number("RANK");
   place.local_rank = environment_integer("LOCAL_RANK", 0).value_or(0);
   place.local_world_size = environment_integer("LOCAL_WORLD_SIZE", 1).value_or(1);
-  place.master_addr = needed_variable("MASTER_ADDR", environment_variable("MASTER_ADDR"));
-  place.master_port = needed_variable("MASTER_PORT", environment_integer("MASTER_PORT", 1));
+  place.master_addr = kTorchrun.text("MASTER_ADDR");
+  place.master_port = kTorchrun.number("MASTER_PORT", 1);
   place.restart_count = environment_integer("TORCHELASTIC_RESTART_COUNT", 0).value_or(0);
   place.agent_has_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
   place.store_socket = environment_integer("CAIRN_STORE_FD", 0);
@@ -33,6 +27,17 @@ Placement placement_from_torchrun(int world_size) {
 }
 
 }  // namespace
+
+std::string LauncherVariables::text(const char* name) const {
+  const auto value = environment_variable(name);
+  if (!value) refuse(sign, " is set but ", name, " is not; start the ranks with ", launcher);
+  return *value;
+}
+
+int LauncherVariables::number(const char* name, int least) const {
+  text(name);
+  return environment_integer(name, least).value();
+}
 
 Placement placement_from_environment() {
   const auto world_size = environment_integer("WORLD_SIZE", 1);

@@ -30,4 +30,14 @@ struct Placement {
 /// Refuses variables that are incomplete or contradict each other.
 Placement placement_from_environment();
 
+/// Reads the variables that a launcher must have set if it has set `sign`, and refuses a missing
+/// one.
+struct LauncherVariables {
+  const char* sign;
+  const char* launcher;
+
+  std::string text(const char* name) const;
+  int number(const char* name, int least = 0) const;
+};
+
 }  // namespace cairn

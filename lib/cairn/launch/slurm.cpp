@@ -8,21 +8,7 @@
 namespace cairn {
 namespace {
 
-template <class T>
-T from_srun(const char* name, const std::optional<T>& value) {
-  if (!value) {
-    refuse("SLURM_STEP_NUM_TASKS is set but ", name, " is not; start the ranks with srun");
-  }
-  return *value;
-}
-
-int srun_number(const char* name) {
-  return from_srun(name, environment_integer(name, 0));
-}
-
-std::string srun_text(const char* name) {
-  return from_srun(name, environment_variable(name));
-}
+constexpr LauncherVariables kSrun{.sign = "SLURM_STEP_NUM_TASKS", .launcher = "srun"};
 
 /// The same on all nodes, unlike that of other jobs and steps, and below the ephemeral ports.
 int port_of_step() {
@@ -71,14 +57,14 @@ std::optional<Placement> placement_from_slurm() {
   Placement place;
   place.launched = true;
   place.world_size = tasks;
-  place.rank = srun_number("SLURM_PROCID");
-  place.local_rank = srun_number("SLURM_LOCALID");
+  place.rank = kSrun.number("SLURM_PROCID");
+  place.local_rank = kSrun.number("SLURM_LOCALID");
   place.local_world_size =
-      tasks_on_node(srun_text("SLURM_STEP_TASKS_PER_NODE"), srun_number("SLURM_NODEID"));
+      tasks_on_node(kSrun.text("SLURM_STEP_TASKS_PER_NODE"), kSrun.number("SLURM_NODEID"));
   place.master_addr = environment_variable("MASTER_ADDR").value_or("");
   if (place.master_addr.empty()) {
     place.master_addr =
-        place.is_single_node() ? kLoopback : first_host_of(srun_text("SLURM_STEP_NODELIST"));
+        place.is_single_node() ? kLoopback : first_host_of(kSrun.text("SLURM_STEP_NODELIST"));
   }
   place.master_port = environment_integer("MASTER_PORT", 1).value_or(port_of_step());
   return place;

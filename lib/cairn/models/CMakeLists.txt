@@ -1,4 +1,4 @@
 cairn_folder(models
-  SOURCES architectures.cpp buffer_journal.cpp layers.cpp mobilenetv3.cpp model.cpp network.cpp
-          recompute.cpp resnet.cpp script.cpp smallnet.cpp vit.cpp
+  SOURCES architectures.cpp buffer_journal.cpp conv_autoencoder.cpp layers.cpp mobilenetv3.cpp model.cpp
+          network.cpp recompute.cpp resnet.cpp script.cpp smallnet.cpp ssdlite.cpp vit.cpp
   PUBLIC cairn_checkpoint cairn_kernels)

@@ -28,6 +28,15 @@ std::deque<Architecture>& architectures() {
        .build = build_smallnet,
        .default_image_size = 32,
        .ignored_keys = {"depth", "latent", "drop_path", "script"}},
+      {.name = "conv_autoencoder",
+       .build = build_conv_autoencoder,
+       .ignored_keys = {"batch_norm", "dropout", "drop_path", "script"},
+       .task = "autoencoder"},
+      {.name = "ssdlite_mobilenetv3",
+       .build = build_ssdlite,
+       .default_image_size = 320,
+       .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "script"},
+       .task = "detection"},
       {.name = kScriptName,
        .build = build_script,
        .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"}},
@@ -71,8 +80,7 @@ void expand_script_name(Config& config) {
 void resolve_model_settings(Config& config) {
   expand_script_name(config);
   const Architecture& architecture = find_architecture(config);
-  const bool has_width = std::ranges::count(architecture.ignored_keys, "width") == 0;
-  if (has_width && !config.model.width) config.model.width = 32;
+  if (architecture.uses("width") && !config.model.width) config.model.width = 32;
   if (architecture.name == kScriptName && !config.model.script_hash) {
     config.model.script_hash = hash_of_script(config);
   }

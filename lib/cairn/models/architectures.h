@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -23,6 +24,8 @@ struct Architecture {
   // NOLINTNEXTLINE(readability-redundant-member-init): so that it may be left out
   std::vector<std::string> ignored_keys = {};
   std::string task = "classification";
+
+  bool uses(const std::string& key) const { return std::ranges::count(ignored_keys, key) == 0; }
 };
 
 /// Makes it a choice for `model.name`. Call it before any command runs.
@@ -42,6 +45,8 @@ std::shared_ptr<Network> build_resnet34(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_resnet50(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_mobilenetv3_large(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_smallnet(const Config& config, int64_t classes);
+std::shared_ptr<Network> build_conv_autoencoder(const Config& config, int64_t classes);
+std::shared_ptr<Network> build_ssdlite(const Config& config, int64_t classes);
 NetworkBuilder vit_of_width(int64_t width);
 std::shared_ptr<Network> build_script(const Config& config, int64_t classes);
 std::string hash_of_script(const Config& config);

@@ -64,4 +64,21 @@ class ChainImpl : public torch::nn::SequentialImpl {
 };
 TORCH_MODULE(Chain);
 
+/// A convolution, BatchNorm and an activation.
+class ConvNormImpl : public torch::nn::Module {
+ public:
+  ConvNormImpl(const ConvShape& shape, Activation activation, const std::string& norm_name = "bn")
+      : conv_(register_module("conv", make_conv(shape))),
+        norm_(register_module(norm_name, BatchNorm(shape.out))),
+        activation_(activation) {}
+
+  at::Tensor forward(const at::Tensor& input) { return norm_->then(activation_, conv_(input)); }
+
+ private:
+  Conv conv_;
+  BatchNorm norm_;
+  Activation activation_;
+};
+TORCH_MODULE(ConvNorm);
+
 }  // namespace cairn

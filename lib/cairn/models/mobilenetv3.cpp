@@ -1,9 +1,9 @@
 // Howard et al., "Searching for MobileNetV3", table 1.
+#include "cairn/models/mobilenetv3.h"
+
 #include <cmath>
 
 #include "cairn/models/architectures.h"
-#include "cairn/models/layers.h"
-#include "cairn/models/network.h"
 
 namespace cairn {
 namespace {
@@ -71,11 +71,15 @@ class InvertedResidual : public torch::nn::Module {
     add_layer(mid != in ? "conv_pwl" : "conv_pw", {.in = mid, .out = shape.out});
   }
 
-  at::Tensor forward(const at::Tensor& input) {
-    at::Tensor x = input;
-    for (size_t i = 0; i + 1 < convs_.size(); ++i) {
-      x = norms_[i]->then(hard_swish_ ? Activation::kHardSwish : Activation::kRelu, convs_[i](x));
-    }
+  at::Tensor forward(const at::Tensor& input) { return finish(expand(input), input); }
+
+  at::Tensor expand(const at::Tensor& input) {
+    return convs_.size() > 2 ? activated(0, input) : input;
+  }
+
+  /// `input` is needed only by a block that keeps its shape.
+  at::Tensor finish(at::Tensor x, const at::Tensor& input) {
+    x = activated(convs_.size() - 2, x);
     if (excite_) x = excite_->forward(x);
     x = convs_.back()(x);
     return adds_input_ ? norms_.back()->end_block(Activation::kNone, x, input, drop_path_)
@@ -83,6 +87,11 @@ class InvertedResidual : public torch::nn::Module {
   }
 
  private:
+  at::Tensor activated(size_t layer, const at::Tensor& input) {
+    return norms_[layer]->then(hard_swish_ ? Activation::kHardSwish : Activation::kRelu,
+                               convs_[layer](input));
+  }
+
   void add_layer(const std::string& name, const ConvShape& shape) {
     convs_.emplace_back(register_module(name, make_conv(shape)));
     norms_.emplace_back(register_module(cat("bn", convs_.size()), BatchNorm(shape.out)));
@@ -96,74 +105,77 @@ class InvertedResidual : public torch::nn::Module {
   std::shared_ptr<SqueezeExcite> excite_;
 };
 
-class LastConv : public torch::nn::Module {
- public:
-  explicit LastConv(const ConvShape& shape)
-      : conv_(register_module("conv", make_conv(shape))),
-        norm_(register_module("bn1", BatchNorm(shape.out))) {}
-
-  at::Tensor forward(const at::Tensor& input) {
-    return norm_->then(Activation::kHardSwish, conv_(input));
-  }
-
- private:
-  Conv conv_;
-  BatchNorm norm_;
-};
-
-class MobileNetV3 final : public Network {
+class MobileNetV3 final : public MobileNetBackbone {
  public:
   MobileNetV3(const ModelConfig& config, int64_t classes)
       : dropout_(config.dropout),
-        stem_(register_module("conv_stem",
-                              make_conv({.in = 3, .out = 16, .kernel = 3, .stride = 2}))),
-        stem_norm_(register_module("bn1", BatchNorm(16))),
-        blocks_(register_module("blocks", Chain())),
-        head_(register_module("conv_head", make_conv({.in = 960, .out = 1280, .bias = true}))),
+        head_(
+            register_module("conv_head", make_conv({.in = kChannels, .out = 1280, .bias = true}))),
         classifier_(register_module("classifier", torch::nn::Linear(1280, classes))) {
-    constexpr int kBlocks = 16;  // With the last convolution, as timm counts them.
-    int number = 0;
-    int64_t channels = 16;
-    for (const MobileStage& shapes : large_stages()) {
-      Chain stage;
-      for (const MobileBlockShape& shape : shapes.blocks) {
-        stage->push_back(std::make_shared<InvertedResidual>(channels, shape, shapes.hard_swish,
-                                                            config.drop_path * number++ / kBlocks));
-        channels = shape.out;
-      }
-      blocks_->push_back(stage);
-    }
-    Chain last;
-    last->push_back(std::make_shared<LastConv>(ConvShape{.in = channels, .out = 960}));
-    blocks_->push_back(last);
-
+    add_blocks(config.drop_path);
     const double bound = 1 / std::sqrt(static_cast<double>(classes));
     classifier_->weight.detach().uniform_(-bound, bound);
     classifier_->bias.detach().zero_();
   }
 
   at::Tensor forward(const at::Tensor& images) override {
-    const auto stem = [this](const at::Tensor& input) {
-      return stem_norm_->then(Activation::kHardSwish, stem_(input));
-    };
-    at::Tensor features = run_block(stem, images);
-    for (const auto& stage : blocks_->children()) {
-      features = run_blocks(*stage->as<ChainImpl>(), std::move(features));
-    }
-    const at::Tensor pooled = at::hardswish(head_(global_average(features))).flatten(1);
+    const at::Tensor pooled = at::hardswish(head_(global_average(features(images)))).flatten(1);
     return classifier_(at::dropout(pooled, dropout_, is_training()));
   }
 
  private:
   double dropout_;
-  Conv stem_;
-  BatchNorm stem_norm_;
-  Chain blocks_;
   Conv head_;
   torch::nn::Linear classifier_;
 };
 
 }  // namespace
+
+MobileNetBackbone::MobileNetBackbone()
+    : stem_(
+          register_module("conv_stem", make_conv({.in = 3, .out = 16, .kernel = 3, .stride = 2}))),
+      stem_norm_(register_module("bn1", BatchNorm(16))),
+      blocks_(register_module("blocks", Chain())) {}
+
+void MobileNetBackbone::add_blocks(double drop_path) {
+  constexpr int kBlocks = 16;  // With the last convolution, as timm counts them.
+  int number = 0;
+  int64_t channels = 16;
+  for (const MobileStage& shapes : large_stages()) {
+    Chain stage;
+    for (const MobileBlockShape& shape : shapes.blocks) {
+      const auto block = std::make_shared<InvertedResidual>(channels, shape, shapes.hard_swish,
+                                                            drop_path * number++ / kBlocks);
+      stage->push_back(block);
+      if (shape.stride == 2) last_halving_ = block.get();
+      channels = shape.out;
+    }
+    blocks_->push_back(stage);
+  }
+  Chain last;
+  last->push_back(
+      ConvNorm(ConvShape{.in = channels, .out = kChannels}, Activation::kHardSwish, "bn1"));
+  blocks_->push_back(last);
+}
+
+at::Tensor MobileNetBackbone::features(const at::Tensor& images, at::Tensor* tap) {
+  const auto stem = [this](const at::Tensor& input) {
+    return stem_norm_->then(Activation::kHardSwish, stem_(input));
+  };
+  at::Tensor x = run_block(stem, images);
+  for (const auto& stage : blocks_->children()) {
+    for (torch::nn::AnyModule& block : *stage->as<ChainImpl>()) {
+      if (tap == nullptr || block.ptr().get() != last_halving_) {
+        x = run_block([&block](const at::Tensor& input) { return block.forward(input); }, x);
+        continue;
+      }
+      auto& halves = block.get<InvertedResidual>();
+      *tap = run_block([&halves](const at::Tensor& input) { return halves.expand(input); }, x);
+      x = run_block([&halves](const at::Tensor& input) { return halves.finish(input, {}); }, *tap);
+    }
+  }
+  return x;
+}
 
 std::shared_ptr<Network> build_mobilenetv3_large(const Config& config, int64_t classes) {
   return std::make_shared<MobileNetV3>(config.model, classes);

@@ -1,3 +1,4 @@
 cairn_folder(tasks
-  SOURCES classification.cpp task.cpp tasks.cpp
+  SOURCES anchors.cpp autoencoder.cpp average_precision.cpp classification.cpp detection.cpp task.cpp
+          tasks.cpp
   PUBLIC cairn_data cairn_models)

@@ -5,7 +5,7 @@
 namespace cairn {
 
 const TaskKind& find_task(const Config& config) {
-  static const std::array all{classification_task()};
+  static const std::array all{classification_task(), autoencoder_task(), detection_task()};
   const TaskKind& found = find_named(all, config.task, config, "task");
   std::vector<std::string> others;
   for (const TaskKind& kind : all) {

@@ -28,5 +28,7 @@ std::unique_ptr<Task> make_task(const Config& config, const ClassList& classes, 
 }
 
 TaskKind classification_task();
+TaskKind autoencoder_task();
+TaskKind detection_task();
 
 }  // namespace cairn

@@ -70,11 +70,15 @@ struct ExportRequest {
 void export_weights(FileSystem& files, const ExportRequest& request);
 
 struct PredictRequest {
-  std::string source;  ///< As for exporting.
-  std::vector<Path> images;
+  std::string source;        ///< As for exporting.
+  std::vector<Path> images;  ///< Image files, folders of them, or HDF5 frames.
   std::vector<std::string> overrides;
   int64_t top = 5;
   bool ema = false;
+  std::optional<double> least_score = std::nullopt;  ///< Of a detector's boxes.
+  /// Whether a detector's pictures and an autoencoder's latents are written, and where.
+  bool writes_files = false;
+  std::optional<Path> output = std::nullopt;
 };
 
 /// Calls `use` with an object for each image: its `path`, and the task's answer or an `error`.

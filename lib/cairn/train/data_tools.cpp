@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "cairn/config/reader.h"
 #include "cairn/core/host.h"
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
@@ -18,7 +19,12 @@ namespace {
 /// These commands use no model, and no batch of the run's size.
 Config config_for_data(FileSystem& files, ConfigSource source,
                        const std::vector<std::string>& forced) {
-  if (!source.config_file) source.overrides.insert(source.overrides.begin(), "model.name=resnet18");
+  if (!source.config_file) {
+    Config given;
+    apply_overrides(given, source.overrides);
+    source.overrides.insert(source.overrides.begin(),
+                            "model.name=" + find_task(given).default_model);
+  }
   source.overrides.insert(source.overrides.end(), forced.begin(), forced.end());
   source.overrides.emplace_back("train.global_batch=1");
   return load_config(files, source);
@@ -35,10 +41,19 @@ std::vector<SampleRef> first_samples(const Config& config, const Dataset& data, 
   return samples;
 }
 
-Json check_split(const Dataset& dataset) {
+/// The image's class, or those of its boxes.
+std::vector<int64_t> classes_in(const Dataset& dataset, int64_t index, Labels labels) {
+  std::vector<int64_t> found;
+  if (labels == Labels::kClass && !dataset.classes().empty()) found.push_back(dataset.label(index));
+  if (labels != Labels::kBoxes) return found;
+  for (const Box& box : dataset.boxes(index)) found.push_back(box.label);
+  return found;
+}
+
+Json check_split(const Dataset& dataset, Labels labels) {
   std::mutex mutex;
   std::map<int64_t, std::string> problems;
-  std::vector<int64_t> counts(dataset.classes().size());
+  std::vector<int64_t> counts(labels == Labels::kNone ? 0 : dataset.classes().size());
   int64_t done = 0;
   for_each_in_parallel(dataset.size(), usable_cores(), [&](int64_t index) {
     std::string problem;
@@ -48,8 +63,13 @@ Json check_split(const Dataset& dataset) {
       problem = error.what();
     }
     const std::scoped_lock lock(mutex);
-    if (!problem.empty()) problems[index] = problem;
-    if (problem.empty() && !counts.empty()) ++counts.at(static_cast<size_t>(dataset.label(index)));
+    if (problem.empty()) {
+      for (const int64_t label : classes_in(dataset, index, labels)) {
+        ++counts.at(static_cast<size_t>(label));
+      }
+    } else {
+      problems[index] = problem;
+    }
     if (++done % 200 == 0 && log::terminal_columns() > 0) {
       log::set_status(
           cat("decoding ", log::draw_bar(30, done, dataset.size()), done, "/", dataset.size()));
@@ -68,8 +88,9 @@ Json check_data(FileSystem& files, const ConfigSource& source) {
   Config config = config_for_data(files, source, {"data.bad_images=skip"});
   Group alone{Placement()};
   const Splits data = open_splits(files, alone, config);
-  Json report = {{"train", check_split(*data.train)}};
-  if (data.val) report["val"] = check_split(*data.val);
+  const Labels labels = find_task(config).labels;
+  Json report = {{"train", check_split(*data.train, labels)}};
+  if (data.val) report["val"] = check_split(*data.val, labels);
   return report;
 }
 

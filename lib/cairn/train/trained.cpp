@@ -23,8 +23,10 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source, bo
     if (description.contains("cairn_model")) {
       assign_key(config, "model", description.at("cairn_model"), source);
     }
+    const Json own = description.value("cairn_config", Json::object());
+    for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);
     take_preprocessing(config, description, source);
-    trained.classes = published_classes(description);
+    if (find_task(config).labels != Labels::kNone) trained.classes = published_classes(description);
     trained.weights = open_weights(files, source, ema);
   } else {
     const Checkpoint checkpoint =
@@ -35,6 +37,7 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source, bo
   }
   apply_overrides(config, overrides);
   resolve_model_settings(config);
+  resolve_reading_settings(config);
   find_task(config).resolve(config, nullptr);
   return trained;
 }

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+
+#include "cairn/data/dataset.h"
+
+namespace cairn {
+
+/// An image's labels, as its format has them.
+struct ImageLabels {
+  struct Object {
+    std::string name;
+    std::array<double, 4> edges{};  ///< Left, top, right and bottom.
+    bool is_ignored = false;
+    std::string place;  ///< In the label file, as ":14".
+  };
+
+  std::string path;  ///< The image's, from the root.
+  uint64_t bytes = 0;
+  Path file;
+  bool in_pixels = true;  ///< Or else in shares of the image.
+  /// 0 if the file does not say.
+  double width = 0;
+  double height = 0;
+  std::vector<Object> objects;
+  std::string problem;  ///< With the file and the line, if the labels cannot be read.
+};
+
+/// Checks labels of any format, and packs them into the listing that all ranks get.
+class BoxLister {
+ public:
+  /// `declared` are the classes that the data names beforehand, which keep their order.
+  BoxLister(const DatasetSource& source, Path root, const ClassList& declared);
+
+  void add(ImageLabels labels);
+
+  /// Refuses bad labels, unless `data.bad_images` is `skip`. Then their images count as bad.
+  std::string finish();
+
+ private:
+  void convert(ImageLabels& labels);
+  int32_t label_of(const ImageLabels& labels, const ImageLabels::Object& object);
+
+  const DatasetSource& source_;
+  Path root_;
+  std::map<std::string, int32_t> labels_;
+  ClassList classes_;
+  size_t declared_count_;
+  std::string files_;
+  std::vector<Box> boxes_;
+  std::vector<std::array<int64_t, 3>> images_;
+  std::map<int64_t, std::string> problems_;
+  std::vector<std::string> empty_boxes_;
+};
+
+/// Opens what a `BoxLister` packed.
+std::unique_ptr<Dataset> open_box_dataset(const DatasetSource& source, const std::string& listing);
+
+}  // namespace cairn

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "cairn/data/box.h"
+
+namespace cairn {
+
+struct Detection {
+  Box box;
+  float score = 0;
+};
+
+/// SSD's default boxes for a square image, and the way between them and objects. Each number and
+/// each rounding is torchvision's for SSDlite.
+class Anchors {
+ public:
+  static constexpr int64_t kOffsets = 4;
+
+  /// Six for each cell of six grids, with strides from 16 to 512.
+  explicit Anchors(int image_size);
+
+  int64_t count() const { return std::ssize(anchors_); }
+
+  /// For each anchor, writes 0 or its object's label + 1, and the offsets that lead to that object.
+  void assign(const std::vector<Box>& objects, int64_t* classes, float* offsets) const;
+
+  /// The best `most`, best first, of those that overlap no better one of their class. Each anchor
+  /// has its offsets, and its chances of the background and each class.
+  std::vector<Detection> detect(std::span<const float> offsets, std::span<const float> chances,
+                                size_t most) const;
+
+ private:
+  Box decode(size_t anchor, std::span<const float> offsets) const;
+
+  float size_;
+  std::vector<Box> anchors_;  ///< In pixels.
+};
+
+}  // namespace cairn

@@ -1,0 +1,160 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/mse_loss.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cairn/data/colour.h"
+#include "cairn/data/transform.h"
+#include "cairn/models/architectures.h"
+#include "cairn/tasks/tasks.h"
+
+namespace cairn {
+namespace {
+
+/// A batch is 8-bit frames, which the model sees and is scored on as levels from 0 to 1.
+class Reconstruction final : public Task {
+ public:
+  Reconstruction(const Config& config, const ClassList& /*classes*/, at::Device device)
+      : Task(config),
+        device_(device),
+        width_(static_cast<int>(config.data.frame_width())),
+        height_(static_cast<int>(config.data.frame_height())),
+        channels_(config.data.channels.value()),
+        filter_(filter_of(config.data)),
+        flip_(config.augment.flip.value()) {}
+
+  std::vector<Part> parts() const override { return {{.sizes = {height_, width_, channels_}}}; }
+
+  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
+            int64_t row) const override {
+    const Image frame = frame_of(dataset.image(index), random && random->chance(flip_));
+    uint8_t* out = row_of<uint8_t>(batch.front(), row);
+    const size_t step = Image::kChannels / static_cast<size_t>(channels_);
+    for (size_t i = 0; i < frame.pixels.size(); i += step) *out++ = frame.pixels[i];
+  }
+
+  at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
+    const at::Tensor frames = levels_of(batch.front());
+    return at::mse_loss(reconstruct(model, frames), frames);
+  }
+
+  at::Tensor measure(Model& model, const Batch& batch) const override {
+    const at::Tensor frames = levels_of(batch.front());
+    return reconstruct(model, frames).sub_(frames).square_().mean({1, 2, 3}).unsqueeze(1);
+  }
+  int64_t measure_width() const override { return 1; }
+
+  std::vector<std::string> metric_names() const override { return {"loss", "mse", "psnr"}; }
+  std::vector<double> metrics(const Measurements& measured) const override {
+    const double mse = measured.mean(0);
+    return {mse, mse, -10 * std::log10(std::max(mse, 1e-12))};
+  }
+
+  bool illustrates() const override { return true; }
+
+  std::vector<Image> illustrate(Model& model, const Batch& batch) const override {
+    const at::Tensor levels =
+        reconstruct(model, levels_of(batch.front())).mul_(255).round_().clamp_(0, 255);
+    return images_of(at::cat({batch.front(), levels.permute({0, 2, 3, 1}).to(at::kByte)}, 2));
+  }
+
+  std::vector<Image> preview(const Batch& batch, uint64_t /*random_key*/) const override {
+    return images_of(batch.front());
+  }
+
+  Prediction predict(Model& model, Image image, const AnswerLimits& /*limits*/) const override {
+    const at::Tensor bytes =
+        batch_of(frame_of(image, /*mirrored=*/false), device_).slice(3, 0, channels_);
+    const at::Tensor latent = model.encode(levels_of(bytes)).to(at::kCPU, at::kFloat).contiguous();
+    const float* values = row_of<float>(latent, 0);
+    return {.answer = {{"latent", std::vector(values, values + latent.numel())}}};
+  }
+
+ private:
+  /// Grey if the model is.
+  Image frame_of(const Image& image, bool mirrored) const {
+    Image frame = stretch(image, image.whole(), width_, height_, filter_, mirrored);
+    if (channels_ == 1) adjust_saturation(frame, 0);
+    return frame;
+  }
+
+  static at::Tensor levels_of(const at::Tensor& bytes) {
+    return bytes.to(at::kFloat).div_(255).permute({0, 3, 1, 2});
+  }
+
+  static at::Tensor reconstruct(Model& model, const at::Tensor& frames) {
+    at::Tensor result = model.forward(frames).to(at::kFloat);
+    if (result.sizes() != frames.sizes()) {
+      refuse("the model gives ", result.sizes(), " for frames of ", frames.sizes(),
+             ", but an autoencoder must give the same shape");
+    }
+    return result;
+  }
+
+  at::Device device_;
+  int width_;
+  int height_;
+  int64_t channels_;
+  Filter filter_;
+  double flip_;
+};
+
+bool is_grey(const Image& image) {
+  Image grey = image;
+  adjust_saturation(grey, 0);
+  return grey.pixels == image.pixels;
+}
+
+void take_shape_from(const Dataset& frames, DataConfig& data) {
+  constexpr int64_t kFramesSeen = 16;
+  bool has_colour = false;
+  std::string problem;
+  for (int64_t i = 0; i < std::min(kFramesSeen, frames.size()); ++i) {
+    try {
+      const Image image = frames.image(i * std::max<int64_t>(frames.size() / kFramesSeen, 1));
+      if (!data.frame_size) data.frame_size = {image.width, image.height};
+      has_colour = has_colour || !is_grey(image);
+    } catch (const BadImage& error) {
+      if (problem.empty()) problem = error.what();
+    }
+  }
+  if (!data.frame_size) refuse(problem);
+  if (!data.channels) data.channels = has_colour ? 3 : 1;
+}
+
+void resolve_autoencoder_settings(Config& config, const Dataset* train) {
+  DataConfig& data = config.data;
+  if (!data.frame_size || !data.channels) {
+    if (train == nullptr) {
+      refuse("this autoencoder does not say its data.frame_size and data.channels");
+    }
+    take_shape_from(*train, data);
+  }
+  if (data.channels == 2) config.refuse_key("data.channels", "must be 1 or 3");
+  if (!config.augment.flip) config.augment.flip = 0;
+  if (config.augment.crop.value_or("none") != "none") {
+    config.refuse_key("augment.crop", "must be none for an autoencoder, which sees whole frames");
+  }
+
+  const Architecture& architecture = find_architecture(config);
+  if (architecture.uses("latent") && !config.model.latent) config.model.latent = 32;
+  if (architecture.uses("depth") && !config.model.depth) {
+    int64_t depth = 1;
+    while (std::max(data.frame_width(), data.frame_height()) > int64_t{8} << depth) ++depth;
+    config.model.depth = depth;
+  }
+}
+
+}  // namespace
+
+TaskKind autoencoder_task() {
+  return {.name = "autoencoder",
+          .labels = Labels::kNone,
+          .default_model = "conv_autoencoder",
+          .own_keys = {"data.frame_size", "data.downsample", "data.channels", "data.white_level"},
+          .resolve = resolve_autoencoder_settings,
+          .make = make_task<Reconstruction>};
+}
+
+}  // namespace cairn

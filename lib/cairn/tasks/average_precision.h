@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "cairn/tasks/anchors.h"
+
+namespace cairn {
+
+/// COCO's mean average precision, over all areas.
+class AveragePrecision {
+ public:
+  /// Intersections over union, from 0.5 to 0.95.
+  static constexpr size_t kThresholds = 10;
+
+  explicit AveragePrecision(size_t classes) : classes_(classes) {}
+
+  /// `found` has the best first. Of equal scores, that of the earlier image ranks higher.
+  void add_image(const std::vector<Detection>& found, const std::vector<Box>& objects);
+
+  /// For each threshold, the mean over the classes that have objects, or 0 if none has.
+  std::array<double, kThresholds> means();
+
+ private:
+  struct Guess {
+    float score = 0;
+    // A bit for each threshold.
+    uint16_t hits = 0;
+    uint16_t excused = 0;
+  };
+
+  struct ClassTally {
+    int64_t objects = 0;
+    std::vector<Guess> guesses;
+  };
+
+  static double precision_of(const ClassTally& tally, size_t threshold);
+
+  std::vector<ClassTally> classes_;
+};
+
+}  // namespace cairn

@@ -1,0 +1,230 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/nll_loss.h>
+#include <ATen/ops/smooth_l1_loss.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+
+#include <numeric>
+
+#include "cairn/data/box_transform.h"
+#include "cairn/data/drawing.h"
+#include "cairn/data/normaliser.h"
+#include "cairn/models/architectures.h"
+#include "cairn/tasks/average_precision.h"
+#include "cairn/tasks/tasks.h"
+
+namespace cairn {
+namespace {
+
+/// The loader matches boxes to anchors, so a batch has the same size however many boxes there are.
+class BoxDetection final : public Task {
+ public:
+  BoxDetection(const Config& config, ClassList classes, at::Device device)
+      : Task(config),
+        classes_(std::move(classes)),
+        device_(device),
+        transform_(config),
+        normalise_(config.data, device),
+        anchors_(transform_.size()) {}
+
+  std::vector<Part> parts() const override {
+    return {{.sizes = {transform_.size(), transform_.size(), Image::kChannels}},
+            {.sizes = {anchors_.count()}, .type = at::kLong},
+            {.sizes = {anchors_.count(), Anchors::kOffsets}, .type = at::kFloat}};
+  }
+
+  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
+            int64_t row) const override {
+    const BoxedImage sample = random ? transform_.for_training(dataset, index, *random)
+                                     : transform_.for_validation(dataset, index);
+    std::ranges::copy(sample.image.pixels, row_of<uint8_t>(batch[kImages], row));
+    anchors_.assign(sample.boxes, row_of<int64_t>(batch[kClasses], row),
+                    row_of<float>(batch[kOffsets], row));
+  }
+
+  at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
+    const at::Tensor sums = losses(run(model, batch[kImages]), batch).sum(0);
+    return sums[kLossSum] / sums[kMatches].clamp_min(1);
+  }
+
+  at::Tensor measure(Model& model, const Batch& batch) const override {
+    const Output output = run(model, batch[kImages]);
+    const at::Tensor rows = at::zeros({batch[kImages].size(0), kMostDetections * kDetectionWidth});
+    int64_t row = 0;
+    for (const std::vector<Detection>& found : detect(output)) {
+      float* next = row_of<float>(rows, row++);
+      for (const auto& [box, score] : found) {
+        next = std::ranges::copy(std::array{score, box.left, box.top, box.right, box.bottom,
+                                            static_cast<float>(box.label)},
+                                 next)
+                   .out;
+      }
+    }
+    return at::cat({losses(output, batch), rows.to(device_)}, 1);
+  }
+  int64_t measure_width() const override { return kDetections + kMostDetections * kDetectionWidth; }
+
+  std::vector<std::string> metric_names() const override { return {"loss", "map50", "map50_95"}; }
+
+  std::vector<double> metrics(const Measurements& measured) const override {
+    AveragePrecision precision(classes_.size());
+    for (const int64_t sample : measured.sound) {
+      std::vector<Detection> found;
+      for (const float* at = row_of<float>(measured.rows, sample) + kDetections;
+           std::ssize(found) < kMostDetections && at[0] > 0; at += kDetectionWidth) {
+        found.push_back({.box = {.left = at[1],
+                                 .top = at[2],
+                                 .right = at[3],
+                                 .bottom = at[4],
+                                 .label = static_cast<int32_t>(at[5])},
+                         .score = at[0]});
+      }
+      precision.add_image(found, measured.data.boxes(sample));
+    }
+    const auto means = precision.means();
+    return {measured.sum(kLossSum) / std::max(measured.sum(kMatches), 1.0), means.front(),
+            std::accumulate(means.begin(), means.end(), 0.0) / means.size()};
+  }
+
+  bool illustrates() const override { return true; }
+
+  std::vector<Image> illustrate(Model& model, const Batch& batch) const override {
+    return with_boxes(batch, detect(run(model, batch[kImages])));
+  }
+
+  std::vector<Image> preview(const Batch& batch, uint64_t /*random_key*/) const override {
+    const at::Tensor chances =
+        at::zeros({batch[kClasses].size(0), anchors_.count(), std::ssize(classes_) + 1});
+    chances.scatter_(2, batch[kClasses].unsqueeze(2), 1);
+    return with_boxes(batch, detect({.offsets = batch[kOffsets], .log_chances = chances.log()}));
+  }
+
+  Prediction predict(Model& model, Image image, const AnswerLimits& limits) const override {
+    std::vector<Detection> found =
+        detect(run(model, batch_of(transform_.for_validation(image), device_))).front();
+    std::erase_if(found, [&](const Detection& one) { return one.score < limits.least_score; });
+    const double width = image.width;
+    const double height = image.height;
+    Json boxes = Json::array();
+    for (const auto& [box, score] : found) {
+      boxes.push_back(
+          {{"class", classes_.at(static_cast<size_t>(box.label))},
+           {"index", box.label},
+           {"score", score},
+           {"box", {box.left * width, box.top * height, box.right * width, box.bottom * height}}});
+    }
+    draw(image, found, limits.least_score);
+    return {.answer = {{"width", image.width}, {"height", image.height}, {"boxes", boxes}},
+            .picture = std::move(image)};
+  }
+
+ private:
+  enum BatchPart : uint8_t { kImages, kClasses, kOffsets };
+  /// Of a measured row. Each detection is its score, its edges and its label.
+  enum Column : uint8_t { kLossSum, kMatches, kDetections };
+  static constexpr int64_t kDetectionWidth = 6;
+  static constexpr int64_t kMostDetections = 100;  // As in COCO's scores.
+
+  /// Both are images x anchors x their numbers. Class 0 is the background.
+  struct Output {
+    at::Tensor offsets;
+    at::Tensor log_chances;
+  };
+
+  Output run(Model& model, const at::Tensor& images) const {
+    const at::Tensor output = model.forward(normalise_(images)).to(at::kFloat);
+    const std::array wanted{images.size(0), anchors_.count(),
+                            Anchors::kOffsets + 1 + std::ssize(classes_)};
+    if (output.sizes() != at::IntArrayRef(wanted)) {
+      refuse(
+          "the model gives ", output.sizes(), ", but a detector must give ",
+          at::IntArrayRef(wanted),
+          ": for each image and anchor, 4 offsets and a score for the background and each class");
+    }
+    return {.offsets = output.slice(2, 0, Anchors::kOffsets),
+            .log_chances = output.slice(2, Anchors::kOffsets).log_softmax(2)};
+  }
+
+  /// For each image, the first two columns. The background counts only where it is hardest to
+  /// tell, at three anchors for each that has an object.
+  static at::Tensor losses(const Output& output, const Batch& batch) {
+    const at::Tensor has_object = batch[kClasses].gt(0);
+    const at::Tensor matches = has_object.sum(1);
+    const at::Tensor mistakes = at::nll_loss(output.log_chances.flatten(0, 1),
+                                             batch[kClasses].flatten(), {}, at::Reduction::None)
+                                    .view_as(has_object);
+    const at::Tensor hardness = mistakes.detach().masked_fill(has_object, -1);
+    const at::Tensor ranks =
+        hardness.argsort(/*stable=*/true, 1, /*descending=*/true).argsort(/*stable=*/true, 1);
+    const at::Tensor is_hard = ranks.lt(matches.unsqueeze(1).mul(3));
+    const at::Tensor distances =
+        at::smooth_l1_loss(output.offsets, batch[kOffsets], at::Reduction::None).sum(2);
+    const at::Tensor sums = ((mistakes + distances) * has_object + mistakes * is_hard).sum(1);
+    return at::stack({sums, matches.to(at::kFloat)}, 1);
+  }
+
+  std::vector<std::vector<Detection>> detect(const Output& output) const {
+    const at::Tensor offsets = output.offsets.contiguous().cpu();
+    const at::Tensor chances = output.log_chances.exp().contiguous().cpu();
+    const auto values_of = [](const at::Tensor& all, int64_t row) {
+      return std::span<const float>(row_of<float>(all, row),
+                                    static_cast<size_t>(all.size(1) * all.size(2)));
+    };
+    std::vector<std::vector<Detection>> found;
+    for (int64_t row = 0; row < offsets.size(0); ++row) {
+      found.push_back(
+          anchors_.detect(values_of(offsets, row), values_of(chances, row), kMostDetections));
+    }
+    return found;
+  }
+
+  void draw(Image& image, const std::vector<Detection>& found, double least_score) const {
+    for (const auto& [box, score] : std::views::reverse(found)) {
+      if (score < least_score) continue;
+      draw_box(
+          image, box,
+          cat(classes_.at(static_cast<size_t>(box.label)), score < 1 ? " " + fixed(score, 2) : ""));
+    }
+  }
+
+  std::vector<Image> with_boxes(const Batch& batch,
+                                const std::vector<std::vector<Detection>>& found) const {
+    std::vector<Image> images = images_of(batch[kImages]);
+    for (size_t i = 0; i < images.size(); ++i) {
+      draw(images[i], found[i], AnswerLimits().least_score);
+    }
+    return images;
+  }
+
+  ClassList classes_;
+  at::Device device_;
+  BoxTransform transform_;
+  Normaliser normalise_;
+  Anchors anchors_;
+};
+
+void resolve_detection_settings(Config& config, const Dataset* /*train*/) {
+  if (!config.data.image_size) {
+    config.data.image_size = find_architecture(config).default_image_size;
+  }
+  if (!config.augment.flip) config.augment.flip = 0.5;
+  if (!config.augment.crop) config.augment.crop = "random_resized";
+  if (config.augment.crop == "padded") {
+    config.refuse_key("augment.crop", "must be random_resized or none for detection");
+  }
+}
+
+}  // namespace
+
+TaskKind detection_task() {
+  return {.name = "detection",
+          .labels = Labels::kBoxes,
+          .default_model = "ssdlite_mobilenetv3",
+          .own_keys = {"data.image_size", "data.mean", "data.std", "augment.scale", "augment.ratio",
+                       "augment.random_interpolation", "augment.color_jitter"},
+          .resolve = resolve_detection_settings,
+          .make = make_task<BoxDetection>};
+}
+
+}  // namespace cairn

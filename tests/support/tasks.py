@@ -1,0 +1,59 @@
+"""Small runs of the tasks that are not classification."""
+
+import json
+import subprocess
+import sys
+
+from harness import GPUS, ROOT
+
+COMMON = f"""\
+device: {"cuda" if GPUS else "cpu"}
+threads: 1
+output: run
+optimizer: {{name: adamw, lr: 2e-3, weight_decay: 1e-3}}
+ema: {{decay: 0.9, warmup: true}}
+log: {{every_steps: 1}}
+"""
+
+# Both make 4 steps an epoch, in micro-batches of unequal size.
+AUTOENCODER = """\
+task: autoencoder
+model: {name: conv_autoencoder, width: 8, latent: 6}
+data: {train: train-images-idx3-ubyte, val: val-images-idx3-ubyte.gz}
+train: {epochs: 3, global_batch: 24, micro_batch: 5}
+"""
+DETECTION = """\
+task: detection
+model: {name: ssdlite_mobilenetv3}
+data: {train: scenes/images/train, val: scenes/images/val, image_size: 48}
+train: {epochs: 3, global_batch: 11, micro_batch: 3}
+"""
+
+
+def make_scenes(folder, *flags, train=46, val=13):
+    words = [
+        ROOT / "scripts/scenes.py",
+        folder,
+        f"--train={train}",
+        f"--val={val}",
+        "--size",
+        80,
+        64,
+    ]
+    subprocess.run([sys.executable, *map(str, words), *flags], check=True)
+    return folder
+
+
+def set_task(project, task):
+    """Gives the project that task's data and run.yaml."""
+    if task == "detection":
+        make_scenes(project.path / "scenes")
+    (project.path / "run.yaml").write_text(
+        COMMON + {"autoencoder": AUTOENCODER, "detection": DETECTION}[task]
+    )
+    return project
+
+
+def predict(project, *words, code=0):
+    output = project.cairn("predict", *words, "--json", code=code).stdout
+    return [json.loads(line) for line in output.splitlines()]
