@@ -27,7 +27,7 @@ def test_every_command_works_on_a_run(project, task):
 
     write_folder(project.path / "new", *fashion("t10k", 3))
     project.cairn("export", "run", "-o", "exported", "--ema")
-    answers = predict(project, "exported", "new", "--min-score=0")
+    answers = predict(project, "exported", "new", "--min-score=0", "--set=threads=1")
     assert len(answers) == 3
     assert all(answer.get("latent") or answer["boxes"] for answer in answers)
     assert answers == predict(project, "run", "new", "--ema", "--min-score=0")

@@ -39,8 +39,10 @@ LABELS = [
     "3 0.5 0.5 0.25 1e-1\r\n0 0.1 0.1 0.4 0.2 0.3 0.9\n",
     "names:\n  0: cat\n  2: dog\n",
     "<annotation><size><width>8</width></size><object><name>a&amp;b</name><difficult>1</difficult>"
-    "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4.5</xmax><ymax>6</ymax></bndbox></object></annotation>",
-    '{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 6}], "categories": [{"id": "c", '
+    "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4.5</xmax><ymax>6</ymax></bndbox>"
+    "</object></annotation>",
+    '{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 6}], '
+    '"categories": [{"id": "c", '
     '"name": "cat"}], "annotations": [{"image_id": 1, "category_id": "c", "bbox": [1, 1, 2, 3]}]}',
 ]
 SEEDS = {

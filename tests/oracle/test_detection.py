@@ -13,9 +13,15 @@ from tasks import make_scenes, predict, set_task
 from torch import nn
 from torchvision.models import mobilenet_v3_large
 from torchvision.models.detection import ssdlite
-from torchvision.transforms.functional import to_tensor
+from torchvision.transforms.functional import pil_to_tensor
 
-from reference import create_model
+from harness import fashion, write_idx
+from reference import create_model, probe
+
+MEAN, DEVIATION = (
+    255
+    * torch.from_numpy(np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]))[..., None, None]
+)
 
 
 def torchvision_twin(weights, size):
@@ -36,8 +42,8 @@ def torchvision_twin(weights, size):
         anchors,
         (size, size),
         11,
-        [0.485, 0.456, 0.406],
-        [0.229, 0.224, 0.225],
+        [0, 0, 0],
+        [1, 1, 1],
         head,
         detections_per_img=100,
         **limits,
@@ -70,7 +76,8 @@ def read_scenes(folder, split):
     coco = json.loads((folder / f"{split}.json").read_text())
     images, targets = [], []
     for entry in coco["images"]:
-        images.append(to_tensor(Image.open(folder / "images" / split / entry["file_name"])))
+        levels = pil_to_tensor(Image.open(folder / "images" / split / entry["file_name"]))
+        images.append((levels - MEAN.float()) * (1 / DEVIATION).float())
         own = [a for a in coco["annotations"] if a["image_id"] == entry["id"]]
         boxes = torch.tensor([a["bbox"] for a in own]).view(-1, 4).float()
         boxes[:, 2:] += boxes[:, :2]
@@ -97,11 +104,11 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
         f"data.image_size={size}",
         "train={epochs: 40, global_batch: 16, micro_batch: 16}",
         "augment={crop: none, flip: 0}",
+        f"threads={torch.get_num_threads()}",
         "--stop-at-step",
     ]
     start = (
-        project.train("start", *settings, 12, "train.patience=null", "data.val=null").checkpoint()
-        / "model.safetensors"
+        project.train("start", *settings, 12, "data.val=null").checkpoint() / "model.safetensors"
     )
     weights = load_file(start)
     model, names = torchvision_twin(weights, size)
@@ -109,9 +116,12 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
 
     sgd = "optimizer={name: momentum, lr: 0, weight_decay: 0}"
     run = project.train("run", *settings, 1, sgd, f"model.weights={start}")
-    loss = sum(model.train()(images, targets).values())
+    # This network magnifies rounding, so both sides need the same order of samples and of sums.
+    write_idx(project.path / "order-images", fashion("train", 16)[0], range(16))
+    order = probe(project.path, "batches", 1, "data.train=order-images")["0.labels"]
+    loss = sum(model.train()(*([side[i] for i in order] for side in (images, targets))).values())
     loss.backward()
-    assert run.column("loss") == [pytest.approx(loss.item(), rel=1e-5)]
+    assert run.column("loss") == [pytest.approx(loss.item(), rel=1e-6)]
     gradients = load_file(run.checkpoint() / "optimizer.safetensors")
     for part in ("backbone.features", "backbone.extra", "head.classification", "head.regression"):
         pairs = [
@@ -122,7 +132,7 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
         ours, theirs = (
             torch.cat([tensor.flatten() for tensor in side]) for side in zip(*pairs, strict=True)
         )
-        assert (ours - theirs).norm() < 2e-3 * theirs.norm(), part
+        assert (ours - theirs).norm() < 1e-4 * theirs.norm(), part
 
     # Statistics that fit the weights, without which all scores would be alike.
     for module in model.modules():

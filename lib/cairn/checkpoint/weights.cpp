@@ -82,15 +82,20 @@ std::string without_wrappers(const std::string& name) {
   return bare;
 }
 
+std::pair<Checkpoint, std::unique_ptr<TensorFile>> open_saved_weights(FileSystem& files,
+                                                                      const Path& path, bool ema) {
+  const std::string name = ema ? "ema.safetensors" : "model.safetensors";
+  const Checkpoint checkpoint = find_checkpoint(files, path, name);
+  if (!checkpoint.has_file(name)) refuse(checkpoint.folder, " has no EMA weights");
+  return {checkpoint, std::make_unique<SafetensorsReader>(files, checkpoint.folder / name)};
+}
+
 std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& source, bool ema) {
   Path path = source;
   if (is_published_model(files, source)) {
     path = published_weights(files, source);
   } else if (files.is_folder(path)) {
-    const std::string name = ema ? "ema.safetensors" : "model.safetensors";
-    const Checkpoint checkpoint = find_checkpoint(files, path, name);
-    if (!checkpoint.has_file(name)) refuse(checkpoint.folder, " has no EMA weights");
-    return std::make_unique<SafetensorsReader>(files, checkpoint.folder / name);
+    return open_saved_weights(files, path, ema).second;
   }
   if (!TorchFile::has_signature(read_start(*files.open(path), 32))) {
     if (ema) refuse(source, " has only one set of weights, and no EMA");

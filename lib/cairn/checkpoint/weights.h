@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cairn/checkpoint/checkpoint.h"
 #include "cairn/dist/group.h"
 #include "cairn/formats/torch_file.h"
 
@@ -19,5 +20,9 @@ std::string without_wrappers(const std::string& name);
 /// rank 0's values if the source has none, or has them for another number of classes.
 void load_weights(FileSystem& files, Group& group, const std::string& source, bool ema,
                   const NamedTensors& into, const std::string& head);
+
+/// Those of a run folder or a checkpoint. Only their own file is verified.
+std::pair<Checkpoint, std::unique_ptr<TensorFile>> open_saved_weights(FileSystem& files,
+                                                                      const Path& path, bool ema);
 
 }  // namespace cairn

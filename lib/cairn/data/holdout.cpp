@@ -11,8 +11,13 @@ namespace {
 
 class Subset final : public Dataset {
  public:
-  Subset(std::shared_ptr<const Dataset> whole, std::vector<int64_t> members)
-      : whole_(std::move(whole)), members_(std::move(members)) {}
+  Subset(std::shared_ptr<const Dataset> whole, std::string whole_fingerprint,
+         std::vector<int64_t> members)
+      : whole_(std::move(whole)),
+        whole_fingerprint_(std::move(whole_fingerprint)),
+        members_(std::move(members)) {
+    std::ranges::sort(members_);
+  }
 
   int64_t size() const override { return std::ssize(members_); }
   Image image(int64_t index) const override { return whole_->image(member(index)); }
@@ -27,7 +32,7 @@ class Subset final : public Dataset {
 
   std::string fingerprint() const override {
     Hasher hasher;
-    hasher.add(whole_->fingerprint());
+    hasher.add(whole_fingerprint_);
     for (const int64_t index : members_) hasher.add_number(index);
     return hasher.hex();
   }
@@ -36,19 +41,20 @@ class Subset final : public Dataset {
   int64_t member(int64_t index) const { return members_.at(static_cast<size_t>(index)); }
 
   std::shared_ptr<const Dataset> whole_;
+  std::string whole_fingerprint_;
   std::vector<int64_t> members_;
 };
 
 }  // namespace
 
-std::unique_ptr<Dataset> hold_out(std::shared_ptr<const Dataset> whole, const Config& config,
-                                  Split side) {
+Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config) {
   std::vector<std::vector<int64_t>> by_class(std::max<size_t>(whole->classes().size(), 1));
   for (int64_t i = 0; i < whole->size(); ++i) {
     by_class.at(static_cast<size_t>(whole->label(i))).push_back(i);
   }
   const uint64_t key = random_key(config.data.split_seed, Purpose::kSplit);
-  std::vector<int64_t> members;
+  std::vector<int64_t> train;
+  std::vector<int64_t> val;
   for (std::vector<int64_t>& all : by_class) {
     if (all.empty()) continue;
     std::ranges::sort(
@@ -56,14 +62,13 @@ std::unique_ptr<Dataset> hold_out(std::shared_ptr<const Dataset> whole, const Co
     const int64_t share =
         std::llround(config.data.val_split.value() * static_cast<double>(all.size()));
     const auto cut = all.begin() + std::min<int64_t>(share, std::ssize(all) - 1);
-    const bool trains = side == Split::kTraining;
-    members.insert(members.end(), trains ? cut : all.begin(), trains ? all.end() : cut);
+    val.insert(val.end(), all.begin(), cut);
+    train.insert(train.end(), cut, all.end());
   }
-  if (members.empty()) {
-    config.refuse_key("data.val_split", "leaves no image for validation; raise it");
-  }
-  std::ranges::sort(members);
-  return std::make_unique<Subset>(std::move(whole), std::move(members));
+  if (val.empty()) config.refuse_key("data.val_split", "leaves no image for validation; raise it");
+  const std::string fingerprint = whole->fingerprint();
+  return {.train = std::make_unique<Subset>(whole, fingerprint, std::move(train)),
+          .val = std::make_unique<Subset>(whole, fingerprint, std::move(val))};
 }
 
 }  // namespace cairn

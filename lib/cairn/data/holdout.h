@@ -4,9 +4,12 @@
 
 namespace cairn {
 
-/// One side of `data.val_split`. Each class gives that share to validation, rounded, but keeps at
-/// least one image for training. Which images follows from `data.split_seed`.
-std::unique_ptr<Dataset> hold_out(std::shared_ptr<const Dataset> whole, const Config& config,
-                                  Split side);
+struct Holdout {
+  std::unique_ptr<Dataset> train;
+  std::unique_ptr<Dataset> val;
+};
+
+/// Sets `data.val_split` of each class aside. Every class keeps an image for training.
+Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config);
 
 }  // namespace cairn

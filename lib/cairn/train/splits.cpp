@@ -53,8 +53,11 @@ Splits open_chosen_splits(FileSystem& files, Group& group, const Config& config,
   Splits splits;
   if (config.data.val_split) {
     const std::shared_ptr<const Dataset> whole = open(config.data.train, Split::kTraining);
-    splits.train = hold_out(whole, config, Split::kTraining);
-    splits.val = hold_out(whole, config, Split::kValidation);
+    group.together([&] {
+      Holdout sides = hold_out(whole, config);
+      splits.train = std::move(sides.train);
+      splits.val = std::move(sides.val);
+    });
   } else {
     if (with_training) splits.train = open(config.data.train, Split::kTraining);
     if (config.data.val) splits.val = open(*config.data.val, Split::kValidation);

@@ -29,11 +29,10 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source, bo
     if (find_task(config).labels != Labels::kNone) trained.classes = published_classes(description);
     trained.weights = open_weights(files, source, ema);
   } else {
-    const Checkpoint checkpoint =
-        find_checkpoint(files, source, ema ? "ema.safetensors" : "model.safetensors");
+    auto [checkpoint, weights] = open_saved_weights(files, source, ema);
     config = saved_config(checkpoint);
     trained.classes = checkpoint.manifest.at("classes").get<ClassList>();
-    trained.weights = open_weights(files, checkpoint.folder, ema);
+    trained.weights = std::move(weights);
   }
   apply_overrides(config, overrides);
   resolve_model_settings(config);
