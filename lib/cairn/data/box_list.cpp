@@ -133,7 +133,7 @@ int32_t BoxLister::label_of(const ImageLabels& labels, const ImageLabels::Object
 }
 
 void BoxLister::convert(ImageLabels& labels) {
-  if (labels.in_pixels && !labels.objects.empty() && !(labels.width >= 1 && labels.height >= 1)) {
+  if (labels.in_pixels && !labels.objects.empty() && std::min(labels.width, labels.height) < 1) {
     const Image image = read_image(source_.files, root_ / labels.path);
     labels.width = image.width;
     labels.height = image.height;
@@ -142,7 +142,7 @@ void BoxLister::convert(ImageLabels& labels) {
   const double down = labels.in_pixels ? labels.height : 1;
   for (const ImageLabels::Object& object : labels.objects) {
     const auto [left, top, right, bottom] = object.edges;
-    if (!(right >= left && bottom >= top)) {
+    if (right < left || bottom < top) {
       refuse(labels.file, object.place, ": this box has a negative width or height");
     }
     // Tools let boxes reach a little past the edge.

@@ -111,7 +111,8 @@ class CocoLabels {
     const CocoJson value = id_in(entry, key);
     std::string text = value.is_string() ? value.get<std::string>() : "";
     if (text.empty() || text.find('\0') != std::string::npos || id_in(entry, "id").is_null()) {
-      refuse(source_.path, ":", line, ": this entry needs an \"id\" and a \"", key, "\"");
+      refuse(source_.path, ":", line, ": this entry needs an ", in_quotes("id"), " and a ",
+             in_quotes(key));
     }
     return text;
   }

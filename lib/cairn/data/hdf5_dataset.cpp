@@ -141,11 +141,11 @@ class Hdf5Frames final : public Dataset {
     const size_t pixel_step = trial.is_planar ? 1 : static_cast<size_t>(trial.channels);
     const size_t plane_step = trial.is_planar ? count : 1;
     const size_t channel_step = trial.channels == 1 ? 0 : plane_step;
-    uint8_t* out = image.pixels.data();
     for (size_t pixel = 0; pixel < count; ++pixel) {
       for (size_t c = 0; c < Image::kChannels; ++c) {
         const float level = values[pixel * pixel_step + c * channel_step] * gain;
-        *out++ = static_cast<uint8_t>(std::clamp(level + 0.5F, 0.0F, 255.0F));
+        image.pixels[pixel * Image::kChannels + c] =
+            static_cast<uint8_t>(std::clamp(level + 0.5F, 0.0F, 255.0F));
       }
     }
     return image;

@@ -9,7 +9,8 @@ struct Holdout {
   std::unique_ptr<Dataset> val;
 };
 
-/// Sets `data.val_split` of each class aside. Every class keeps an image for training.
+/// Each class gives `data.val_split` of its images to validation, rounded, but keeps at least one
+/// for training. Which images follows from `data.split_seed`.
 Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config);
 
 }  // namespace cairn

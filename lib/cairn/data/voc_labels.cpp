@@ -33,15 +33,14 @@ void read_voc_labels(FileSystem& files, ImageLabels& labels) {
     object.is_ignored = number_in(node, "difficult").value_or(0) != 0;
     object.place = place(node.offset_debug());
     const pugi::xml_node box = node.child("bndbox");
-    double* edge = object.edges.data();
-    for (const char* name : {"xmin", "ymin", "xmax", "ymax"}) {
+    for (size_t edge = 0; const char* name : {"xmin", "ymin", "xmax", "ymax"}) {
       const auto value = number_in(box, name);
       if (!value) {
         refuse(labels.file,
                box.child(name).empty() ? object.place : place(box.child(name).offset_debug()),
                ": this object's <bndbox> needs a number in <", name, ">");
       }
-      *edge++ = *value;
+      object.edges.at(edge++) = *value;
     }
   }
 }

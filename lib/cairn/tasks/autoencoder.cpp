@@ -29,9 +29,9 @@ class Reconstruction final : public Task {
   void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
             int64_t row) const override {
     const Image frame = frame_of(dataset.image(index), random && random->chance(flip_));
-    uint8_t* out = row_of<uint8_t>(batch.front(), row);
+    auto* out = row_of<uint8_t>(batch.front(), row);
     const size_t step = Image::kChannels / static_cast<size_t>(channels_);
-    for (size_t i = 0; i < frame.pixels.size(); i += step) *out++ = frame.pixels[i];
+    for (size_t i = 0; i < frame.pixels.size() / step; ++i) out[i] = frame.pixels[i * step];
   }
 
   at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {

@@ -53,7 +53,7 @@ class BoxDetection final : public Task {
     const at::Tensor rows = at::zeros({batch[kImages].size(0), kMostDetections * kDetectionWidth});
     int64_t row = 0;
     for (const std::vector<Detection>& found : detect(output)) {
-      float* next = row_of<float>(rows, row++);
+      auto* next = row_of<float>(rows, row++);
       for (const auto& [box, score] : found) {
         next = std::ranges::copy(std::array{score, box.left, box.top, box.right, box.bottom,
                                             static_cast<float>(box.label)},
@@ -172,6 +172,7 @@ class BoxDetection final : public Task {
                                     static_cast<size_t>(all.size(1) * all.size(2)));
     };
     std::vector<std::vector<Detection>> found;
+    found.reserve(static_cast<size_t>(offsets.size(0)));
     for (int64_t row = 0; row < offsets.size(0); ++row) {
       found.push_back(
           anchors_.detect(values_of(offsets, row), values_of(chances, row), kMostDetections));
