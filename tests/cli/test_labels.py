@@ -123,11 +123,12 @@ def test_coco_data_as_it_is_published(project, scenes):
     coco = json.loads((scenes / "train.json").read_text())
     first = coco["annotations"][0]
     coco["annotations"] += [
-        first | {"id": 900, "iscrowd": 1},
+        first | {"id": 900, "iscrowd": "1"},
         first | {"id": 901, "bbox": [5, 5, 0, 9]},
     ]
     for entry in coco["annotations"]:
         entry |= {"category_id": 7 * entry["category_id"], "segmentation": [[1.5, 2, 3, 4, 5, 6]]}
+    first["bbox"] = list(map(str, first["bbox"]))
     coco["categories"] = [entry | {"id": 7 * entry["id"]} for entry in reversed(coco["categories"])]
     path = project.path / "coco/annotations/instances_train2017.json"
     path.parent.mkdir(parents=True)

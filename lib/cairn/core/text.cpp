@@ -99,6 +99,10 @@ std::optional<double> parse_real(std::string_view text) {
 }
 
 bool is_utf8(const std::string& text) {
+  // The check below copies the text twice.
+  if (std::ranges::all_of(text, [](char byte) { return static_cast<uint8_t>(byte) < 0x80; })) {
+    return true;
+  }
   try {
     return !Json(text).dump().empty();
   } catch (const Json::type_error&) {

@@ -102,9 +102,15 @@ class CocoLabels {
     return found != entry.end() && (found->is_number() || found->is_string()) ? *found : CocoJson();
   }
 
+  /// Converters often write numbers in quotes.
+  static std::optional<double> number_of(const CocoJson& value) {
+    if (value.is_string()) return parse_real(trimmed(value.get<std::string>()));
+    if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+    return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
+  }
+
   static double number_in(const CocoJson& entry, const char* key) {
-    const CocoJson value = id_in(entry, key);
-    return value.is_number() ? value.get<double>() : 0;
+    return number_of(entry.value(key, CocoJson())).value_or(0);
   }
 
   std::string text_in(const CocoJson& entry, const char* key, int64_t line) const {
@@ -130,7 +136,7 @@ class CocoLabels {
   }
 
   void take_category(const CocoJson& entry, int64_t line) {
-    const std::string name = text_in(entry, "name", line);
+    const std::string name(trimmed(text_in(entry, "name", line)));
     if (categories_.emplace(entry.at("id"), name).first->second != name) {
       refuse(source_.path, ":", line, ": an earlier category also has the id ", entry.at("id"));
     }
@@ -143,15 +149,14 @@ class CocoLabels {
     ImageLabels::Object& object = annotation.object;
     // Many such files are one line.
     object.place = cat(":", line, " (annotation ", id_in(entry, "id"), ")");
-    object.is_ignored =
-        number_in(entry, "iscrowd") != 0 || entry.value("iscrowd", CocoJson()) == true;
+    object.is_ignored = number_in(entry, "iscrowd") != 0;
     const CocoJson box = entry.value("bbox", CocoJson());
     annotation.has_box =
         box.is_array() && box.size() == 4 &&
-        std::ranges::all_of(box, [](const CocoJson& one) { return one.is_number(); });
+        std::ranges::all_of(box, [](const CocoJson& one) { return number_of(one).has_value(); });
     if (!annotation.has_box) return;
-    const auto [left, top, width, height] = box.get<std::array<double, 4>>();
-    object.edges = {left, top, left + width, top + height};
+    const auto at = [&box](size_t i) { return number_of(box[i]).value(); };
+    object.edges = {at(0), at(1), at(0) + at(2), at(1) + at(3)};
   }
 
   void attach(Annotation& annotation) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cairn/core/log.h"
 #include "cairn/core/text_file.h"
 #include "cairn/data/label_files.h"
 
@@ -62,7 +63,9 @@ ClassList find_yolo_names(FileSystem& files, const std::vector<Path>& folders) {
         for_each_line(read_text_file(files, folder / name, kLargestLabelFile),
                       [&](std::string_view line, int64_t /*number*/) { names.emplace_back(line); });
       }
-      if (!names.empty()) return names;
+      if (names.empty()) continue;
+      log::info("classes: named by ", folder / name);
+      return names;
     }
   }
   return {};
