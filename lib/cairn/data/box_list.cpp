@@ -1,7 +1,7 @@
 #include "cairn/data/box_list.h"
 
+#include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "cairn/core/hash.h"
 #include "cairn/core/log.h"

@@ -1,5 +1,7 @@
 #include "cairn/data/box_transform.h"
 
+#include <utility>
+
 #include "cairn/data/colour.h"
 #include "cairn/data/transform.h"
 

@@ -6,6 +6,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <numeric>
+#include <ranges>
 
 #include "cairn/data/box_transform.h"
 #include "cairn/data/drawing.h"
