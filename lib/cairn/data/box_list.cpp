@@ -46,7 +46,7 @@ class BoxDataset final : public Dataset {
   int64_t size() const override { return files_->size(); }
   int64_t label(int64_t /*index*/) const override { return 0; }
   const ClassList& classes() const override { return classes_; }
-  std::string name(int64_t index) const override { return files_->name(index); }
+  std::string sample_name(int64_t index) const override { return files_->sample_name(index); }
 
   Image image(int64_t index) const override {
     require_labels(index);
@@ -96,7 +96,7 @@ class BoxDataset final : public Dataset {
   void require_upright(int64_t index, int width, int height) const {
     const auto& numbers = images_.at(static_cast<size_t>(index));
     if (width != height && numbers[kLabelledWidth] == height && numbers[kLabelledHeight] == width) {
-      throw BadImage(cat(root_ / name(index), " is ", width, "x", height,
+      throw BadImage(cat(root_ / sample_name(index), " is ", width, "x", height,
                          " when upright, but its labels are for ", height, "x", width));
     }
   }

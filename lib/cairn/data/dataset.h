@@ -39,7 +39,7 @@ class Dataset {
   virtual std::vector<Box> boxes(int64_t index) const;
 
   /// What a user knows the sample by, within the dataset.
-  virtual std::string name(int64_t index) const { return cat(index); }
+  virtual std::string sample_name(int64_t index) const { return cat(index); }
 
   /// Differs if the data does, but not if it only moved.
   virtual std::string fingerprint() const = 0;

@@ -19,7 +19,9 @@ class FileDataset final : public Dataset {
   const ClassList& classes() const override { return classes_; }
   int64_t label(int64_t index) const override { return class_of_[list_.at(index).label]; }
 
-  std::string name(int64_t index) const override { return std::string(list_.at(index).path); }
+  std::string sample_name(int64_t index) const override {
+    return std::string(list_.at(index).path);
+  }
 
   Image image(int64_t index) const override { return read_image(files_, path_of(index)); }
 

@@ -117,7 +117,7 @@ class Hdf5Frames final : public Dataset {
   int64_t label(int64_t /*index*/) const override { return 0; }
   const ClassList& classes() const override { return no_classes_; }
 
-  std::string name(int64_t index) const override {
+  std::string sample_name(int64_t index) const override {
     const Trial& trial = trial_of(index);
     return cat(trial.array.name.substr(std::min(within_.size() + 1, trial.array.name.size())), "[",
                index - trial.first, "]");

@@ -26,7 +26,9 @@ class Subset final : public Dataset {
   }
   int64_t label(int64_t index) const override { return whole_->label(member(index)); }
   std::vector<Box> boxes(int64_t index) const override { return whole_->boxes(member(index)); }
-  std::string name(int64_t index) const override { return whole_->name(member(index)); }
+  std::string sample_name(int64_t index) const override {
+    return whole_->sample_name(member(index));
+  }
   const ClassList& classes() const override { return whole_->classes(); }
   std::optional<int64_t> native_size() const override { return whole_->native_size(); }
 

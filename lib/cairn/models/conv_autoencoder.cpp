@@ -76,7 +76,7 @@ class ConvAutoencoder final : public Network {
     return run_blocks(*doubling_, map.contiguous(at::MemoryFormat::ChannelsLast));
   }
 
-  std::string head() const override { return "decoder"; }
+  std::string head_module() const override { return "decoder"; }
 
  private:
   MapShape smallest_;

@@ -29,7 +29,7 @@ std::string choose_head(const Config& config, const Network& network,
   if (std::ranges::none_of(parameters, &at::Tensor::requires_grad, &NamedTensor::tensor)) {
     config.refuse_key("model.name", "names a model with no parameters to train");
   }
-  std::string head = config.model.head.value_or(network.head());
+  std::string head = config.model.head.value_or(network.head_module());
   require_module(config, "model.head", head, parameters);
   return head;
 }

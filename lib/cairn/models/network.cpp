@@ -17,7 +17,7 @@ at::Tensor Network::encode(const at::Tensor& /*images*/) {
   refuse("this model has no latents; its class must override `encode`");
 }
 
-std::string Network::head() const {
+std::string Network::head_module() const {
   const std::string last = parameters_by_name().back().name;
   return last.substr(0, last.rfind('.'));
 }

@@ -17,7 +17,7 @@ class Network : public torch::nn::Module {
   virtual at::Tensor encode(const at::Tensor& images);
 
   /// The module that `model.head: auto` stands for. By default it is that of the last parameter.
-  virtual std::string head() const;
+  virtual std::string head_module() const;
 
   /// Parameters that weight decay spares, beyond biases and tensors of one dimension.
   virtual std::vector<std::string> no_weight_decay() const { return {}; }

@@ -80,7 +80,7 @@ class SsdLite final : public MobileNetBackbone {
     return at::cat({by_anchor(*boxes_), by_anchor(*classes_)}, 2);
   }
 
-  std::string head() const override { return "head"; }
+  std::string head_module() const override { return "head"; }
 
  private:
   static constexpr int64_t kAnchorsInCell = 6;

@@ -27,7 +27,7 @@ void visit_images(FileSystem& files, const Config& config, const Path& path,
   }
   if (!many) visit(path, [&] { return read_image(files, path); });
   for (int64_t index = 0; many && index < many->size(); ++index) {
-    const std::string name = many->name(index);
+    const std::string name = many->sample_name(index);
     const bool is_frame_number = name.starts_with('[') && name.ends_with(']');
     visit(is_frame_number ? cat(path, name) : cat(path / name), [&] { return many->image(index); });
   }
