@@ -28,7 +28,7 @@ for corpus in "$build"/corpus/*; do
   mkdir -p "$build/$reader"
   cd "$build/$reader"
   if ! FUZZ_READER=$reader "$build/bin/cairn_fuzz" -max_total_time="${1:-10}" -seed="${2:-1}" \
-    -timeout=10 -max_len=8192 -malloc_limit_mb=512 "$corpus" 2>log; then
+    -timeout=10 -max_len=8192 -malloc_limit_mb=512 "$corpus" &>log; then
     tail -n 60 log >&2
     say "The $reader reader failed; its input is in $PWD"
     exit 1

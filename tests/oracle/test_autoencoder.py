@@ -147,6 +147,19 @@ def test_large_frames_in_long_trials_train_under_2_gib(project):
     assert max(run.column("host_peak_bytes", "memory")) < 2.5 * (1 << 30)
 
 
+def test_the_picture_of_very_large_frames_has_fewer_of_them(project):
+    write_pngs(project.path / "frames", grey_frames(8))
+    data = "data={train: frames, val: frames, frame_size: [4096, 2160], prefetch: 1}"
+    run = project.train(
+        "run",
+        data,
+        "model={width: 1, latent: 1}",
+        "train={epochs: 1, global_batch: 5, micro_batch: 1}",
+        "ema.decay=null",
+    )
+    assert Image.open(run.path / "validation/step-00000001.png").size == (2 * 4096, 2160)
+
+
 def test_every_layout_of_frames_trains_as_a_folder_of_them_does(project):
     frames = grey_frames(20)
     write_pngs(project.path / "folder/any/depth", frames)

@@ -145,4 +145,14 @@ void jitter_colours(Image& image, double strength, Random& random) {
   }
 }
 
+std::vector<uint8_t> grey_levels(const Image& image) {
+  std::vector<uint8_t> levels(image.pixels.size() / Image::kChannels);
+  const uint8_t* pixel = image.pixels.data();
+  for (uint8_t& level : levels) {
+    level = static_cast<uint8_t>(grey_of(pixel));
+    pixel += Image::kChannels;
+  }
+  return levels;
+}
+
 }  // namespace cairn

@@ -25,4 +25,7 @@ void adjust_sharpness(Image& image, double factor);
 /// Brightness, contrast and saturation in a random order, as torchvision's ColorJitter has them.
 void jitter_colours(Image& image, double strength, Random& random);
 
+/// A byte for each pixel, as Pillow's mode L has it.
+std::vector<uint8_t> grey_levels(const Image& image);
+
 }  // namespace cairn

@@ -98,6 +98,24 @@ struct Trial {
   bool is_planar = false;
 };
 
+Image image_of(const Trial& trial, const std::vector<float>& values, float gain) {
+  std::vector<uint8_t> levels(values.size());
+  std::ranges::transform(values, levels.begin(), [gain](float value) {
+    return static_cast<uint8_t>(std::clamp(value * gain + 0.5F, 0.0F, 255.0F));
+  });
+  Image image(trial.width, trial.height);
+  const int64_t count = trial.width * trial.height;
+  const int64_t pixel_step = trial.is_planar ? 1 : trial.channels;
+  const int64_t plane_step = trial.is_planar ? count : 1;
+  const int64_t channel_step = trial.channels == 1 ? 0 : plane_step;
+  const uint8_t* in = levels.data();
+  uint8_t* out = image.pixels.data();
+  for (int64_t pixel = 0; pixel < count; ++pixel, in += pixel_step, out += Image::kChannels) {
+    for (int64_t c = 0; c < Image::kChannels; ++c) out[c] = in[c * channel_step];
+  }
+  return image;
+}
+
 /// The frames of all trials, one after the other. Each is read when it is asked for.
 class Hdf5Frames final : public Dataset {
  public:
@@ -136,19 +154,7 @@ class Hdf5Frames final : public Dataset {
           cat(path_, trial.array.name, "[", index - trial.first, "]"),
           cat("it has the value ", *stray, ", but data.white_level makes the range 0 to ", white));
     }
-    Image image(trial.width, trial.height);
-    const size_t count = image.pixels.size() / Image::kChannels;
-    const size_t pixel_step = trial.is_planar ? 1 : static_cast<size_t>(trial.channels);
-    const size_t plane_step = trial.is_planar ? count : 1;
-    const size_t channel_step = trial.channels == 1 ? 0 : plane_step;
-    for (size_t pixel = 0; pixel < count; ++pixel) {
-      for (size_t c = 0; c < Image::kChannels; ++c) {
-        const float level = values[pixel * pixel_step + c * channel_step] * gain;
-        image.pixels[pixel * Image::kChannels + c] =
-            static_cast<uint8_t>(std::clamp(level + 0.5F, 0.0F, 255.0F));
-      }
-    }
-    return image;
+    return image_of(trial, values, gain);
   }
 
   /// Covers every trial's shape, and a few evenly spread frames.

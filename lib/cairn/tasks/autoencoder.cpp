@@ -1,5 +1,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/mse_loss.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <cmath>
@@ -28,10 +29,8 @@ class Reconstruction final : public Task {
 
   void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
             int64_t row) const override {
-    const Image frame = frame_of(dataset.image(index), random && random->chance(flip_));
-    auto* out = row_of<uint8_t>(batch.front(), row);
-    const size_t step = Image::kChannels / static_cast<size_t>(channels_);
-    for (size_t i = 0; i < frame.pixels.size() / step; ++i) out[i] = frame.pixels[i * step];
+    std::ranges::copy(frame_of(dataset.image(index), random && random->chance(flip_)),
+                      row_of<uint8_t>(batch.front(), row));
   }
 
   at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
@@ -64,19 +63,19 @@ class Reconstruction final : public Task {
   }
 
   Prediction predict(Model& model, Image image, const AnswerLimits& /*limits*/) const override {
-    const at::Tensor bytes =
-        batch_of(frame_of(image, /*mirrored=*/false), device_).slice(3, 0, channels_);
+    const at::Tensor bytes = at::tensor(frame_of(image, /*mirrored=*/false))
+                                 .view({1, height_, width_, channels_})
+                                 .to(device_);
     const at::Tensor latent = model.encode(levels_of(bytes)).to(at::kCPU, at::kFloat).contiguous();
     const float* values = row_of<float>(latent, 0);
     return {.answer = {{"latent", std::vector(values, values + latent.numel())}}};
   }
 
  private:
-  /// Grey if the model is.
-  Image frame_of(const Image& image, bool mirrored) const {
+  /// Its bytes as a batch has them.
+  std::vector<uint8_t> frame_of(const Image& image, bool mirrored) const {
     Image frame = stretch(image, image.whole(), width_, height_, filter_, mirrored);
-    if (channels_ == 1) adjust_saturation(frame, 0);
-    return frame;
+    return channels_ == 1 ? grey_levels(frame) : std::move(frame.pixels);
   }
 
   static at::Tensor levels_of(const at::Tensor& bytes) {

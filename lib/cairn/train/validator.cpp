@@ -118,6 +118,7 @@ Json Validator::score(int64_t step, const at::Tensor& table) const {
 std::optional<Image> Validator::illustrate(Model& model) {
   constexpr int64_t kSamples = 8;
   constexpr int kColumns = 4;
+  constexpr size_t kSheetBytes = size_t{64} << 20U;
   if (!task_.illustrates()) return std::nullopt;
   std::optional<Image> sheet;
   group_.on_leader([&] {
@@ -131,6 +132,8 @@ std::optional<Image> Validator::illustrate(Model& model) {
           evaluating(model, device_, config_, [&] { return task_.illustrate(model, batch); }),
           std::back_inserter(pictures));
     }
+    const size_t room = std::max<size_t>(kSheetBytes / pictures.at(0).pixels.size(), 1);
+    pictures.resize(std::min(pictures.size(), room));
     sheet = make_sheet(pictures, kColumns);
   });
   return sheet;
