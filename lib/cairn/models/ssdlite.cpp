@@ -9,7 +9,7 @@ ConvShape depthwise_shape(int64_t channels, int64_t stride) {
   return {.in = channels, .out = channels, .kernel = 3, .stride = stride, .groups = channels};
 }
 
-Chain relu6_layers(const std::vector<ConvShape>& shapes) {
+Chain conv_norms(const std::vector<ConvShape>& shapes) {
   Chain layers;
   for (const ConvShape& shape : shapes) layers->push_back(ConvNorm(shape, Activation::kNone));
   return layers;
@@ -19,7 +19,7 @@ Chain relu6_layers(const std::vector<ConvShape>& shapes) {
 class LiteBlock : public torch::nn::Module {
  public:
   LiteBlock(const std::vector<ConvShape>& shapes, int64_t outputs)
-      : layers_(register_module("layers", relu6_layers(shapes))),
+      : layers_(register_module("layers", conv_norms(shapes))),
         last_(
             outputs == 0
                 ? nullptr
