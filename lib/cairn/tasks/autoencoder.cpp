@@ -100,9 +100,11 @@ class Reconstruction final : public Task {
 };
 
 bool is_grey(const Image& image) {
-  Image grey = image;
-  adjust_saturation(grey, 0);
-  return grey.pixels == image.pixels;
+  const std::vector<uint8_t>& rgb = image.pixels;
+  for (size_t i = 0; i < rgb.size(); i += Image::kChannels) {
+    if (rgb[i] != rgb[i + 1] || rgb[i] != rgb[i + 2]) return false;
+  }
+  return true;
 }
 
 void take_shape_from(const Dataset& frames, DataConfig& data) {

@@ -102,9 +102,8 @@ class BoxDetection final : public Task {
   }
 
   Prediction predict(Model& model, Image image, const AnswerLimits& limits) const override {
-    std::vector<Detection> found =
-        detect(run(model, batch_of(transform_.for_validation(image), device_))).front();
-    std::erase_if(found, [&](const Detection& one) { return one.score < limits.least_score; });
+    const Output output = run(model, batch_of(transform_.for_validation(image), device_));
+    const std::vector<Detection> found = within(limits, detect(output).front());
     const double width = image.width;
     const double height = image.height;
     Json boxes = Json::array();
@@ -115,7 +114,7 @@ class BoxDetection final : public Task {
            {"score", score},
            {"box", {box.left * width, box.top * height, box.right * width, box.bottom * height}}});
     }
-    draw(image, found, limits.least_score);
+    draw(image, found);
     return {.answer = {{"width", image.width}, {"height", image.height}, {"boxes", boxes}},
             .picture = std::move(image)};
   }
@@ -181,9 +180,13 @@ class BoxDetection final : public Task {
     return found;
   }
 
-  void draw(Image& image, const std::vector<Detection>& found, double least_score) const {
+  static std::vector<Detection> within(const AnswerLimits& limits, std::vector<Detection> found) {
+    std::erase_if(found, [&](const Detection& one) { return one.score < limits.least_score; });
+    return found;
+  }
+
+  void draw(Image& image, const std::vector<Detection>& found) const {
     for (const auto& [box, score] : std::views::reverse(found)) {
-      if (score < least_score) continue;
       draw_box(
           image, box,
           cat(classes_.at(static_cast<size_t>(box.label)), score < 1 ? " " + fixed(score, 2) : ""));
@@ -194,7 +197,7 @@ class BoxDetection final : public Task {
                                 const std::vector<std::vector<Detection>>& found) const {
     std::vector<Image> images = images_of(batch[kImages]);
     for (size_t i = 0; i < images.size(); ++i) {
-      draw(images[i], found[i], AnswerLimits().least_score);
+      draw(images[i], within(AnswerLimits(), found[i]));
     }
     return images;
   }
