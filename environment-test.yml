@@ -15,6 +15,9 @@ dependencies:
   - pycocotools=2.0.11
   - minio-server=2025.01.20.14.49.07
   - boto3=1.43.107
+  - pyarrow-core=24.0.0
+  - libparquet=24.0.0
+  - webdataset=1.0.2
   - clang-tools=22.1.0
   - clang-22=22.1.0  # for the fuzzers, and the headers that clang-tidy needs
   - compiler-rt22=22.1.0

@@ -23,7 +23,11 @@ dependencies:
   - libpng=1.6.59
   - libwebp-base=1.6.0
   - libcurl=8.23.0
-  - hdf5=2.2.0=nompi*
+  - openssl=3
+  - hdf5=2.1.0=nompi*
   - pugixml=1.15
   - zlib=1.3.2
-  - aws-c-s3=1.0.0
+  - aws-c-s3=0.12.8
+  - libtiff=4.7.2
+  - libarchive=3.8.9
+  - libparquet=24.0.0=*cpu  # Its version fixes those of hdf5 and aws-c-s3.

@@ -36,6 +36,24 @@ if(NOT CMAKE_DISABLE_FIND_PACKAGE_HDF5)
   cairn_import_library(hdf5 hdf5.h PATH_SUFFIXES hdf5/serial)
 endif()
 
+# Without these, TIFF images, tar shards and Parquet shards are refused.
+find_package(TIFF 4.5 QUIET)
+if(TIFF_FOUND)
+  cairn_import_library(tiff tiffio.h)
+endif()
+if(NOT CMAKE_DISABLE_FIND_PACKAGE_LibArchive)
+  cairn_import_library(archive archive_entry.h)
+endif()
+if(NOT CMAKE_DISABLE_FIND_PACKAGE_Parquet)
+  cairn_import_library(arrow arrow/api.h)
+  cairn_import_library(parquet parquet/arrow/reader.h)
+  if(TARGET cairn::parquet)
+    file(STRINGS "${CAIRN_parquet_INCLUDE_DIR}/parquet/parquet_version.h" cairn_parquet_version
+         REGEX "define PARQUET_VERSION_MAJOR")
+    string(REGEX MATCH "[0-9]+" cairn_parquet_version "${cairn_parquet_version}")
+  endif()
+endif()
+
 # Without AWS's Common Runtime, paths in buckets are refused.
 if(NOT CMAKE_DISABLE_FIND_PACKAGE_AWS)
   cairn_import_library(aws-c-common aws/common/common.h)
@@ -46,8 +64,9 @@ if(NOT CMAKE_DISABLE_FIND_PACKAGE_AWS)
   cairn_import_library(aws-c-s3 aws/s3/s3_client.h)
 endif()
 
-# Without it, hub names are served from the cache alone.
+# Without these, hub names are served from the cache alone.
 find_package(CURL)
+cairn_import_library(crypto openssl/evp.h)
 
 # The C library has iconv, but GNU libiconv's header takes its place where that is installed.
 find_library(CAIRN_ICONV_LIBRARY iconv)

@@ -20,6 +20,12 @@ set_target_properties(cairn_for_install PROPERTIES
   INSTALL_RPATH "${install_rpath}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 install(PROGRAMS "$<TARGET_FILE:cairn_for_install>" DESTINATION bin RENAME cairn)
 
+# The module is copied as it is, for the same reason.
+if(TARGET cairn_parquet)
+  install(PROGRAMS "$<TARGET_FILE:cairn_parquet>" DESTINATION lib)
+  add_dependencies(cairn cairn_parquet)
+endif()
+
 get_property(libraries GLOBAL PROPERTY cairn_libraries)
 install(TARGETS ${libraries} cairn_program EXPORT cairn DESTINATION lib INCLUDES DESTINATION include)
 install(EXPORT cairn NAMESPACE cairn:: FILE cairnTargets.cmake DESTINATION lib/cmake/cairn)

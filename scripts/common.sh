@@ -123,7 +123,8 @@ test_tools() {
     # A build may be using the wheel that is there.
     [[ $(cuda_version 2>/dev/null) != 12 ]] || torch=(torch==2.10.0 torchvision==0.25.0)
     wheel_environment "${torch[@]}" timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
-      pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11
+      pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11 \
+      pyarrow==24.0.0 webdataset==1.0.2
     echo "$deps/wheel/bin"
   fi
 }

@@ -68,6 +68,7 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   core/host_memory_test.cpp
   core/host_test.cpp
   core/random_test.cpp
+  data/block_shuffle_test.cpp
   data/box_transform_test.cpp
   data/loader_test.cpp
   data/permutation_test.cpp

@@ -1,11 +1,12 @@
 import os
+import shutil
 import signal
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Project  # noqa: E402
+from harness import Project, skip_for_want_of  # noqa: E402
 
 # Much of the tests' time goes to loading LibTorch, which takes two fifths less with huge pages.
 os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
@@ -54,8 +55,20 @@ def default_malloc(monkeypatch):
     monkeypatch.delenv("GLIBC_TUNABLES")
 
 
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    if not shutil.which("minio"):
+        skip_for_want_of("minio")
+    from local_bucket import Minio
+
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    yield server
+    server.close()
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
     made = Project(tmp_path)
     yield made
     made.end_processes()

@@ -12,18 +12,27 @@ void print_data_report(const Json& report) {
     for (const auto& split : report.items()) std::cout << std::setw(9) << split.key();
     std::cout << "  class\n";
   }
-  for (const auto& entry : report.at("train").at("classes").items()) {
+  const auto classes_of = [](const Json& split) -> const std::vector<Json::object_t::value_type>& {
+    return split.at("classes").get_ref<const Json::object_t&>();
+  };
+  for (size_t row = 0; const auto& entry : classes_of(report.at("train"))) {
     for (const Json& split : report) {
-      std::cout << std::setw(9) << split.at("classes").at(entry.key()).get<int64_t>();
+      std::cout << std::setw(9) << classes_of(split).at(row).second.get<int64_t>();
     }
-    std::cout << "  " << log::printable(entry.key()) << '\n';
+    std::cout << "  " << log::printable(entry.first) << '\n';
+    ++row;
   }
   for (const auto& [name, split] : report.items()) {
     for (const Json& problem : split.at("bad")) {
       std::cout << log::printable(problem.get<std::string>()) << '\n';
     }
+    const auto bad_labels = split.at("bad_labels").get<size_t>();
     std::cout << name << ": " << counted(split.at("samples").get<int64_t>(), "image")
-              << ", of which " << split.at("bad").size() << " cannot be decoded\n";
+              << ", of which " << split.at("bad").size() - bad_labels << " cannot be decoded"
+              << (bad_labels == 0
+                      ? ""
+                      : cat(" and ", bad_labels, bad_labels == 1 ? " has" : " have", " bad labels"))
+              << '\n';
   }
 }
 
@@ -37,16 +46,27 @@ Subcommand add_data(CLI::App& app) {
     std::string output = "preview.png";
     int64_t count = 32;
     double seconds = 5;
+    std::optional<int64_t> shard_samples;
+    bool keeps_order = false;
   };
   const auto args = std::make_shared<Arguments>();
-  CLI::App* parser = app.add_subcommand("data", "Check a dataset, or look at it as the model will");
+  CLI::App* parser =
+      app.add_subcommand("data", "Check a dataset, look at it as the model will, or pack it");
   parser->require_subcommand(1);
   CLI::App* check = parser->add_subcommand("check", "Count each class, and list each bad file");
   CLI::App* preview = parser->add_subcommand("preview", "Write a PNG sheet of augmented samples");
   CLI::App* speed =
       parser->add_subcommand("speed", "Time the loader alone, with data.workers threads");
   speed->add_option("--seconds", args->seconds, "For how long")->check(CLI::Range(0.01, 3600.0));
-  for (CLI::App* command : {check, preview, speed}) {
+  CLI::App* pack = parser->add_subcommand("pack", "Write classification data as tar shards");
+  pack->add_option("-o,--output", args->output, "A new folder, on a disk or in a bucket")
+      ->type_name("DIR")
+      ->required();
+  pack->add_option("--shard-samples", args->shard_samples,
+                   "The most samples in a shard; by default 256 MiB of them")
+      ->check(CLI::Range(1, 1'000'000'000));
+  pack->add_flag("--keep-order", args->keeps_order, "Do not shuffle the samples");
+  for (CLI::App* command : {check, preview, speed, pack}) {
     command->add_option("path", args->path, "The data, in place of the config's data.train");
     add_config(*command, args->source);
   }
@@ -55,11 +75,16 @@ Subcommand add_data(CLI::App& app) {
       ->type_name("FILE");
   preview->add_option("--count", args->count, "How many samples")->check(CLI::Range(1, 1024));
 
-  return {.parser = parser, .run = [args, preview, speed] {
+  return {.parser = parser, .run = [args, preview, speed, pack] {
             add_path_override(args->source.overrides, "data.train", args->path);
             if (preview->parsed()) {
               preview_data(standard_file_system(), args->source, args->count,
                            absolute_path(args->output));
+              return ExitCode::kDone;
+            }
+            if (pack->parsed()) {
+              pack_data(standard_file_system(), {args->source, absolute_path(args->output),
+                                                 args->shard_samples, args->keeps_order});
               return ExitCode::kDone;
             }
             if (speed->parsed()) {

@@ -26,7 +26,11 @@ Subcommand add_eval(CLI::App& app) {
             log::send_info_to_stderr();
             args->request.path = absolute_path(args->path);
             add_path_override(args->request.overrides, "data.val", args->data);
-            if (args->data) args->request.overrides.emplace_back("data.val_split=null");
+            if (args->data) {
+              std::vector<std::string>& overrides = args->request.overrides;
+              overrides.insert(overrides.begin(), {"data.val_images=null", "data.val_labels=null"});
+              overrides.emplace_back("data.val_split=null");
+            }
             const Json event = evaluate(standard_file_system(), args->request);
             if (!event.is_null()) {
               std::cout << (args->json

@@ -17,6 +17,7 @@ from harness import CAIRN, ENDLESS, assert_same_run, skip_for_want_of
 
 DATA = ["data.train=photos/train", "data.val=photos/val", "data.image_size=28", "data.crop_pct=0.8"]
 CROPS = [*DATA, "augment.crop=random_resized", "train.global_batch=12", "train.epochs=2"]
+CROPS += ["augment.padding=4"]  # The default, since any other value would have no effect.
 CACHED = [*CROPS, "data.cache=cache"]
 # Among them are one that is decoded at a quarter, one below the bound, and a panorama.
 SIZES = [(90, 60), (50, 75), (260, 200), (20, 24), (200, 40), (64, 64)]

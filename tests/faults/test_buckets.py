@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 import signal
 import ssl
 import threading
@@ -14,20 +13,11 @@ import time
 import pytest
 import yaml
 
-from harness import ENDLESS, ROOT, assert_same_run, skip_for_want_of, wait_until
-from local_bucket import BUCKET, KEY_ID, SECRET, FaultyProxy, Minio
+from harness import ENDLESS, ROOT, assert_same_run, wait_until
+from local_bucket import BUCKET, KEY_ID, SECRET, FaultyProxy
 
 LONG = ["train.epochs=30", "checkpoint.every_steps=5"]
 names = (f"run {number}+é" for number in itertools.count())
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    if not shutil.which("minio"):
-        skip_for_want_of("minio")
-    server = Minio(tmp_path_factory.mktemp("minio"))
-    yield server
-    server.close()
 
 
 class Bucket:

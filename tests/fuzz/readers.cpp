@@ -14,10 +14,11 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
 #include "cairn/data/dataset.h"
-#include "cairn/formats/csv.h"
+#include "cairn/data/sources/source_description.h"
 #include "cairn/formats/idx.h"
 #include "cairn/formats/image.h"
 #include "cairn/formats/safetensors.h"
+#include "cairn/formats/shard.h"
 
 namespace cairn {
 namespace {
@@ -71,30 +72,81 @@ void fuzz_image(const std::string& bytes) {
   if (image.pixels.size() != image.row_bytes() * static_cast<size_t>(image.height)) std::abort();
 }
 
+std::unique_ptr<Dataset> open_for(Labels labels, const Path& path) {
+  static const Config kConfig = [] {
+    Config config;
+    resolve_reading_settings(config);
+    return config;
+  }();
+  return open_dataset({.files = local_file_system(),
+                       .config = kConfig,
+                       .path = path,
+                       .classes = {},
+                       .labels = labels});
+}
+
+/// Returns a new folder with one image, a.png.
+Path make_folder_of_image() {
+  local_file_system().remove(absolute_path("scenes"));
+  local_file_system().make_folders(absolute_path("scenes"));
+  return put_in_file("scenes/a.png", encode_png(Image(8, 6))).parent_path();
+}
+
 void fuzz_csv(const std::string& bytes) {
-  read_csv(local_file_system(), put_in_file("input", bytes),
-           [](const CsvRow& row, int64_t /*line*/) {
-             if (!is_utf8(join(row, ","))) std::abort();
-           });
+  make_folder_of_image();
+  const auto data = open_for(Labels::kClass, put_in_file("scenes/a.csv", bytes));
+  for (int64_t index = 0; index < data->size(); ++index) {
+    if (!is_utf8(data->classes().at(static_cast<size_t>(data->label(index))))) std::abort();
+  }
+}
+
+/// It does not open what the file names, which may be any folder of this machine.
+void fuzz_description(const std::string& bytes) {
+  make_folder_of_image();
+  const Config config;
+  const Path path = put_in_file(bytes[0] == '#' ? "scenes/a.data" : "scenes/a.yaml", bytes);
+  const DatasetSource source{
+      .files = local_file_system(), .config = config, .path = path, .classes = {}};
+  if (!source.files.exists(follow_description(source).path)) std::abort();
+}
+
+/// Each block that a scan finds must hold the samples that the scan saw in it.
+void fuzz_shard(const std::string& bytes) {
+  const ShardReader& reader = bytes.starts_with("PAR1") ? parquet_reader() : tar_reader();
+  const ShardFile file{.size = bytes.size(),
+                       .read =
+                           [&bytes](uint64_t offset, std::span<char> into) {
+                             if (bytes.copy(into.data(), into.size(), offset) != into.size())
+                               std::abort();
+                           },
+                       .image_column = {},
+                       .label_column = {}};
+  std::vector<ShardBlock> blocks;
+  std::array<Hasher, 2> passes;
+  const auto into = [](Hasher& hasher) {
+    return [&hasher](const ShardSample& sample) {
+      hasher.add(cat(sample.name, sample.image, sample.label));
+    };
+  };
+  try {
+    reader.scan(file, into(passes[0]),
+                [&blocks](const ShardBlock& block) { blocks.push_back(block); });
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+  for (const ShardBlock& block : blocks) reader.read(file, block, into(passes[1]));
+  if (passes[0].hex() != passes[1].hex()) std::abort();
 }
 
 /// The first letter tells the format.
 void fuzz_labels(const std::string& bytes) {
-  FileSystem& files = local_file_system();
-  files.remove(absolute_path("scenes"));
-  files.make_folders(absolute_path("scenes"));
-  const Path folder = put_in_file("scenes/a.png", encode_png(Image(8, 6))).parent_path();
+  const Path folder = make_folder_of_image();
   put_in_file("scenes/a.txt", "0 0.5 0.5 0.2 0.2");
-  const std::map<char, std::string> names{{'{', "a.json"}, {'<', "a.xml"}, {'n', "data.yaml"}};
+  const std::map<char, std::string> names{
+      {'{', "a.json"}, {'<', "a.xml"}, {'n', "data.yaml"}, {'.', "list.txt"}};
   const Path path =
       put_in_file("scenes/" + (names.contains(bytes[0]) ? names.at(bytes[0]) : "a.txt"), bytes);
-  Config config;
-  resolve_reading_settings(config);
-  const auto data = open_dataset({.files = files,
-                                  .config = config,
-                                  .path = bytes[0] == '{' ? path : folder,
-                                  .classes = {},
-                                  .labels = Labels::kBoxes});
+  const auto data = open_for(Labels::kBoxes, bytes[0] == '{' || bytes[0] == '.' ? path : folder);
   for (int64_t index = 0; index < data->size(); ++index) {
     for (const Box& box : data->boxes(index)) {
       if (!std::isnormal(box.area() + 1) || box.label >= std::ssize(data->classes())) std::abort();
@@ -117,8 +169,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
       {"manifest", cairn::fuzz_manifest}, {"safetensors", cairn::fuzz_safetensors},
       {"idx", cairn::fuzz_idx},           {"torch", cairn::fuzz_torch},
       {"image", cairn::fuzz_image},       {"csv", cairn::fuzz_csv},
-      {"labels", cairn::fuzz_labels},     {"config", cairn::fuzz_config}};
+      {"labels", cairn::fuzz_labels},     {"config", cairn::fuzz_config},
+      {"shard", cairn::fuzz_shard},       {"description", cairn::fuzz_description}};
   static const auto& read = readers.at(cairn::environment_variable("FUZZ_READER").value());
+  // Files may name others, and a bucket's would be asked for over the network.
+  if (std::string_view(data, size).find("s3:") != std::string_view::npos) return 0;
   try {
     read(std::string(data, size));
   } catch (const cairn::Error&) {

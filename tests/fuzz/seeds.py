@@ -4,8 +4,11 @@ import gzip
 import io
 import struct
 import sys
+import tarfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import safetensors.torch
 import torch
 from PIL import Image
@@ -32,12 +35,33 @@ def encoded(kind, mode):
     return buffer.getvalue()
 
 
+def tar_shard(name):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for member in (f"{name}.jpg", f"{name}.cls", "b.png", "b.cls"):
+            entry = tarfile.TarInfo(member)
+            entry.size = 1
+            archive.addfile(entry, io.BytesIO(b"7"))
+    return buffer.getvalue()[:7680]
+
+
+def parquet_shard():
+    buffer = io.BytesIO()
+    table = pa.table({"image": [{"bytes": b"BM", "path": "a"}] * 3, "label": [0, 1, 0]})
+    names = '{"info": {"features": {"label": {"names": ["a", "b"]}}}}'
+    pq.write_table(table.replace_schema_metadata({"huggingface": names}), buffer, row_group_size=2)
+    return buffer.getvalue()
+
+
 STATE = TENSORS | {"view": torch.nn.Parameter(torch.ones(2, 3, 2).permute(2, 0, 1)[1:])}
 KINDS = [("JPEG", "RGB"), ("PNG", "P"), ("WEBP", "RGB"), ("BMP", "RGB"), ("BMP", "P"), ("BMP", "1")]
-TABLE = 'path;label\r\n"a ""b"".jpg";café\r\n'
+KINDS += [("PNG", "RGBA"), ("PNG", "I;16"), ("TIFF", "RGBA"), ("TIFF", "P"), ("TIFF", "I;16")]
+TABLE = 'path;label\r\n"a.png";"café ""b"""\r\n'
+OTHER_TABLES = [b"id,label\na,1\n", b"x/a.png 3\n", b"file,a,b\na.png,0,1\n"]
 LABELS = [
     "3 0.5 0.5 0.25 1e-1\r\n0 0.1 0.1 0.4 0.2 0.3 0.9\n",
-    "names:\n  0: cat\n  2: dog\n",
+    "names:\n  0: cat\n  2: dog\nkpt_shape: [1, 3]\nnc: 3\n",
+    "./a.png\n./x/a\n",
     "<annotation><size><width>8</width></size><object><name>a&amp;b</name><difficult>1</difficult>"
     "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4.5</xmax><ymax>6</ymax></bndbox>"
     "</object></annotation>",
@@ -64,7 +88,13 @@ SEEDS = {
         for protocol in (2, 4)
     ],
     "image": [encoded(*kind) for kind in KINDS],
-    "csv": [TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")],
+    "csv": [TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")]
+    + OTHER_TABLES,
+    "shard": [tar_shard("a"), tar_shard("é"), parquet_shard()],
+    "description": [
+        b"path: .\ntrain: [../a.png]\nnames: [a]\n",
+        b"#\ntrain = x/a.png\nnames=a.png\n",
+    ],
     "labels": [text.encode() for text in LABELS],
     "manifest": [(FIXTURE / "manifest.json").read_bytes()],
     "safetensors": [safetensors.torch.save(TENSORS, {"format": "pt"})],

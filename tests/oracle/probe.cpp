@@ -29,8 +29,7 @@ NamedTensors probe_model(const Config& config, const Path& input) {
   const SafetensorsReader reader(local_file_system(), input);
   Model model(config, reader.read("classes").item<int64_t>(), at::kCPU);
   ProcessGroup alone{DistEnv()};
-  load_weights(local_file_system(), alone, config.model.weights.value(), config.model.weights_ema,
-               model.tensors(), model.head() + ".");
+  load_weights(local_file_system(), alone, config.model, model.tensors(), model.head() + ".");
   const at::Tensor images = reader.read("images").contiguous(at::MemoryFormat::ChannelsLast);
 
   model.set_training(false);

@@ -235,7 +235,7 @@ def test_colour_frames_may_have_their_channels_first_or_last(project):
             "name one: bad.h5/images",
         ),
         ({"x": np.ones((9, 9))}, "", {}, "has no array of frames"),
-        ({"x": np.ones((9, 2, 8, 8))}, "", {}, "bad.h5/x has the shape [9,2,8,8]"),
+        ({"x": np.ones((9, 20, 8, 8))}, "", {}, "bad.h5/x has the shape [9,20,8,8]"),
         ({"x": grey_frames(0)}, "", {}, "has no frames"),
         ({"x": np.zeros((9, 64, 64))}, "", {"compression": "lzf"}, 'compressed with "lzf"'),
         ({"x": np.full((9, 8, 8), np.nan)}, "", {}, "bad.h5/x[0]: it has the value nan"),

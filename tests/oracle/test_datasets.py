@@ -108,8 +108,9 @@ def test_a_bad_csv_is_named_by_line(project, text, message):
 
 
 def test_labels_that_look_alike_get_a_warning(project):
-    noise(8, 8).save(project.path / "a.png")
-    (project.path / "list.csv").write_text("a.png,cat\na.png,Cat.\na.png,dog\n")
+    for seed, name in enumerate("abc"):
+        noise(8, 8, seed).save(project.path / f"{name}.png")
+    (project.path / "list.csv").write_text("a.png,cat\nb.png,Cat.\nc.png,dog\n")
     (warning,) = project.cairn("data", "check", "list.csv").stderr.splitlines()
     assert '"cat" and "Cat." count as two classes' in warning
 
@@ -144,9 +145,9 @@ def test_cifars_binary_files(project, hundred):
     )
 
 
-def test_a_split_is_by_class_disjoint_and_follows_its_own_seed(project):
+def test_a_split_by_position_is_by_class_disjoint_and_follows_its_own_seed(project):
     write_folder(project.path / "images", *fashion("train", 120))
-    words = ["data.train=images", "data.val=null", "data.val_split=0.25"]
+    words = ["data.train=images", "data.val=null", "data.val_split=0.25", "data.split_by=position"]
     whole = check(project, "images")["train"]["classes"]
     report = check(project, *(f"--set={word}" for word in words))
     for name, count in whole.items():

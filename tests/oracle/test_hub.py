@@ -29,6 +29,16 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         server = self.server
         server.requests.append((self.command, self.path, self.headers["Authorization"]))
+        if server.busy:
+            self.send_response(server.busy.pop())
+            self.send_header("Retry-After", 0)
+            self.end_headers()
+            return None
+        if self.path.startswith("/mirror/"):
+            self.send_response(307)
+            self.send_header("Location", self.path.removeprefix("/mirror"))
+            self.end_headers()
+            return None
         body = server.files.get(self.path.rsplit("/", 1)[1])
         if body is None or not self.path.startswith(("/someone/tiny/", "/storage/")):
             self.send_error(404 if self.path.startswith("/someone/tiny/") else 401)
@@ -40,7 +50,11 @@ class Hub(http.server.BaseHTTPRequestHandler):
             location = f"http://localhost:{server.server_port}/storage/model.safetensors"
             headers |= {"ETag": "other", "X-Linked-Etag": f'"{etag}"', "X-Linked-Size": len(body)}
             headers |= {"Location": location, "Content-Length": 0}
-        self.send_response(302 if stored else 200)
+        first = int((self.headers["Range"] or "bytes=0-")[6:-1]) if server.has_ranges else 0
+        if first and not stored:
+            headers["Content-Range"] = f"bytes {first}-{len(body) - 1}/{len(body)}"
+            headers["Content-Length"], body = len(body) - first, body[first:]
+        self.send_response(302 if stored else 206 if first else 200)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
@@ -48,7 +62,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         if body := self.do_HEAD():
-            self.wfile.write(body[:5000] if self.server.cuts else body)
+            sent = self.server.spoil(body) if self.path.startswith("/storage/") else body
+            self.server.sent += len(sent)
+            self.wfile.write(sent)
 
     def log_message(self, *_):
         pass
@@ -62,7 +78,8 @@ def hub(project, monkeypatch):
         "config.json": json.dumps(description).encode(),
         "model.safetensors": safetensors.torch.save(create_model("smallnet", 5).state_dict()),
     }
-    server.requests, server.cuts = [], False
+    server.requests, server.busy, server.sent = [], [], 0
+    server.has_ranges, server.spoil = True, lambda body: body
     server.downloads = lambda: [
         r for r in server.requests if r[:2] == ("GET", "/storage/model.safetensors")
     ]
@@ -108,11 +125,72 @@ def test_the_cache_serves_offline_and_a_resume_needs_neither(project, hub):
     assert "which is not in" in project.train("new", NAME, code=1).stderr
 
 
-def test_a_cut_download_leaves_nothing_and_a_terminal_sees_a_bar(project, hub):
-    hub.cuts = True
-    assert "cannot download model.safetensors" in project.train("run", NAME, code=1).stderr
+def first_step(project, *words, name="run", **options):
+    return project.train(name, NAME, *words, "--stop-at-step", 1, **options)
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_busy_hub_and_cut_transfers_are_tried_again(project, hub, has_ranges):
+    lengths = iter([5000, 9000])
+    hub.busy, hub.has_ranges = [503, 429, 502], has_ranges
+    hub.spoil = lambda body: body[: next(lengths, None)]
+    first_step(project)
+    assert len(hub.downloads()) == 3
+    assert hub.sent == sum(map(len, hub.files.values())) + (0 if has_ranges else 14000)
+
+
+def test_a_hub_that_stays_busy_is_a_failure_that_may_pass(project, hub):
+    hub.busy = [503] * 6
+    assert "answered 503" in first_step(project, code=1).stderr
+
+
+def test_a_wrong_download_is_not_kept_and_a_spoiled_cache_is_not_used(project, hub):
+    hub.spoil = lambda body: body[:-4] + b"oops"
+    assert "SHA-256" in first_step(project, code=1).stderr
     assert len(list(project.path.glob("hf/hub/models--*/blobs/*"))) == 1
-    hub.cuts = False
+    hub.spoil = lambda body: body
+    sound = first_step(project, name="sound")
+    (weights,) = project.path.glob("hf/hub/models--*/snapshots/*/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
+    assert "is damaged" in first_step(project, code=1, env={"HF_HUB_OFFLINE": "1"}).stderr
+    assert_same_run(first_step(project), sound)
+
+
+def test_a_cache_without_the_config_serves_offline(project, hub):
+    first_step(project, name="online")
+    next(project.path.glob("hf/hub/models--*/snapshots/*/config.json")).unlink()
+    assert "preprocessing is not known" in first_step(project, env={"HF_HUB_OFFLINE": "1"}).stderr
+
+
+def test_two_jobs_share_a_cache_on_storage_without_locks_or_links(project, hub):
+    env = {"LD_PRELOAD": str(CAIRN.with_name("libcairn_mount.so")), "MOUNT_LACKS": "links locks"}
+    env["HF_HOME"] = str(project.path / "mount/hf")
+    both = threading.Barrier(2, timeout=60)
+    hub.spoil = lambda body: (both.wait(), body)[1]
+    words = [project.train_words(name, NAME, "--stop-at-step", 1) for name in "ab"]
+    for job in [project.start(*command, env=env) for command in words]:
+        project.finish(job)
+    (weights,) = project.path.glob("mount/hf/hub/models--*/snapshots/*/model.safetensors")
+    assert not weights.is_symlink()
+    assert weights.read_bytes() == hub.files["model.safetensors"]
+
+
+def test_a_mirror_under_a_path_and_a_pull_request(project, hub):
+    mirror = {"HF_ENDPOINT": os.environ["HF_ENDPOINT"] + "/mirror"}
+    first_step(project, f"{NAME}@refs/pr/1", env=mirror)
+    assert hub.requests[0][1] == "/mirror/someone/tiny/resolve/refs%2Fpr%2F1/config.json"
+    assert next(project.path.glob("hf/hub/models--*/refs/refs/pr/1")).read_text() == COMMIT
+
+
+def test_weights_of_another_architecture_are_refused(project, hub):
+    hub.files["config.json"] = json.dumps({"architecture": "tf_mobilenetv3_large_100"}).encode()
+    said = first_step(
+        project, "model.name=mobilenetv3_large_100", "model.width=auto", code=2
+    ).stderr
+    assert "is a tf_mobilenetv3_large_100, but model.name is mobilenetv3_large_100" in said
+
+
+def test_a_terminal_sees_a_bar(project, hub):
     screen, terminal = pty.openpty()
     command = [CAIRN, *project.train_words("run", NAME, "--stop-at-step", 1)]
     subprocess.run(

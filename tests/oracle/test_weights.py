@@ -64,6 +64,40 @@ FORMS = {
 }
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_user_chooses_among_several_sets_of_weights(project, nested):
+    live = {key: value.contiguous() for key, value in weights().items()}
+    sets = {"live": live, "average": {key: value + 1 for key, value in live.items()}}
+    if nested:
+        torch.save(sets, project.path / "w")
+    else:
+        save_file(
+            prefixed("live.", live) | prefixed("average.", sets["average"]), project.path / "w"
+        )
+    said = project.train("run", "model.weights=w", code=2).stderr
+    assert all(word in said for word in ('"live', '"average', "model.weights_prefix"))
+    project.train("run", "model.weights=w", "model.weights_prefix=other", code=2)
+    found, _ = loaded(project, "w", "model.weights_prefix=live")
+    torch.testing.assert_close(found, live, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("spans", "length", "message"),
+    [
+        ([(0, 4), (8, 12)], 12, "belongs to no tensor"),
+        ([(0, 4)], 8, "belongs to no tensor"),
+        ([(0, 4), (0, 4)], 4, "two tensors overlap"),
+    ],
+)
+def test_a_safetensors_file_must_be_covered_by_its_tensors(project, spans, length, message):
+    entries = {
+        f"t{n}": {"dtype": "F32", "shape": [1], "data_offsets": s} for n, s in enumerate(spans)
+    }
+    header = json.dumps(entries).encode()
+    (project.path / "w").write_bytes(len(header).to_bytes(8, "little") + header + bytes(length))
+    assert message in project.train("run", "model.weights=w", code=2).stderr
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("zipped", "protocol"), [(True, 2), (False, 2), (True, 5)])
 def test_pytorch_files_are_read_as_they_come_and_nothing_is_run(project, form, zipped, protocol):

@@ -21,6 +21,12 @@ def test_loading_caching_skipping_and_saving_have_no_data_race(project):
     assert run.events("bad_image")
 
 
+def test_reading_shards_has_no_data_race(project):
+    project.cairn("data", "pack", "train-images-idx3-ubyte", "-o", "shards", "--shard-samples=2")
+    data = ["data.train=shards", "data.val_split=0.2", "data.val=null", "data.shuffle_window=8KiB"]
+    assert project.train("run", *BUSY, *data, program=TSAN, env=OPTIONS).events("eval")
+
+
 def test_uploading_has_no_data_race(project):
     # The sanitizer cannot see the atomic operations by which AWS's libraries share their objects.
     (project.path / "unseen").write_text("race:libaws-\n")

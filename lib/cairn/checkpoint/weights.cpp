@@ -12,8 +12,11 @@
 namespace cairn {
 namespace {
 
+constexpr size_t kMaxShownLength = 100;
+
 /// Where timm, Lightning, torchvision, fastai and PyTorch's tutorials keep the weights.
-const Pickled& find_state_dict(const TorchFile& file, bool ema) {
+const Pickled& find_state_dict(const TorchFile& file, bool ema,
+                               const std::optional<std::string>& chosen) {
   const std::vector<std::string> keys =
       ema ? std::vector<std::string>{"state_dict_ema", "model_ema", "ema"}
           : std::vector<std::string>{"state_dict", "model", "model_state_dict", "model_state",
@@ -23,20 +26,31 @@ const Pickled& find_state_dict(const TorchFile& file, bool ema) {
            std::ranges::any_of(found->items,
                                [](const Pickled* item) { return TorchFile::is_tensor(*item); });
   };
+  const Pickled& root = file.root();
+  if (chosen && has_tensors(root.find(*chosen))) return *root.find(*chosen);
   for (const std::string& key : keys) {
-    if (has_tensors(file.root().find(key))) return *file.root().find(key);
+    if (has_tensors(root.find(key))) return *root.find(key);
   }
-  if (!ema && has_tensors(&file.root())) return file.root();
-  refuse(
-      file.path(), " has no ", ema ? "EMA weights" : "state_dict", " under ", join(keys, ", "),
-      ema ? "" : " or at its top; if it holds a whole model, save model.state_dict() in its place");
+  if (!ema && has_tensors(&root)) return root;
+  std::vector<std::string> own;
+  for (size_t i = 0; root.kind == Pickled::Kind::kDictionary && i < root.items.size(); i += 2) {
+    own.push_back(in_quotes(root.items[i]->text.substr(0, kMaxShownLength)));
+  }
+  refuse(file.path(), " has no ", ema ? "EMA weights" : "state_dict", " under ", join(keys, ", "),
+         ema ? "" : " or at its top",
+         own.empty()
+             ? ""
+             : "; its keys are " + join_some(own) + ", and model.weights_prefix can name one",
+         ema ? "" : "; if it holds a whole model, save model.state_dict() in its place");
 }
 
-/// Such as Lightning's "model.": the prefix under which the file has the most of `wanted`.
-std::string common_prefix(const TensorFile& file, const NamedTensors& wanted) {
+/// Such as Lightning's "model.": the prefix under which the file has the most of `wanted`. If
+/// several have as many, the user must choose.
+std::string common_prefix(const TensorFile& file, const NamedTensors& wanted,
+                          const std::string& chosen) {
   std::set<std::string_view> names;
   for (const NamedTensor& named : wanted) names.insert(named.name);
-  std::map<std::string, int64_t> matches{{"", 0}};
+  std::map<std::string, int64_t> matches;
   for (const auto& entry : file.entries()) {
     const std::string_view name = entry.first;
     for (size_t start = 0; start < name.size();
@@ -44,8 +58,22 @@ std::string common_prefix(const TensorFile& file, const NamedTensors& wanted) {
       if (names.contains(name.substr(start))) ++matches[std::string(name.substr(0, start))];
     }
   }
-  return std::ranges::max_element(matches, {}, [](const auto& match) { return match.second; })
-      ->first;
+  for (const std::string& prefix : {chosen, chosen + "."}) {
+    if (!chosen.empty() && matches.contains(prefix)) return prefix;
+  }
+  if (matches.empty()) return "";
+  const auto best =
+      std::ranges::max_element(matches, {}, [](const auto& match) { return match.second; });
+  std::vector<std::string> rivals;
+  for (const auto& [prefix, count] : matches) {
+    if (count == best->second) rivals.push_back(in_quotes(prefix.substr(0, kMaxShownLength)));
+  }
+  // A few names, such as "conv1.weight", also end the names of any model's inner blocks.
+  if (rivals.size() > 1 && !best->first.empty() && 2 * best->second > std::ssize(wanted)) {
+    refuse(file.path(), " holds several sets of weights, whose names begin with ",
+           join_some(rivals), "; set model.weights_prefix to one of those");
+  }
+  return best->first;
 }
 
 /// Which of `into` the file is to give, as a letter for each.
@@ -76,9 +104,14 @@ std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
 }  // namespace
 
 std::string without_wrappers(const std::string& name) {
-  std::string bare = name;
-  for (size_t at = 0; (at = bare.find("_orig_mod.")) != std::string::npos;) bare.erase(at, 10);
-  while (bare.starts_with("module.")) bare.erase(0, 7);
+  constexpr std::string_view kCompiled = "_orig_mod.";
+  constexpr std::string_view kParallel = "module.";
+  std::string bare;
+  for (const char character : name) {
+    bare += character;
+    if (bare.ends_with(kCompiled)) bare.resize(bare.size() - kCompiled.size());
+    if (bare == kParallel) bare.clear();
+  }
   return bare;
 }
 
@@ -90,7 +123,8 @@ std::pair<Checkpoint, std::unique_ptr<TensorFile>> open_saved_weights(FileSystem
   return {checkpoint, std::make_unique<SafetensorsReader>(files, checkpoint.folder / name)};
 }
 
-std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& source, bool ema) {
+std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& source, bool ema,
+                                         const std::optional<std::string>& key) {
   Path path = source;
   if (is_published_model(files, source)) {
     path = published_weights(files, source);
@@ -102,21 +136,31 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
     return std::make_unique<SafetensorsReader>(files, path);
   }
   auto file = std::make_unique<TorchFile>(files, path);
-  file->adopt_all(find_state_dict(*file, ema));
+  file->adopt_all(find_state_dict(*file, ema, key));
   return file;
 }
 
-void load_weights(FileSystem& files, ProcessGroup& group, const std::string& source, bool ema,
+void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
                   const NamedTensors& into, const std::string& head) {
   std::unique_ptr<TensorFile> file;
   std::string choices;
   group.on_leader([&] {
-    file = open_weights(files, source, ema);
-    if (!file->mismatches(into).empty()) {
+    file = open_weights(files, model.weights.value(), model.weights_ema, model.weights_prefix);
+    if (model.weights_prefix || !file->mismatches(into).empty()) {
       file->rename(without_wrappers);
-      const std::string prefix = common_prefix(*file, into);
+      const std::string prefix =
+          common_prefix(*file, into, without_wrappers(model.weights_prefix.value_or("")));
+      const auto* const pickled = dynamic_cast<const TorchFile*>(file.get());
+      if (const auto& chosen = model.weights_prefix;
+          chosen && !prefix.starts_with(without_wrappers(*chosen)) &&
+          (pickled == nullptr || pickled->root().find(*chosen) == nullptr)) {
+        refuse(file->path(), " has no weights under model.weights_prefix, which is ",
+               in_quotes(*chosen));
+      }
+      const bool is_other_set = model.weights_prefix && !prefix.empty();
       file->rename([&](const std::string& name) {
-        return name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+        if (name.starts_with(prefix)) return name.substr(prefix.size());
+        return is_other_set ? "(not chosen) " + name : name;
       });
     }
     choices = choose_tensors(*file, into, head);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "cairn/checkpoint/checkpoint.h"
+#include "cairn/config/config.h"
 #include "cairn/dist/process_group.h"
 #include "cairn/formats/torch_file.h"
 
@@ -10,15 +11,18 @@
 namespace cairn {
 
 /// `source` is a safetensors or PyTorch file, a published model, a checkpoint or a run folder. With
-/// `ema`, it opens the moving average, and refuses a source that has none.
-std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& source, bool ema);
+/// `ema`, it opens the moving average, and refuses a source that has none. `key` may name the entry
+/// of a PyTorch file that has the weights.
+std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& source, bool ema,
+                                         const std::optional<std::string>& key = {});
 
 /// Without what DistributedDataParallel and torch.compile put into a tensor's name.
 std::string without_wrappers(const std::string& name);
 
-/// Reads the tensors of `into` on rank 0, for all ranks. Those whose names begin with `head` keep
-/// rank 0's values if the source has none, or has them for another number of classes.
-void load_weights(FileSystem& files, ProcessGroup& group, const std::string& source, bool ema,
+/// Reads the tensors of `into` from `model.weights` on rank 0, for all ranks. Those whose names
+/// begin with `head` keep rank 0's values if the source has none, or has them for another number of
+/// classes.
+void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
                   const NamedTensors& into, const std::string& head);
 
 /// Opens the weights of a run folder or a checkpoint. Only their own file is verified.

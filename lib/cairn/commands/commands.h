@@ -116,9 +116,20 @@ void predict_with_text(FileSystem& files, const PredictRequest& request,
                        Gpus& gpus = system_gpus());
 
 /// Decodes every image. Returns an object for each of `train` and `val`. It has the number of
-/// `samples`, the number of decodable images in each of the `classes`, and an error for each `bad`
-/// image.
+/// `samples`, the number of decodable images in each of the `classes`, an error for each `bad`
+/// image, and how many of those have `bad_labels`. It logs the warnings that training would.
 Json check_data(FileSystem& files, const ConfigSource& source);
+
+/// The arguments of `cairn data pack`.
+struct PackRequest : ConfigSource {
+  Path output;
+  /// The default makes shards of about 256 MiB.
+  std::optional<int64_t> shard_samples;
+  bool keeps_order = false;  ///< Or else the samples are shuffled by `seed`.
+};
+
+/// Writes `data.train` as tar shards, with the names of its classes in classes.txt.
+void pack_data(FileSystem& files, const PackRequest& request);
 
 /// Runs the loader alone for about that many seconds, and returns its images per second.
 double time_loader(FileSystem& files, const ConfigSource& source, double seconds);

@@ -1,7 +1,7 @@
 #include <mutex>
 
 #include "cairn/commands/commands.h"
-#include "cairn/config/reader.h"
+#include "cairn/commands/data_config.h"
 #include "cairn/core/host.h"
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
@@ -17,31 +17,6 @@
 namespace cairn {
 namespace {
 
-/// These commands use no model, and no batch of the run's size.
-Config config_for_data(FileSystem& files, ConfigSource source,
-                       const std::vector<std::string>& forced) {
-  if (!source.config_file) {
-    Config given;
-    apply_overrides(given, source.overrides);
-    source.overrides.insert(source.overrides.begin(),
-                            "model.name=" + find_task(given).default_model);
-  }
-  source.overrides.insert(source.overrides.end(), forced.begin(), forced.end());
-  source.overrides.emplace_back("train.global_batch=1");
-  return load_config(files, source);
-}
-
-/// Returns `count` of the run's samples from number `first` on, going on into later epochs.
-std::vector<SampleRef> take_samples(const SampleSequence& sequence, int64_t per_epoch,
-                                    int64_t first, int64_t count) {
-  std::vector<SampleRef> samples(static_cast<size_t>(count));
-  for (SampleRef& sample : samples) {
-    sample = sequence.at(first / per_epoch, first % per_epoch);
-    ++first;
-  }
-  return samples;
-}
-
 /// The image's class, or those of its boxes.
 std::vector<int64_t> classes_in(const Dataset& dataset, int64_t index, Labels labels) {
   std::vector<int64_t> found;
@@ -51,17 +26,20 @@ std::vector<int64_t> classes_in(const Dataset& dataset, int64_t index, Labels la
   return found;
 }
 
-Json check_split(const Dataset& dataset, Labels labels) {
+/// `first` is the number that the audit gives to the dataset's first sample.
+Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, int64_t first) {
   std::mutex mutex;
   std::map<int64_t, std::string> problems;
   std::vector<int64_t> counts(labels == Labels::kNone ? 0 : dataset.classes().size());
   int64_t done = 0;
+  std::atomic<int64_t> bad_labels = 0;
   for_each_in_parallel(dataset.size(), usable_cores(), [&](int64_t index) {
     std::string problem;
     try {
-      dataset.image(index);
+      pictures.see(first + index, dataset.image(index));
     } catch (const Error& error) {
       problem = error.what();
+      if (dynamic_cast<const BadLabels*>(&error) != nullptr) ++bad_labels;
     }
     const std::scoped_lock lock(mutex);
     if (problem.empty()) {
@@ -77,8 +55,14 @@ Json check_split(const Dataset& dataset, Labels labels) {
     }
   });
   log::set_status("");
-  Json report = {{"samples", dataset.size()}, {"classes", Json::object()}, {"bad", Json::array()}};
-  for (size_t i = 0; i < counts.size(); ++i) report["classes"][dataset.classes()[i]] = counts[i];
+  // Adding the classes one by one would search them each time.
+  std::vector<std::pair<std::string, Json>> classes;
+  classes.reserve(counts.size());
+  for (size_t i = 0; i < counts.size(); ++i) classes.emplace_back(dataset.classes()[i], counts[i]);
+  Json report = {{"samples", dataset.size()},
+                 {"classes", Json::object_t(classes.begin(), classes.end())},
+                 {"bad", Json::array()},
+                 {"bad_labels", bad_labels.load()}};
   for (const auto& problem : problems) report["bad"].push_back(problem.second);
   return report;
 }
@@ -88,30 +72,34 @@ Json check_split(const Dataset& dataset, Labels labels) {
 Json check_data(FileSystem& files, const ConfigSource& source) {
   const Config given = resolve_defaults(config_for_data(files, source, {"data.bad_images=skip"}));
   ProcessGroup alone{DistEnv()};
-  const auto [config, data] = open_training_data(files, alone, given);
-  const Labels labels = find_task(config).labels;
-  Json report = {{"train", check_split(*data.train, labels)}};
-  if (data.val) report["val"] = check_split(*data.val, labels);
+  const auto [config, data] = open_data(files, alone, given);
+  const AuditedData audited = for_audit(files, config, data);
+  audit_labels(audited);
+  audit_files(audited);
+  PictureAudit pictures(audited);
+  Json report = {{"train", check_split(*data.train, audited.labels, pictures, 0)}};
+  if (data.val)
+    report["val"] = check_split(*data.val, audited.labels, pictures, data.train->size());
+  audit_copies(audited, pictures.finish());
   return report;
 }
 
 double time_loader(FileSystem& files, const ConfigSource& source, double seconds) {
   constexpr int64_t kBatch = 32;
-  const Config given = resolve_defaults(config_for_data(files, source, {}));
+  const Config given = resolve_defaults(config_for_data(files, source, {"train.epochs=1000000"}));
   ProcessGroup alone{DistEnv()};
-  TrainingData opened = open_training_data(files, alone, given);
+  TrainingData opened = open_data(files, alone, given);
   const Config& config = opened.config;
   Splits& data = opened.splits;
   add_caches(files, alone, config, data);
   const auto task = find_task(config).make(config, data.classes, at::kCPU);
   const auto device = make_cpu_device();
-  const SampleSequence sequence(config, *data.train);
+  SampleSequence sequence(config, *data.train);
   Loader loader(task->source(*data.train, Split::kTraining), *device,
                 loader_options(config.data, kBatch, usable_cores()));
   const Stopwatch watch;
-  loader.start(INT64_MAX, [&](int64_t number) {
-    return take_samples(sequence, data.train->size(), number * kBatch, kBatch);
-  });
+  loader.start(INT64_MAX,
+               [&](int64_t number) { return sequence.take(0, number * kBatch, kBatch); });
   int64_t images = 0;
   while (watch.seconds() < seconds) images += loader.next().front().size(0);
   return static_cast<double>(images) / watch.seconds();
@@ -121,7 +109,7 @@ void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
                   const Path& output) {
   const Config given = resolve_for_run(files, config_for_data(files, source, {}), std::nullopt);
   ProcessGroup alone{DistEnv()};
-  TrainingData opened = open_training_data(files, alone, given);
+  TrainingData opened = open_data(files, alone, given);
   const Config& config = opened.config;
   Splits& data = opened.splits;
   add_caches(files, alone, config, data);
@@ -129,8 +117,7 @@ void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
   const auto samples = task->source(*data.train, Split::kTraining);
   const Batch batch = samples->allocate(*make_cpu_device(), count);
   int64_t next = 0;
-  for (const SampleRef& sample :
-       take_samples(SampleSequence(config, *data.train), data.train->size(), 0, count)) {
+  for (const SampleRef& sample : SampleSequence(config, *data.train).take(0, 0, count)) {
     samples->load(sample, batch, next++);
   }
   // Each row of the grid is mixed as a micro-batch would be.

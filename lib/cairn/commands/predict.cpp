@@ -26,7 +26,7 @@ void visit_images(FileSystem& files, const Config& config, const Path& path,
     visit(path, [&error]() -> Image { throw error; });
     return;
   }
-  if (!many) visit(path, [&] { return read_image(files, path); });
+  if (!many) visit(path, [&] { return read_image(files, path, config.data.white_level); });
   for (int64_t index = 0; many && index < many->size(); ++index) {
     const std::string name = many->sample_name(index);
     const bool is_frame_number = name.starts_with('[') && name.ends_with(']');

@@ -19,7 +19,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
 
   // 2. Bind this rank's device, and check that the data and the run are what they were.
   RankContext context = set_up_device(group, setup.config, gpus, checkpoint);
-  TrainingData opened = open_training_data(files, group, setup.config);
+  TrainingData opened = open_training_data(files, group, setup.config, setup.config.output);
   const Config& config = opened.config;
   Splits& data = opened.splits;
   if (checkpoint) {
@@ -27,6 +27,9 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
       check_resume(*checkpoint, config, data, context.layout, request.allow_changes);
       if (!request.allow_changes) CallbackList::require_registered(*checkpoint);
     });
+  }
+  if (!checkpoint || checkpoint->manifest.at("data") != data.identity) {
+    group.on_leader([&] { audit_data(for_audit(files, config, data)); });
   }
   group.all_or_none([&] { add_caches(files, group, config, data); });
 

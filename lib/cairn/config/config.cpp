@@ -78,13 +78,8 @@ void validate(const Config& config, const std::string& source) {
              key.name, "=...");
     }
   }
-  for (const auto& [key, path] : {std::pair{"data.train", std::optional(config.data.train)},
-                                  {"data.val", config.data.val},
-                                  {"data.cache", config.data.cache}}) {
-    if (path && is_bucket_path(*path)) {
-      config.refuse_key(key,
-                        "must be on a disk, not in a bucket; copy the data, or mount the bucket");
-    }
+  if (config.data.cache && is_bucket_path(*config.data.cache)) {
+    config.refuse_key("data.cache", "must be on a disk, not in a bucket");
   }
   require_rising(config, "augment.scale", config.augment.scale);
   require_rising(config, "augment.ratio", config.augment.ratio);

@@ -20,6 +20,7 @@ struct ModelConfig {
   std::optional<std::string> script_hash;
   std::optional<std::string> weights;
   bool weights_ema{};
+  std::optional<std::string> weights_prefix;
   std::optional<std::string> head;
   double dropout{};
   double drop_path{};
@@ -32,9 +33,23 @@ struct ModelConfig {
 struct DataConfig {
   std::string train;
   std::optional<std::string> val;
+  /// Where `train` or `val` is a list, these are its entries after the first.
+  std::vector<std::string> more_train;
+  std::vector<std::string> more_val;
+  std::optional<std::string> images;
+  std::optional<std::string> labels;
+  std::optional<std::string> val_images;
+  std::optional<std::string> val_labels;
+  std::optional<std::string> class_names;
+  std::optional<std::string> image_column;
+  std::optional<std::string> label_column;
+  std::optional<std::string> encoding;
+  std::optional<int64_t> reader_version;
   std::optional<double> val_split;
+  std::optional<std::string> split_by;
   int64_t split_seed{};
   std::string sampler;
+  std::optional<int64_t> shuffle_window;
   std::optional<std::vector<std::string>> extensions;
   std::string bad_images;
   std::optional<bool> reduced_decoding;

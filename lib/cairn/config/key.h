@@ -42,6 +42,7 @@ struct Key {
 
   ValueType type = ValueType::kWord;
   bool is_list = false;
+  bool may_be_list = false;          ///< It takes one value, or a list of them.
   bool is_map = false;               ///< From names to values of `type`.
   size_t list_length = 0;            ///< 0 allows any.
   Range range;                       ///< For numbers, and those in a list.

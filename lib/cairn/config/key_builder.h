@@ -35,6 +35,20 @@ class KeyBuilder {
   KeyBuilder& length(size_t count) { return with(key_.list_length, count); }
   /// Makes a string an absolute path, starting from the working folder.
   KeyBuilder& path() { return with(key_.type, ValueType::kPath); }
+  /// Lets a string also be a list. The member gets the first entry, and `rest` the others.
+  KeyBuilder& or_list(std::vector<std::string>& rest) {
+    key_.get = [first = key_.get, &rest] {
+      Json all = rest;
+      all.insert(all.begin(), first());
+      return rest.empty() ? all.front() : all;
+    };
+    key_.set = [first = key_.set, &rest](const Json& value) {
+      first(value.is_array() ? value.at(0) : value);
+      rest.clear();
+      for (size_t i = 1; value.is_array() && i < value.size(); ++i) rest.push_back(value.at(i));
+    };
+    return with(key_.may_be_list, true);
+  }
   /// Lets an integer be written as a size, such as `8GiB`.
   KeyBuilder& bytes() { return with(key_.type, ValueType::kBytes); }
   /// Refuses a config that leaves the key at its default.

@@ -51,6 +51,9 @@ std::vector<Key> bind_keys(Config& config) {
   key("model.weights_ema", c.model.weights_ema, false,
       "Whether to take the moving average from `model.weights`, in place of the trained weights.")
       .on_resume(kFree);
+  key("model.weights_prefix", c.model.weights_prefix, null,
+      "Which weights to take from a `model.weights` file that holds several sets: the start of their "
+      "names, such as `ema_model.`, or their key in a PyTorch file.").on_resume(kFree);
   key("model.head", c.model.head, "auto",
       "The module that is the head of the model. The rest is the backbone. `auto` means the module "
       "of the last parameter, or a detector's `head`, or an autoencoder's `decoder`.");
@@ -73,23 +76,55 @@ std::vector<Key> bind_keys(Config& config) {
       .on_resume(kFixed);
 
   key("data.train", c.data.train, "",
-      "The training data: a folder of class folders, a CSV of paths and labels, an IDX file, or "
-      "CIFAR's binary files. The other tasks take frames or boxes. The data may move during a run, "
-      "but its contents may not change.").path().required().on_resume(kFree);
+      "The training data, on a disk or in a bucket: class folders, a table, shards, an IDX file or "
+      "CIFAR's files. The other tasks take frames or boxes. The data may move during a run, but its "
+      "contents may not change.").path().or_list(c.data.more_train).required().on_resume(kFree);
   key("data.val", c.data.val, null,
       "The validation data, in any of the formats of `data.train`. Null trains without validation.")
+      .path().or_list(c.data.more_val).on_resume(kFree);
+  key("data.images", c.data.images, null,
+      "The folder of the images that a table, a list or COCO's JSON in `data.train` names. Null looks "
+      "in the usual places.").path().on_resume(kFree);
+  key("data.labels", c.data.labels, null,
+      "The folder of the YOLO or VOC label files for `data.train`. Null looks in the usual places.")
       .path().on_resume(kFree);
+  key("data.val_images", c.data.val_images, null, "The same as `data.images`, for `data.val`.")
+      .path().on_resume(kFree);
+  key("data.val_labels", c.data.val_labels, null, "The same as `data.labels`, for `data.val`.")
+      .path().on_resume(kFree);
+  key("data.class_names", c.data.class_names, null,
+      "A file that names the classes where the labels are numbers. It has a name on each line, or is "
+      "YAML with `names`.").path().on_resume(kFree);
+  key("data.image_column", c.data.image_column, null,
+      "The column of a table or a Parquet file that has the images, or the extension that they have in "
+      "a tar file. Null goes by the usual names.").on_resume(kFree);
+  key("data.label_column", c.data.label_column, null,
+      "The same for the labels. In a tar file, `json:NAME` is that field of each sample's JSON.")
+      .on_resume(kFree);
+  key("data.encoding", c.data.encoding, null,
+      "The encoding of tables, lists and label files that are not Unicode, such as `GBK` or "
+      "`Shift_JIS`. Null takes them for Windows-1252, with a warning.").on_resume(kFree);
+  key("data.reader_version", c.data.reader_version, "auto",
+      "The rules by which labels are read. Version 2 drops repeated boxes, and finds `annots/`, "
+      "`_darknet.labels` and `_annotations.coco.json`. `auto` means the checkpoint's version, or else 2.").within(1, 2).on_resume(kFree);
   key("data.val_split", c.data.val_split, null,
-      "The fraction of each class of `data.train` that is held out for validation, in place of "
-      "`data.val`.").within({.high = 1, .excludes_low = true, .excludes_high = true});
+      "The fraction of `data.train` that is held out for validation, in place of `data.val`.")
+      .within({.high = 1, .excludes_low = true, .excludes_high = true});
+  key("data.split_by", c.data.split_by, "auto",
+      "How `data.val_split` chooses. `name` goes by each image's name, or by trial in HDF5, so that new "
+      "files move no others. `position` takes an exact share of each class. `auto` means the "
+      "checkpoint's choice, or else `name`.").one_of({"name", "position"});
   key("data.split_seed", c.data.split_seed, 0,
       "The seed that chooses the images of `data.val_split`. They do not depend on `seed`.");
   key("data.sampler", c.data.sampler, "shuffle",
       "The order of the training samples. `shuffle` is a new random order in each epoch. A program "
       "of your own can register other samplers.");
+  key("data.shuffle_window", c.data.shuffle_window, "auto",
+      "How much of the shards is shuffled together. About twice as much is kept in memory. `auto` "
+      "means 128 blocks, which is 256 MiB of tar files, and at most 1 GiB.").bytes();
   key("data.extensions", c.data.extensions, "auto",
       "The file extensions that count as images in class folders. `auto` means the checkpoint's "
-      "list, or else the extensions of JPEG, PNG, WebP and BMP.").on_resume(kFree);
+      "list, or else the extensions of JPEG, PNG, WebP, BMP and TIFF.").on_resume(kFree);
   key("data.bad_images", c.data.bad_images, "fail",
       "What happens when an image cannot be decoded. `skip` names the image, trains on another in "
       "its place, and leaves it out of the scores.").one_of({"fail", "skip"}).on_resume(kFree);
@@ -111,8 +146,8 @@ std::vector<Key> bind_keys(Config& config) {
       "The channels of an autoencoder's frames: 1 for grey or 3 for colour. `auto` means 1 if 16 "
       "evenly spread frames are all grey.").within(1, 3).on_resume(kFixed);
   key("data.white_level", c.data.white_level, "auto",
-      "The value that stands for white in an HDF5 file. `auto` means 1 for floats, 65535 for "
-      "unsigned 16-bit integers, and otherwise 255.").within(kPositive);
+      "The value that stands for white in an HDF5 file, or in a PNG or TIFF file of more than 8 bits. "
+      "`auto` means 1 for floats, 65535 for unsigned 16-bit integers, and otherwise 255.").within(kPositive);
   key("data.crop_pct", c.data.crop_pct, "auto",
       "The fraction of the short side that the centre crop keeps. `auto` means 1 for an "
       "`image_size` of up to 64, and 0.875 for a larger one.").within(0.25, 1);

@@ -214,6 +214,11 @@ class FileReader {
   int files_read_ = 0;
 };
 
+bool is_written_as_list(const std::string& text) {
+  std::error_code ignored;
+  return text.starts_with('[') && text.ends_with(']') && !std::filesystem::exists(text, ignored);
+}
+
 }  // namespace
 
 Config read_config(FileSystem& files, const Path& path, Config config) {
@@ -239,7 +244,8 @@ void apply_overrides(Config& config, const std::vector<std::string>& assignments
     Assigner assigner(config, origin, /*numbered=*/false);
     const Key* key = assigner.find(name);
     // A path is taken as typed: "#", ":" and brackets in it are not YAML.
-    const bool literal = key != nullptr && key->type == ValueType::kPath && text != "null";
+    const bool literal = key != nullptr && key->type == ValueType::kPath && text != "null" &&
+                         !(key->may_be_list && is_written_as_list(text));
     try {
       const auto values = literal ? std::vector<YAML::Node>(1, YAML::Node(text)) : load_yaml(text);
       if (values.size() > 1) refuse(origin, ": more text follows the value; remove it");

@@ -59,7 +59,7 @@ class ValueParser {
     if (key_.may_be_null && node.IsNull()) return nullptr;
     if (key_.may_be_auto && node.IsScalar() && node.Scalar() == "auto") return "auto";
     if (key_.is_map) return parse_map(node);
-    if (!key_.is_list) return parse_one(node);
+    if (!key_.is_list && !(key_.may_be_list && node.IsSequence())) return parse_one(node);
     if (!node.IsSequence()) reject(node, cat("write it in brackets, as in ", example_list()));
     if (node.size() == 0 || node.size() > kMaxListLength ||
         (key_.list_length != 0 && node.size() != key_.list_length)) {
@@ -86,6 +86,7 @@ class ValueParser {
 
   std::string example_list() const {
     if (key_.type == ValueType::kWord) return "[jpg, png]";
+    if (key_.type == ValueType::kPath) return "[first, second]";
     if (key_.type == ValueType::kBytes) return "[8GiB, 4GiB]";
     return key_.default_value.is_array() ? key_.default_value.dump() : "[0, 1]";
   }
@@ -179,7 +180,7 @@ std::string describe_values(const Key& key) {
   if (key.type == ValueType::kBoolean) {
     text = "true or false";
   } else if (key.type == ValueType::kPath) {
-    text = "a path";
+    text = key.may_be_list ? "a path or a list of paths" : "a path";
   } else if (key.type == ValueType::kBytes) {
     text = key.is_list ? "a list of sizes" : "a size such as 8GiB or 500MB";
   } else if (key.type == ValueType::kWord) {

@@ -33,6 +33,14 @@ Path normal_bucket_path(const std::string& text) {
 
 }  // namespace
 
+std::vector<FolderEntry> FileSystem::entries(const Path& folder) {
+  std::vector<FolderEntry> found;
+  for (const std::string& name : list(folder)) {
+    found.push_back({.name = name, .info = info(folder / name)});
+  }
+  return found;
+}
+
 std::string read_file(FileSystem& files, const Path& path, uint64_t limit) {
   const auto file = files.open(path);
   if (file->size() > limit) {

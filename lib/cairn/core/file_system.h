@@ -62,6 +62,13 @@ struct FileInfo {
   /// back, as `cp -p` does.
   int64_t modified = 0;
   int64_t changed = 0;
+  /// A bucket has no such times. This number changes when one of its objects does.
+  uint64_t version = 0;
+};
+
+struct FolderEntry {
+  std::string name;
+  FileInfo info;
 };
 
 /// All access to users' files goes through here, so that tests can make any operation fail.
@@ -76,6 +83,8 @@ class FileSystem {
   virtual Path resolve(const Path& path) = 0;
   /// Returns the names in a folder, sorted by their bytes.
   virtual std::vector<std::string> list(const Path& folder) = 0;
+  /// Returns what `list` does, with the `info` of each. A bucket answers this in few requests.
+  virtual std::vector<FolderEntry> entries(const Path& folder);
   /// Opens a file for reading. The caller owns the result.
   virtual std::unique_ptr<ReadableFile> open(const Path& path) = 0;
   /// Cuts a file to its first `keep` bytes and opens it for appending. It creates a missing file.

@@ -30,6 +30,10 @@ std::string Hasher::hex() const {
   return fmt::format("{:016x}", XXH3_64bits_digest(state_.get()));
 }
 
+uint64_t hash_number(std::string_view bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
 std::string hash_hex(std::string_view bytes) {
   Hasher hasher;
   hasher.add(bytes);

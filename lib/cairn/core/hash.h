@@ -28,5 +28,6 @@ class Hasher {
 };
 
 std::string hash_hex(std::string_view bytes);
+uint64_t hash_number(std::string_view bytes);
 
 }  // namespace cairn

@@ -13,17 +13,19 @@ inline std::string json_text(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-/// Whether more than `limit` lists and objects are open at any point of the text.
-bool is_nested_deeper(std::string_view json, int limit);
+/// Whether more than 32 lists and objects are open at any point of the text. With `counts_keys`,
+/// also whether its objects have as many pairs of keys as one object of 20,000 keys has.
+bool exceeds_json_limits(std::string_view json, bool counts_keys);
 
-/// Parses text from a file. The result `is_discarded()` if the text is not JSON or is nested more
-/// than 32 deep, since copying and printing a value recurse. `Json` finds a key by going through
-/// the others, so a file that may have many needs `nlohmann::json`.
+/// Parses text from a file. The result `is_discarded()` if the text is not JSON or exceeds the
+/// limits above. Copying and printing a value recurse, and `Json` finds a key by going through the
+/// others. A file that may have many keys needs `nlohmann::json`, for which they are not counted.
 template <class Value = Json>
 Value parse_json(std::string_view text) {
-  constexpr int kMaxDepth = 32;
   // The parser's callback could check the depth, but it takes quadratic time on many objects.
-  if (is_nested_deeper(text, kMaxDepth)) return Value(Value::value_t::discarded);
+  if (exceeds_json_limits(text, std::is_same_v<Value, Json>)) {
+    return Value(Value::value_t::discarded);
+  }
   return Value::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 

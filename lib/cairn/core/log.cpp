@@ -93,10 +93,11 @@ std::string printable(std::string_view text, bool keeps_lines) {
 }
 
 void write(Level level, const std::string& text) {
-  std::string message = printable(text, /*keeps_lines=*/true);
+  std::string message;
   // Further lines are indented, so that none can pass for a message of its own.
-  for (size_t at = 0; (at = message.find('\n', at)) != std::string::npos;) {
-    if (message[++at] != ' ') message.insert(at, "  ");
+  for (const char character : printable(text, /*keeps_lines=*/true)) {
+    if (message.ends_with('\n') && character != ' ') message += "  ";
+    message += character;
   }
   Output& to = output();
   if (to.rank != 0 && level != Level::kError && level != Level::kNodeWarning) return;

@@ -3,13 +3,18 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <atomic>
+
+#include "cairn/core/log.h"
 
 namespace cairn {
 namespace {
 
 std::string to_utf8(std::string bytes, const char* encoding, const Path& path) {
   iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) refuse(path, ": save it as UTF-8");
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    refuse(path, ": the encoding ", in_quotes(encoding), " is not known; `iconv -l` lists them");
+  }
   std::string text(bytes.size() * 3, '\0');
   char* in = bytes.data();
   char* out = text.data();
@@ -17,20 +22,33 @@ std::string to_utf8(std::string bytes, const char* encoding, const Path& path) {
   size_t out_left = text.size();
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
-  if (in_left > 0) refuse(path, " is not text in a known encoding; save it as UTF-8");
+  if (in_left > 0) {
+    refuse(path, " is not text in ", encoding, "; save it as UTF-8, or set data.encoding");
+  }
   text.resize(text.size() - out_left);
   return text;
 }
 
 }  // namespace
 
-std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit) {
+std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit,
+                           const std::optional<std::string>& encoding) {
   if (files.info(path).bytes > limit) refuse(path, " is over the limit of ", format_bytes(limit));
-  std::string text = read_file(files, path, limit);
+  return decode_text(read_file(files, path, limit), path, encoding);
+}
+
+std::string decode_text(std::string bytes, const Path& path,
+                        const std::optional<std::string>& encoding) {
+  std::string text = std::move(bytes);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     text = to_utf8(std::move(text), "UTF-16", path);
   } else if (!is_utf8(text)) {
-    text = to_utf8(std::move(text), "WINDOWS-1252", path);
+    text = to_utf8(std::move(text), encoding.value_or("WINDOWS-1252").c_str(), path);
+    static std::atomic<bool> has_warned = false;
+    if (!encoding && !has_warned.exchange(true)) {
+      log::warn(path, " is not UTF-8, so it and any others like it are read as Windows-1252; ",
+                "set data.encoding to the right one, such as GBK or Windows-1252");
+    }
   }
   if (text.find('\0') != std::string::npos) refuse(path, " is not text; save it as UTF-8");
   size_t kept = 0;

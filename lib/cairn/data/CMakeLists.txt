@@ -1,11 +1,18 @@
 cairn_folder(data
-  SOURCES bad_images.cpp dataset.cpp file_list.cpp holdout.cpp image_cache.cpp image_store.cpp
-          loader.cpp permutation.cpp sampler.cpp sources/change_watch.cpp sources/cifar_dataset.cpp
-          sources/class_folders.cpp
-          sources/csv_dataset.cpp sources/file_dataset.cpp sources/hdf5_dataset.cpp
-          sources/idx_dataset.cpp sources/image_listing.cpp sources/detection/box_dataset.cpp
-          sources/detection/coco_dataset.cpp sources/detection/label_files.cpp
+  SOURCES bad_images.cpp block_shuffle.cpp dataset.cpp file_list.cpp holdout.cpp image_cache.cpp
+          image_store.cpp loader.cpp permutation.cpp sampler.cpp
+          audit/copies.cpp audit/files.cpp audit/labels.cpp audit/pictures.cpp
+          sources/change_watch.cpp sources/cifar_dataset.cpp sources/class_folders.cpp
+          sources/class_names.cpp sources/csv_dataset.cpp sources/file_dataset.cpp
+          sources/hdf5_dataset.cpp sources/idx_dataset.cpp sources/image_finder.cpp
+          sources/image_listing.cpp sources/source_description.cpp sources/source_list.cpp
+          sources/table_columns.cpp
+          sources/detection/box_dataset.cpp sources/detection/coco_dataset.cpp
+          sources/detection/label_files.cpp sources/detection/label_search.cpp
           sources/detection/voc_labels.cpp sources/detection/yolo_labels.cpp
+          sources/shards/block_reader.cpp sources/shards/shard_access.cpp
+          sources/shards/shard_dataset.cpp sources/shards/shard_index.cpp
+          sources/shards/shard_listing.cpp sources/shards/shard_paths.cpp
           transforms/classification.cpp transforms/detection.cpp transforms/mixup.cpp
           transforms/normaliser.cpp transforms/rand_augment.cpp
   PUBLIC cairn_image

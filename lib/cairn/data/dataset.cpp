@@ -3,12 +3,16 @@
 #include <deque>
 #include <unordered_map>
 
+#include "cairn/core/hash.h"
+#include "cairn/data/audit/audit.h"
+
 namespace cairn {
 namespace {
 
 std::deque<DatasetFormat>& dataset_formats() {
-  static std::deque all{coco_format(),  label_files_format(),   hdf5_format(), csv_format(),
-                        cifar_format(), class_folders_format(), idx_format()};
+  static std::deque all{source_list_format(), shards_format(),        coco_format(),
+                        label_files_format(), hdf5_format(),          csv_format(),
+                        cifar_format(),       class_folders_format(), idx_format()};
   return all;
 }
 
@@ -22,11 +26,37 @@ std::vector<float> Dataset::targets(int64_t /*index*/) const {
   refuse("this dataset has no targets; its class must override `targets`");
 }
 
+uint32_t Dataset::split_key(int64_t index) const {
+  return static_cast<uint32_t>(hash_number(sample_name(index)));
+}
+
+uint64_t Dataset::content_hash(int64_t index) const {
+  return hash_of_pixels(image(index));
+}
+
+DatasetSource configured_source(FileSystem& files, const Config& config, Split split,
+                                Labels labels) {
+  const DataConfig& data = config.data;
+  const bool trains = split == Split::kTraining;
+  const std::vector<std::string>& more = trains ? data.more_train : data.more_val;
+  return {.files = files,
+          .config = config,
+          .path = trains ? data.train : data.val.value(),
+          .split = split,
+          .classes = {},
+          .labels = labels,
+          .more_paths = {more.begin(), more.end()},
+          .class_names = data.class_names};
+}
+
 void register_dataset_format(DatasetFormat format) {
   dataset_formats().push_front(std::move(format));
 }
 
 const DatasetFormat& find_dataset_format(const DatasetSource& source) {
+  static const DatasetFormat kShards = shards_format();
+  static const DatasetFormat kList = source_list_format();
+  if (!source.more_paths.empty()) return kShards.matches(source) ? kShards : kList;
   for (const DatasetFormat& format : dataset_formats()) {
     if (format.matches(source)) return format;
   }
@@ -46,12 +76,18 @@ std::unique_ptr<Dataset> open_dataset(const DatasetSource& source) {
 }
 
 void resolve_reading_settings(Config& config, const Config* saved) {
-  // A checkpoint without a value is from a release that had neither key.
+  // A checkpoint without a value is from a release that lacked the key.
   std::vector<std::string> extensions{"jpg", "jpeg", "jpe", "jfif", "png"};
-  if (saved == nullptr) extensions.insert(extensions.end(), {"webp", "bmp"});
+  if (saved == nullptr) extensions.insert(extensions.end(), {"webp", "bmp", "tif", "tiff"});
   DataConfig& data = config.data;
   if (!data.extensions) {
     data.extensions = saved == nullptr ? extensions : saved->data.extensions.value_or(extensions);
+  }
+  if (!data.reader_version) {
+    data.reader_version = saved == nullptr ? 2 : saved->data.reader_version.value_or(1);
+  }
+  if (!data.split_by) {
+    data.split_by = saved == nullptr ? "name" : saved->data.split_by.value_or("position");
   }
   if (!data.cache_side && saved != nullptr) data.cache_side = saved->data.cache_side;
   if (!data.reduced_decoding) {

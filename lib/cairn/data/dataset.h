@@ -20,6 +20,18 @@ enum class Split : uint8_t { kTraining, kValidation };
 /// What a task needs beside each image: a class, nothing, or boxes.
 enum class Labels : uint8_t { kClass, kNone, kBoxes };
 
+/// Samples that follow each other and are read from storage together.
+struct SampleBlock {
+  int64_t first = 0;  ///< It reaches up to the first sample of the next block.
+  int64_t bytes = 0;
+};
+
+/// A block that is to be in memory, given by any of its samples.
+struct WantedBlock {
+  int64_t sample = 0;
+  bool is_read_ahead = true;  ///< Or else it is only kept, once something has needed it.
+};
+
 /// Images and their labels, in a fixed order.
 ///
 /// Every rank opens its own instance. Loader threads call its methods concurrently, so they must be
@@ -55,6 +67,29 @@ class Dataset {
   /// Returns the name by which a user knows the sample, such as its path within the dataset.
   virtual std::string sample_name(int64_t index) const { return cat(index); }
 
+  /// Returns where the sample is, such as its file's whole path, for messages.
+  virtual std::string sample_origin(int64_t index) const { return sample_name(index); }
+
+  /// Returns a hash by which `data.val_split` places the sample. Samples that belong together have
+  /// the same one. By default it is the hash of the sample's name.
+  virtual uint32_t split_key(int64_t index) const;
+
+  /// Returns the bytes of the sample's image file. By default it encodes the image as a PNG.
+  virtual std::string image_file(int64_t index) const { return encode_png(image(index)); }
+
+  /// These find copies of an image. The first returns the length of its file without reading it,
+  /// or 0 if it has none. The second returns a hash of that file, or by default of the pixels.
+  virtual uint32_t stored_bytes(int64_t /*index*/) const { return 0; }
+  virtual uint64_t content_hash(int64_t index) const;
+
+  /// Returns the blocks of a dataset whose samples are slow to read in a random order. Cairn then
+  /// shuffles it a few blocks at a time. It is empty for other datasets.
+  virtual std::vector<SampleBlock> blocks() const { return {}; }
+  /// Says which blocks are needed from now on, with the most urgent first.
+  virtual void keep_blocks(const std::vector<WantedBlock>& /*wanted*/) const {}
+  /// Returns the most host memory that reading takes, beside those blocks.
+  virtual int64_t buffer_bytes() const { return 0; }
+
   /// Returns a text that changes if the data does, but not if the data only moves. A resume refuses
   /// data whose fingerprint differs from the saved one.
   virtual std::string fingerprint() const = 0;
@@ -80,9 +115,29 @@ struct DatasetSource {
   ClassList classes;
   Labels labels = Labels::kClass;
 
-  /// Returns the config key that gave the path, for errors.
-  const char* key() const { return split == Split::kTraining ? "data.train" : "data.val"; }
+  // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
+  /// The other paths, if the source is a list. A format that a program registers gets one at a
+  /// time.
+  std::vector<Path> more_paths = {};
+  /// The file that names numbered classes, if a key or the data says which.
+  std::optional<Path> class_names = {};
+  /// The run folder, in which a format may keep an index for a resume on another machine.
+  std::optional<Path> run_folder = {};
+  // NOLINTEND(readability-redundant-member-init)
+  /// Whether it is one of several sources, and so may have no labels.
+  bool is_part = false;
+
+  bool is_training() const { return split == Split::kTraining; }
+
+  /// Return the config keys that give the path and the folders of images and labels, for errors.
+  const char* key() const { return is_training() ? "data.train" : "data.val"; }
+  const char* images_key() const { return is_training() ? "data.images" : "data.val_images"; }
+  const char* labels_key() const { return is_training() ? "data.labels" : "data.val_labels"; }
 };
+
+/// Returns the source that `data.train` or `data.val` names, which must be set.
+DatasetSource configured_source(FileSystem& files, const Config& config, Split split,
+                                Labels labels);
 
 /// A way of storing a dataset.
 struct DatasetFormat {
@@ -119,6 +174,11 @@ DatasetFormat hdf5_format();
 DatasetFormat coco_format();
 /// A folder or a list of images, each with its boxes in YOLO's text or VOC's XML.
 DatasetFormat label_files_format();
+/// Tar or Parquet shards: a folder, a file, a pattern, or a list of those.
+DatasetFormat shards_format();
+/// Several sources as one: a list of paths, or those that a YOLO data.yaml or a Darknet .data
+/// names.
+DatasetFormat source_list_format();
 
 /// Returns a dataset of the files in a packed `FileList`, whose paths start from `root`.
 std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
@@ -129,8 +189,8 @@ std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path roo
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,
                                  const Path& source);
 
-/// Gives `data.extensions` and `data.reduced_decoding` values where they are `auto`: a
-/// checkpoint's, if there is one. `data.cache_side` takes only a checkpoint's.
+/// Gives values to the keys on how data is read and split, where they are `auto`: a checkpoint's,
+/// if there is one. `data.cache_side` takes only a checkpoint's.
 void resolve_reading_settings(Config& config, const Config* saved = nullptr);
 
 }  // namespace cairn

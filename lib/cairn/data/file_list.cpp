@@ -17,7 +17,7 @@ using FileNumbers = std::array<uint32_t, 2>;
 std::string natural_key(const std::string& name) {
   constexpr const char* kDigits = "0123456789";
   constexpr size_t kMaxNameLength = 255;
-  const std::string lower = lowercase(name);
+  const std::string lower = lowercase(std::string_view(name).substr(0, kMaxNameLength));
   std::string key;
   for (size_t at = 0; at < lower.size();) {
     const size_t digits = std::min(lower.find_first_of(kDigits, at), lower.size());

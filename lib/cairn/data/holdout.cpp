@@ -5,39 +5,31 @@
 
 #include "cairn/core/hash.h"
 #include "cairn/core/random.h"
+#include "cairn/data/mapped_dataset.h"
 
 namespace cairn {
 namespace {
 
-class Subset final : public Dataset {
+class Subset final : public WrappedDataset {
  public:
+  /// The members are in rising order.
   Subset(std::shared_ptr<const Dataset> whole, std::string whole_fingerprint,
          std::vector<int64_t> members)
-      : whole_(std::move(whole)),
+      : WrappedDataset(std::move(whole)),
         whole_fingerprint_(std::move(whole_fingerprint)),
-        members_(std::move(members)) {
-    std::ranges::sort(members_);
-  }
+        members_(std::move(members)) {}
 
   int64_t size() const override { return std::ssize(members_); }
-  Image image(int64_t index) const override { return whole_->image(member(index)); }
-  Excerpt excerpt(int64_t index, const CropRequest& request) const override {
-    return whole_->excerpt(member(index), request);
+
+  std::vector<SampleBlock> blocks() const override {
+    std::vector<SampleBlock> kept;
+    for (SampleBlock block : inner().blocks()) {
+      block.first = std::ranges::lower_bound(members_, block.first) - members_.begin();
+      if (!kept.empty() && kept.back().first == block.first) kept.pop_back();  // It has no member.
+      if (block.first < size()) kept.push_back(block);
+    }
+    return kept;
   }
-  int64_t label(int64_t index) const override { return whole_->label(member(index)); }
-  std::vector<Box> boxes(int64_t index) const override { return whole_->boxes(member(index)); }
-  std::vector<float> targets(int64_t index) const override {
-    return whole_->targets(member(index));
-  }
-  std::string sample_name(int64_t index) const override {
-    return whole_->sample_name(member(index));
-  }
-  bool has_image_stamps() const override { return whole_->has_image_stamps(); }
-  std::string image_stamp(int64_t index) const override {
-    return whole_->image_stamp(member(index));
-  }
-  const ClassList& classes() const override { return whole_->classes(); }
-  std::optional<int64_t> native_size() const override { return whole_->native_size(); }
 
   std::string fingerprint() const override {
     Hasher hasher;
@@ -47,32 +39,56 @@ class Subset final : public Dataset {
   }
 
  private:
-  int64_t member(int64_t index) const { return members_.at(static_cast<size_t>(index)); }
+  SamplePlace locate(int64_t index) const override {
+    return {.data = &inner(), .index = members_.at(static_cast<size_t>(index))};
+  }
 
-  std::shared_ptr<const Dataset> whole_;
   std::string whole_fingerprint_;
   std::vector<int64_t> members_;
 };
 
+/// Each class gives its share, rounded, but keeps at least one image for training.
+std::vector<bool> held_out_by_position(const Dataset& whole, double share, uint64_t key) {
+  std::vector<std::vector<int64_t>> by_class(std::max<size_t>(whole.classes().size(), 1));
+  for (int64_t i = 0; i < whole.size(); ++i) {
+    by_class.at(static_cast<size_t>(whole.label(i))).push_back(i);
+  }
+  std::vector<bool> is_held(static_cast<size_t>(whole.size()));
+  for (std::vector<int64_t>& all : by_class) {
+    std::ranges::sort(
+        all, {}, [key](int64_t index) { return random_bits(key, static_cast<uint64_t>(index)); });
+    const int64_t count = std::min<int64_t>(std::llround(share * static_cast<double>(all.size())),
+                                            std::ssize(all) - 1);
+    for (int64_t i = 0; i < count; ++i)
+      is_held[static_cast<size_t>(all[static_cast<size_t>(i)])] = true;
+  }
+  return is_held;
+}
+
+/// Each sample draws a number from its own key, and is held out if that is low enough. The lowest
+/// always is, and the highest never.
+std::vector<bool> held_out_by_name(const Dataset& whole, double share, uint64_t key) {
+  std::vector<double> draws(static_cast<size_t>(whole.size()));
+  for (int64_t index = 0; double& draw : draws) {
+    draw = Random(random_bits(key, whole.split_key(index++))).uniform();
+  }
+  const auto [lowest, highest] = std::ranges::minmax(draws);
+  std::vector<bool> is_held;
+  is_held.reserve(draws.size());
+  for (const double draw : draws)
+    is_held.push_back(draw < highest && (draw < share || draw == lowest));
+  return is_held;
+}
+
 }  // namespace
 
 Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config) {
-  std::vector<std::vector<int64_t>> by_class(std::max<size_t>(whole->classes().size(), 1));
-  for (int64_t i = 0; i < whole->size(); ++i) {
-    by_class.at(static_cast<size_t>(whole->label(i))).push_back(i);
-  }
-  const uint64_t key = random_key(config.data.split_seed, Purpose::kSplit);
+  const auto choose = config.data.split_by == "position" ? held_out_by_position : held_out_by_name;
   std::vector<int64_t> train;
   std::vector<int64_t> val;
-  for (std::vector<int64_t>& all : by_class) {
-    if (all.empty()) continue;
-    std::ranges::sort(
-        all, {}, [key](int64_t index) { return random_bits(key, static_cast<uint64_t>(index)); });
-    const int64_t share =
-        std::llround(config.data.val_split.value() * static_cast<double>(all.size()));
-    const auto cut = all.begin() + std::min<int64_t>(share, std::ssize(all) - 1);
-    val.insert(val.end(), all.begin(), cut);
-    train.insert(train.end(), cut, all.end());
+  const uint64_t key = random_key(config.data.split_seed, Purpose::kSplit);
+  for (int64_t index = 0; const bool is_held : choose(*whole, config.data.val_split.value(), key)) {
+    (is_held ? val : train).push_back(index++);
   }
   if (val.empty()) config.refuse_key("data.val_split", "leaves no image for validation; raise it");
   const std::string fingerprint = whole->fingerprint();

@@ -9,8 +9,8 @@ struct Holdout {
   std::unique_ptr<Dataset> val;
 };
 
-/// Each class gives `data.val_split` of its images to validation, rounded, but keeps at least one
-/// for training. Which images follows from `data.split_seed`.
+/// Divides the samples as `data.val_split`, `data.split_by` and `data.split_seed` say. Neither side
+/// is empty.
 Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config);
 
 }  // namespace cairn

@@ -6,6 +6,7 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/log.h"
 #include "cairn/data/image_store.h"
+#include "cairn/data/mapped_dataset.h"
 #include "cairn/data/permutation.h"
 #include "cairn/data/transforms/classification.h"
 
@@ -15,14 +16,16 @@ namespace {
 /// The same data and settings always have the same file, so changed images replace their old
 /// pixels.
 Path cache_file(const CacheRequest& request, int least_side) {
-  constexpr int kPixelsVersion = 1;  // It rises with any change to decoding or resizing.
+  constexpr int kPixelsVersion = 2;  // It rises with any change to decoding or resizing.
   const DataConfig& data = request.config.data;
   const CachedShape& shape = request.shape;
   const bool is_training = request.split == Split::kTraining;
   const std::string identity =
       cat(kPixelsVersion, ' ', jpeg_library(), ' ', data.interpolation, ' ', least_side, ' ',
           shape.short_side, ' ', shape.width, ' ', shape.height, ' ', data.val_split.value_or(0),
-          ' ', data.split_seed, ' ', is_training ? data.train : data.val.value_or(data.train));
+          ' ', data.split_seed, ' ', data.split_by.value_or(""), ' ', data.white_level.value_or(0),
+          ' ', join(is_training ? data.more_train : data.more_val, " "),
+          is_training ? data.train : data.val.value_or(data.train));
   return Path(data.cache.value()) /
          cat(is_training ? "train-" : "val-", hash_hex(identity), ".images");
 }
@@ -36,10 +39,10 @@ std::pair<int, int> scaled_span(int start, int length, int original, int shrunk)
   return {first, std::max(scaled(start + length) - first, 1)};
 }
 
-class CachedDataset final : public Dataset {
+class CachedDataset final : public WrappedDataset {
  public:
   CachedDataset(std::unique_ptr<Dataset> source, const CacheRequest& request)
-      : source_(std::move(source)),
+      : WrappedDataset(std::move(source)),
         shape_(request.shape),
         filter_(filter_of(request.config.data)),
         least_side_(shape_.changes_pixels && request.config.data.reduced_decoding == true
@@ -60,18 +63,20 @@ class CachedDataset final : public Dataset {
     return {std::move(image), Rectangle{.left = left, .top = top, .width = wide, .height = high}};
   }
 
-  int64_t size() const override { return source_->size(); }
-  int64_t label(int64_t index) const override { return source_->label(index); }
-  const ClassList& classes() const override { return source_->classes(); }
-  std::vector<Box> boxes(int64_t index) const override { return source_->boxes(index); }
-  std::vector<float> targets(int64_t index) const override { return source_->targets(index); }
-  std::string sample_name(int64_t index) const override { return source_->sample_name(index); }
-  std::string fingerprint() const override { return source_->fingerprint(); }
+  /// A block of which one image is in the cache probably need not be read at all.
+  void keep_blocks(const std::vector<WantedBlock>& wanted) const override {
+    std::vector<WantedBlock> blocks = wanted;
+    for (WantedBlock& block : blocks) {
+      if (store_ && store_->find(block.sample, image_stamp(block.sample)))
+        block.is_read_ahead = false;
+    }
+    inner().keep_blocks(blocks);
+  }
 
  private:
   void open_store(const CacheRequest& request) {
     const char* kind = request.split == Split::kTraining ? "training" : "validation";
-    if (!source_->has_image_stamps()) {
+    if (!inner().has_image_stamps()) {
       log::info("cache: the ", kind, " images are not image files, so they are read as they are");
       return;
     }
@@ -97,7 +102,7 @@ class CachedDataset final : public Dataset {
 
   /// It goes by a few images, drawn at random.
   int64_t expected_bytes(const ImageStore& store) const {
-    const int64_t count = std::min<int64_t>(size(), 16);
+    const int64_t count = std::min<int64_t>(size(), blocks().empty() ? 16 : 2);
     const Permutation order(/*seed=*/0, /*epoch=*/0, size());
     int64_t bytes = 0;
     for (int64_t i = 0; i < count; ++i) {
@@ -120,7 +125,7 @@ class CachedDataset final : public Dataset {
 
   ShrunkImage find_or_decode(int64_t index) const {
     if (!store_) return decode(index);
-    const std::string stamp = source_->image_stamp(index);
+    const std::string stamp = inner().image_stamp(index);
     if (auto found = store_->find(index, stamp)) return std::move(*found);
     ShrunkImage shrunk = decode(index);
     try {
@@ -136,8 +141,7 @@ class CachedDataset final : public Dataset {
     const auto whole = [&original](int width, int height) {
       return original = {.width = width, .height = height};
     };
-    const auto [image, part] =
-        source_->excerpt(index, {.choose = whole, .least_side = least_side_});
+    const auto [image, part] = inner().excerpt(index, {.choose = whole, .least_side = least_side_});
     const int64_t shortest = std::min(original.width, original.height);
     const auto side = [&](int64_t fixed, int64_t length) {
       return static_cast<int>(
@@ -149,7 +153,6 @@ class CachedDataset final : public Dataset {
             .original_height = original.height};
   }
 
-  std::unique_ptr<Dataset> source_;
   CachedShape shape_;
   Filter filter_;
   int least_side_;

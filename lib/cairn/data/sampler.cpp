@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "cairn/core/random.h"
+#include "cairn/data/block_shuffle.h"
 #include "cairn/data/permutation.h"
 
 namespace cairn {
@@ -26,7 +27,9 @@ class ShuffleSampler final : public Sampler {
 
 std::deque<SamplerFactory>& sampler_factories() {
   static std::deque<SamplerFactory> all{
-      {.name = "shuffle", .make = [](const Config& config, const Dataset& data) {
+      {.name = "shuffle",
+       .make = [](const Config& config, const Dataset& data) -> std::unique_ptr<Sampler> {
+         if (!data.blocks().empty()) return make_block_shuffle(config, data);
          return std::make_unique<ShuffleSampler>(config, data);
        }}};
   return all;
@@ -57,6 +60,16 @@ SampleRef SampleSequence::at(int64_t epoch, int64_t position) const {
   return {.index = index,
           .random_key = random_key(config_.seed, Purpose::kAugmentation, epoch,
                                    sampler_->is_permutation() ? index : position)};
+}
+
+std::vector<SampleRef> SampleSequence::take(int64_t epoch, int64_t position, int64_t count) {
+  std::vector<SampleRef> samples(static_cast<size_t>(count));
+  for (SampleRef& sample : samples) {
+    sample = at(epoch + position / size_, position % size_);
+    ++position;
+  }
+  sampler_->end_micro_batch();
+  return samples;
 }
 
 }  // namespace cairn

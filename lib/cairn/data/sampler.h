@@ -35,6 +35,10 @@ class Sampler {
   /// Whether no sample comes twice in an epoch. A sample's augmentation then follows from its index
   /// and the epoch. Otherwise it follows from its position, so that repeats differ.
   virtual bool is_permutation() const { return false; }
+
+  /// Cairn calls this each time that it has asked for all samples of a micro-batch. By then, all
+  /// but the last `data.prefetch` micro-batches before that one have been loaded.
+  virtual void end_micro_batch() {}
 };
 
 struct SamplerFactory {
@@ -59,6 +63,10 @@ class SampleSequence {
 
   /// Refuses an answer of the sampler's that is not an index into the dataset.
   SampleRef at(int64_t epoch, int64_t position) const;
+
+  /// Returns the samples of a micro-batch that is about to be loaded. Positions past the end of the
+  /// epoch are those of later epochs.
+  std::vector<SampleRef> take(int64_t epoch, int64_t position, int64_t count);
 
  private:
   const Config& config_;

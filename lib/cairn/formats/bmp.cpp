@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "cairn/formats/bytes.h"
-#include "cairn/formats/image.h"
+#include "cairn/formats/levels.h"
 
 namespace cairn {
 namespace {
@@ -28,8 +28,10 @@ struct BitmapLayout {
     if (bits != 24 && (!std::has_single_bit(bits) || bits > 32)) {
       fail("it has ", bits, " bits a pixel");
     }
-    if (bits == 16) masks = {0x7c00, 0x3e0, 0x1f};
-    if (compression == kWithMasks) masks = {field(54, 4), field(58, 4), field(62, 4)};
+    if (bits == 16) masks = {0x7c00, 0x3e0, 0x1f, 0};
+    if (compression == kWithMasks) {
+      masks = {field(54, 4), field(58, 4), field(62, 4), header >= 56 ? field(66, 4) : 0};
+    }
     palette_start = kFileHeader + header;
     palette_step = is_oldest ? 3 : 4;
     pixels_start = field(10, 4);
@@ -38,7 +40,7 @@ struct BitmapLayout {
   int64_t width = 0;
   int64_t height = 0;  ///< Negative if the top row comes first.
   uint64_t bits = 0;
-  std::array<uint64_t, Image::kChannels> masks{0xff0000, 0xff00, 0xff};
+  std::array<uint64_t, 4> masks{0xff0000, 0xff00, 0xff, 0};  ///< Red, green, blue and alpha.
   uint64_t palette_start = 0;
   uint64_t palette_step = 0;
   uint64_t pixels_start = 0;
@@ -60,12 +62,12 @@ Image decode_bmp(std::string_view bytes) {
       bytes_at(bytes, layout.pixels_start,
                stride * static_cast<uint64_t>(std::abs(layout.height) - 1) + used);
 
-  Image image(layout.width, std::abs(layout.height));
-  for (int y = 0; y < image.height; ++y) {
+  const int64_t height = std::abs(layout.height);
+  std::vector<uint8_t> rgba(static_cast<size_t>(4 * layout.width * height));
+  for (int64_t y = 0; y < height; ++y) {
     const std::string_view row = rows.substr(stride * static_cast<uint64_t>(y));
-    auto out = image.pixels.begin() + (layout.height < 0 ? y : image.height - 1 - y) *
-                                          static_cast<ptrdiff_t>(image.row_bytes());
-    for (uint64_t bit = 0; bit < bits * static_cast<uint64_t>(image.width); bit += bits) {
+    auto out = rgba.begin() + (layout.height < 0 ? y : height - 1 - y) * 4 * layout.width;
+    for (uint64_t bit = 0; bit < bits * static_cast<uint64_t>(layout.width); bit += bits) {
       uint64_t pixel = little_endian(row.substr(bit / 8, (bits + 7) / 8));
       if (bits <= 8) {
         const uint64_t index = pixel >> (8 - bits - bit % 8) & ((1U << bits) - 1);
@@ -75,7 +77,7 @@ Image decode_bmp(std::string_view bytes) {
       for (const uint64_t mask : layout.masks) *out++ = level_under(pixel, mask);
     }
   }
-  return image;
+  return without_alpha(layout.width, height, rgba);
 }
 
 }  // namespace cairn

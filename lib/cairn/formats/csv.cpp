@@ -92,9 +92,9 @@ class CsvParser {
 
 }  // namespace
 
-void read_csv(FileSystem& files, const Path& path,
+void read_csv(FileSystem& files, const Path& path, const std::optional<std::string>& encoding,
               const std::function<void(const CsvRow& row, int64_t line)>& use) {
-  const std::string text = read_text_file(files, path, uint64_t{1} << 30U);
+  const std::string text = read_text_file(files, path, uint64_t{1} << 30U, encoding);
   for (CsvParser parser(text, path); parser.has_more();) {
     const int64_t line = parser.line();
     const CsvRow row = parser.next_row();

@@ -8,12 +8,7 @@ namespace {
 
 template <class Decode>
 auto decode_file(FileSystem& files, const Path& path, const Decode& decode) {
-  constexpr uint64_t kMaxImageBytes = uint64_t{512} << 20U;
-  const auto file = files.open(path);
-  if (file->size() > kMaxImageBytes) {
-    throw BadImage(path, cat("it is over the limit of ", format_bytes(kMaxImageBytes)));
-  }
-  const std::string bytes = read_start(*file, kMaxImageBytes);
+  const std::string bytes = read_image_file(files, path);
   try {
     return decode(bytes);
   } catch (const Error& error) {
@@ -37,23 +32,38 @@ Image::Image(int64_t columns, int64_t rows) {
   pixels.resize(row_bytes() * static_cast<size_t>(height));
 }
 
-Image decode_image(std::string_view bytes) {
+Image decode_image(std::string_view bytes, WhiteLevel white) {
   if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, white);
   if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(bytes);
   if (bytes.starts_with("BM")) return decode_bmp(bytes);
-  fail(bytes.empty() ? "the file is empty" : "it is neither JPEG, PNG, WebP nor BMP");
+  if (bytes.starts_with("II") || bytes.starts_with("MM")) return decode_tiff(bytes, white);
+  fail(bytes.empty() ? "the file is empty" : "it is neither JPEG, PNG, WebP, BMP nor TIFF");
 }
 
-Image read_image(FileSystem& files, const Path& path) {
-  return decode_file(files, path, decode_image);
+Excerpt decode_excerpt(std::string_view bytes, const CropRequest& request, WhiteLevel white) {
+  return bytes.starts_with("\xff\xd8") ? decode_jpeg_excerpt(bytes, request)
+                                       : Excerpt(decode_image(bytes, white), request);
 }
 
-Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request) {
-  return decode_file(files, path, [&request](std::string_view bytes) {
-    return bytes.starts_with("\xff\xd8") ? decode_jpeg_excerpt(bytes, request)
-                                         : Excerpt(decode_image(bytes), request);
-  });
+std::string read_image_file(FileSystem& files, const Path& path) {
+  constexpr uint64_t kMaxImageBytes = uint64_t{512} << 20U;
+  const auto file = files.open(path);
+  if (file->size() > kMaxImageBytes) {
+    throw BadImage(path, cat("it is over the limit of ", format_bytes(kMaxImageBytes)));
+  }
+  return read_start(*file, kMaxImageBytes);
+}
+
+Image read_image(FileSystem& files, const Path& path, WhiteLevel white) {
+  return decode_file(files, path,
+                     [&](std::string_view bytes) { return decode_image(bytes, white); });
+}
+
+Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request,
+                     WhiteLevel white) {
+  return decode_file(files, path,
+                     [&](std::string_view bytes) { return decode_excerpt(bytes, request, white); });
 }
 
 }  // namespace cairn

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -36,6 +37,11 @@ struct Image {
   int width = 0;
   int height = 0;
   std::vector<uint8_t> pixels;
+
+  /// What the decoder has noticed, for the checks on data: the file had more than eight bits a
+  /// channel, or visible parts differ from its transparent ground in nothing but their alpha.
+  bool was_deep = false;
+  bool needed_alpha = false;
 };
 
 /// Which part of an image is wanted, so that the rest need not be decoded.
@@ -66,23 +72,43 @@ class BadImage : public Error {
       : BadImage(cat("cannot decode ", path, ": ", problem)) {}
 };
 
-// Each of these gives 8-bit RGB, drops alpha, and turns the image upright as its EXIF data says.
+/// The image may be sound, but its labels are wrong.
+class BadLabels : public BadImage {
+ public:
+  using BadImage::BadImage;
+};
+
+/// The value that stands for white in a file of more than eight bits a channel. By default it is 1
+/// for floats, 65535 for unsigned 16-bit integers, and otherwise 255.
+using WhiteLevel = std::optional<double>;
+
+// Each of these gives 8-bit RGB, and turns the image upright as its EXIF data says. Alpha is
+// dropped, unless the picture is in the alpha channel alone.
 Image decode_jpeg(std::string_view bytes);
 /// The JPEG decoder's name and version. JPEG is the one format here whose pixels may depend on it.
 std::string jpeg_library();
-Image decode_png(std::string_view bytes);
+Image decode_png(std::string_view bytes, WhiteLevel white = {});
 Image decode_webp(std::string_view bytes);
 Image decode_bmp(std::string_view bytes);
+Image decode_tiff(std::string_view bytes, WhiteLevel white = {});
 
-/// Decodes a JPEG, PNG, WebP or BMP file, which it recognises by its contents.
-Image decode_image(std::string_view bytes);
+/// Decodes a JPEG, PNG, WebP, BMP or TIFF file, which it recognises by its contents.
+Image decode_image(std::string_view bytes, WhiteLevel white = {});
+
+/// Does what `decode_image` does for a part of the image, which takes less time for most JPEG
+/// files.
+Excerpt decode_excerpt(std::string_view bytes, const CropRequest& request, WhiteLevel white = {});
+
+/// Returns the bytes of an image file. It throws `BadImage` for one that is too large.
+std::string read_image_file(FileSystem& files, const Path& path);
 
 /// Reads and decodes an image file. It throws `BadImage` for a file that it cannot decode. Like all
 /// the functions here, it is safe from any thread.
-Image read_image(FileSystem& files, const Path& path);
+Image read_image(FileSystem& files, const Path& path, WhiteLevel white = {});
 
-/// Does what `read_image` does for a part of the image, which takes less time for most JPEG files.
-Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request);
+/// Does what `read_image` does for a part of the image.
+Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request,
+                     WhiteLevel white = {});
 /// Decodes a part of a JPEG file that is in memory.
 Excerpt decode_jpeg_excerpt(std::string_view bytes, const CropRequest& request);
 

@@ -63,6 +63,20 @@ SafetensorsReader::Entry parse_entry(const nlohmann::json& json, uint64_t data_s
   return entry;
 }
 
+/// The format has the tensors follow each other without a gap, up to the end of the file.
+void require_covered(const TensorFile& file, uint64_t start, uint64_t end) {
+  std::vector<std::pair<uint64_t, uint64_t>> spans{{end, 0}};
+  for (const auto& [name, entry] : file.entries()) spans.emplace_back(entry.offset, entry.bytes);
+  std::ranges::sort(spans);
+  for (const auto& [offset, bytes] : spans) {
+    if (offset != start) {
+      refuse(file.path(), " is damaged: at byte ", std::min(offset, start), ", ",
+             offset < start ? "two tensors overlap" : "it has data that belongs to no tensor");
+    }
+    start += bytes;
+  }
+}
+
 }  // namespace
 
 void write_safetensors(const NamedTensors& tensors,
@@ -114,6 +128,7 @@ SafetensorsReader::SafetensorsReader(FileSystem& files, const Path& path)
       refuse(path, ": cannot read the tensor ", in_quotes(name), ": ", error.what());
     }
   }
+  require_covered(*this, data_start, file_->size());
 }
 
 void SafetensorsReader::read_bytes(const Entry& entry, uint64_t skipped,

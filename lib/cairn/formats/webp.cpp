@@ -1,7 +1,7 @@
 #include <webp/decode.h>
 
 #include "cairn/formats/bytes.h"
-#include "cairn/formats/image.h"
+#include "cairn/formats/levels.h"
 
 namespace cairn {
 namespace {
@@ -25,11 +25,18 @@ Image decode_webp(std::string_view bytes) {
     fail("its header is damaged");
   }
   if (features.has_animation != 0) fail("it is an animation");
-  Image image(features.width, features.height);
-  if (WebPDecodeRGBInto(data, bytes.size(), image.pixels.data(), image.pixels.size(),
-                        static_cast<int>(image.row_bytes())) == nullptr) {
+  Image::check_size(features.width, features.height);
+  const bool has_alpha = features.has_alpha != 0;
+  const int row_bytes = features.width * (Image::kChannels + (has_alpha ? 1 : 0));
+  Image image;
+  image.width = features.width;
+  image.height = features.height;
+  image.pixels.resize(static_cast<size_t>(row_bytes) * static_cast<size_t>(image.height));
+  if ((has_alpha ? WebPDecodeRGBAInto : WebPDecodeRGBInto)(
+          data, bytes.size(), image.pixels.data(), image.pixels.size(), row_bytes) == nullptr) {
     fail("the file is cut short or damaged");
   }
+  if (has_alpha) image = without_alpha(image.width, image.height, image.pixels);
   return turn_upright(std::move(image), exif_orientation(webp_exif(bytes)));
 }
 

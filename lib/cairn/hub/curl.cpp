@@ -1,6 +1,8 @@
 #include <curl/curl.h>
+#include <openssl/evp.h>
 
 #include <array>
+#include <iomanip>
 #include <memory>
 
 #include "cairn/core/host.h"
@@ -37,37 +39,62 @@ class Transfer {
     curl_easy_setopt(handle_.get(), option, value);
   }
 
-  /// `take` gets what libcurl passes to the `function` option. Returns the status.
-  long run(CURLoption function, CURLoption data,
-           const std::function<void(std::string_view)>& take) {
-    take_ = &take;
-    set(function, &Transfer::receive);
-    set(data, this);
+  long status() const {
+    long code = 0;
+    curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &code);
+    return code;
+  }
+
+  HttpReply run(const std::function<void(std::string_view)>& take_body) {
+    HttpReply reply;
+    const std::function<void(std::string_view)> take_header = [&reply](std::string_view line) {
+      const size_t colon = line.find(':');
+      if (colon == std::string_view::npos) return;
+      reply.headers[lowercase(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
+    };
+    Receiver headers{.take = &take_header, .error = &error_};
+    Receiver body{.take = &take_body, .error = &error_};
+    set(CURLOPT_HEADERFUNCTION, &Transfer::receive);
+    set(CURLOPT_HEADERDATA, &headers);
+    set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
+    set(CURLOPT_WRITEDATA, &body);
     const CURLcode outcome = curl_easy_perform(handle_.get());
     if (error_) std::rethrow_exception(error_);
     if (outcome != CURLE_OK) {
-      fail(message_.front() == 0 ? curl_easy_strerror(outcome) : message_.data());
+      const char* problem = message_.front() == 0 ? curl_easy_strerror(outcome) : message_.data();
+      const bool has_broken = outcome == CURLE_PARTIAL_FILE || outcome == CURLE_GOT_NOTHING ||
+                              outcome == CURLE_RECV_ERROR || outcome == CURLE_SEND_ERROR ||
+                              outcome == CURLE_HTTP2 || outcome == CURLE_HTTP2_STREAM ||
+                              (outcome == CURLE_OPERATION_TIMEDOUT && status() != 0);
+      if (has_broken) throw BrokenTransfer(problem);
+      fail(problem);
     }
-    long status = 0;
-    curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
-    return status;
+    reply.status = status();
+    char* target = nullptr;
+    curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &target);
+    reply.headers["location"] = target == nullptr ? "" : target;
+    return reply;
   }
 
  private:
-  static size_t receive(const char* bytes, size_t /*one*/, size_t count, void* transfer) {
-    auto* self = static_cast<Transfer*>(transfer);
+  struct Receiver {
+    const std::function<void(std::string_view)>* take;
+    std::exception_ptr* error;
+  };
+
+  static size_t receive(const char* bytes, size_t /*one*/, size_t count, void* to) {
+    const auto* receiver = static_cast<Receiver*>(to);
     try {
-      (*self->take_)({bytes, count});
+      (*receiver->take)({bytes, count});
       return count;
     } catch (...) {
-      self->error_ = std::current_exception();
+      *receiver->error = std::current_exception();
       return 0;
     }
   }
 
   std::array<char, CURL_ERROR_SIZE> message_{};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_;
-  const std::function<void(std::string_view)>* take_ = nullptr;
   std::exception_ptr error_;
 };
 
@@ -76,22 +103,38 @@ class Transfer {
 HttpReply http_head(const HttpRequest& request) {
   Transfer transfer(request);
   transfer.set(CURLOPT_NOBODY, 1L);
-  HttpReply reply;
-  reply.status =
-      transfer.run(CURLOPT_HEADERFUNCTION, CURLOPT_HEADERDATA, [&](std::string_view line) {
-        const size_t colon = line.find(':');
-        if (colon == std::string_view::npos) return;
-        reply.headers[lowercase(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
-      });
-  return reply;
+  return transfer.run([](std::string_view /*piece*/) {});
 }
 
-void http_get(const HttpRequest& request, const std::function<void(std::string_view)>& take) {
+HttpReply http_get(const HttpRequest& request, const std::function<void(std::string_view)>& take) {
   Transfer transfer(request);
   transfer.set(CURLOPT_FOLLOWLOCATION, 1L);
   transfer.set(CURLOPT_MAXREDIRS, 10L);
-  transfer.set(CURLOPT_FAILONERROR, 1L);
-  transfer.run(CURLOPT_WRITEFUNCTION, CURLOPT_WRITEDATA, take);
+  if (request.first_byte > 0) transfer.set(CURLOPT_RANGE, cat(request.first_byte, "-").c_str());
+  uint64_t skipped = 0;
+  return transfer.run([&](std::string_view piece) {
+    // A server may answer a range with the whole file.
+    if (transfer.status() == 200) {
+      const uint64_t count = std::min<uint64_t>(request.first_byte - skipped, piece.size());
+      piece.remove_prefix(count);
+      skipped += count;
+    }
+    if (transfer.status() / 100 == 2) take(piece);
+  });
+}
+
+std::optional<std::string> sha256_of(const ReadableFile& file) {
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state(EVP_MD_CTX_new(),
+                                                                      EVP_MD_CTX_free);
+  if (!state || EVP_DigestInit(state.get(), EVP_sha256()) != 1) fail("cannot start OpenSSL");
+  for_each_block(file, file.size(), [&state](std::string_view block) {
+    EVP_DigestUpdate(state.get(), block.data(), block.size());
+  });
+  std::array<unsigned char, 32> digest{};
+  EVP_DigestFinal(state.get(), digest.data(), nullptr);
+  std::string digits;
+  for (const unsigned byte : digest) digits += cat(std::hex, std::setfill('0'), std::setw(2), byte);
+  return digits;
 }
 
 }  // namespace cairn

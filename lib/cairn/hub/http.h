@@ -1,9 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "cairn/core/file_system.h"
 
 namespace cairn {
 
@@ -11,6 +15,7 @@ struct HttpRequest {
   std::string url;
   std::string token;   ///< Sent only to the URL's own host.
   int timeout_s = 10;  ///< For connecting, and for a transfer that stalls.
+  uint64_t first_byte = 0;
 };
 
 struct HttpReply {
@@ -18,12 +23,22 @@ struct HttpReply {
   std::map<std::string, std::string> headers;  ///< Names in lower case.
 };
 
+/// The server was reached, but broke off or was too slow. Another try may work.
+class BrokenTransfer : public Error {
+ public:
+  explicit BrokenTransfer(const std::string& message) : Error(ExitCode::kFailed, message) {}
+};
+
 // Both throw `Error` if no whole reply comes.
 
-/// It follows no redirect.
+/// It follows no redirect. The header `location` is made a whole URL.
 HttpReply http_head(const HttpRequest& request);
 
-/// It follows redirects, and throws for a status that is an error.
-void http_get(const HttpRequest& request, const std::function<void(std::string_view)>& take);
+/// It follows redirects, and passes on the file from `first_byte` on, unless the status is an
+/// error.
+HttpReply http_get(const HttpRequest& request, const std::function<void(std::string_view)>& take);
+
+/// Returns the SHA-256 of a file in hex digits, or nothing in a build that cannot download.
+std::optional<std::string> sha256_of(const ReadableFile& file);
 
 }  // namespace cairn

@@ -1,14 +1,14 @@
 #include "cairn/hub/hub.h"
 
 #include <algorithm>
+#include <random>
 #include <set>
 #include <thread>
 
 #include "cairn/core/host.h"
 #include "cairn/core/log.h"
-#include "cairn/core/stopwatch.h"
 #include "cairn/core/text_file.h"
-#include "cairn/hub/http.h"
+#include "cairn/hub/download.h"
 
 namespace cairn {
 namespace {
@@ -49,28 +49,17 @@ bool is_plain_word(std::string_view word) {
   return !word.empty() && !word.starts_with('.') && std::ranges::all_of(word, is_plain);
 }
 
-class DownloadBar {
- public:
-  DownloadBar(std::string file, int64_t total) : file_(std::move(file)), total_(total) {}
-  DownloadBar(const DownloadBar&) = delete;
-  DownloadBar& operator=(const DownloadBar&) = delete;
-  ~DownloadBar() { log::set_status(""); }
+/// Such as "main" or "refs/pr/1".
+bool is_plain_revision(const Path& revision) {
+  return !revision.empty() && std::ranges::all_of(revision, [](const Path& part) {
+    return is_plain_word(part.native());
+  });
+}
 
-  void show(int64_t done) {
-    const int columns = log::terminal_columns();
-    if (columns == 0 || !is_wanted_ || (drawn_ && drawn_->seconds() < 0.1)) return;
-    drawn_.emplace();
-    const std::string line = cat(file_, " ", log::draw_bar(20, done, std::max(total_, done)),
-                                 format_bytes(done), " of ", format_bytes(total_));
-    log::set_status(line.substr(0, static_cast<size_t>(columns - 1)));
-  }
-
- private:
-  std::string file_;
-  int64_t total_;
-  bool is_wanted_ = !is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS");
-  std::optional<Stopwatch> drawn_;
-};
+/// Returns "https://HOST/" of a URL that has a path.
+std::string origin_of(const std::string& url) {
+  return url.substr(0, url.find('/', url.find("//") + 2) + 1);
+}
 
 }  // namespace
 
@@ -82,7 +71,7 @@ HubRepository::HubRepository(FileSystem& files, const std::string& name)
   }
   const size_t slash = repository_.find('/');
   if (slash == std::string::npos || !is_plain_word(repository_.substr(0, slash)) ||
-      !is_plain_word(repository_.substr(slash + 1)) || !is_plain_word(revision_)) {
+      !is_plain_word(repository_.substr(slash + 1)) || !is_plain_revision(revision_)) {
     refuse(in_quotes(name), " is not a hub name; write it as in hf:timm/resnet18.a1_in1k");
   }
   folder_ = hub_cache() /
@@ -95,19 +84,25 @@ HubRepository::HubRepository(FileSystem& files, const std::string& name)
 }
 
 std::string HubRepository::url_of(const std::string& file, const std::string& revision) const {
-  return cat(hub_endpoint(), "/", repository_, "/resolve/", revision, "/", file);
+  std::string escaped;
+  for (const char character : revision)
+    escaped += character == '/' ? "%2F" : std::string(1, character);
+  return cat(hub_endpoint(), "/", repository_, "/resolve/", escaped, "/", file);
 }
 
 std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string& file) const {
   HttpRequest request{.url = url_of(file, revision_),
                       .token = token_,
                       .timeout_s = timeout_from("HF_HUB_ETAG_TIMEOUT")};
-  HttpReply reply = http_head(request);
-  // A redirect within the hub leads to the facts. One to another host comes with them.
+  const auto ask = [&request] { return with_retries([&request] { return http_head(request); }); };
+  HttpReply reply = ask();
+  // A redirect within the hub leads to the facts, unless it comes with them.
   for (int hop = 0;
-       hop < 5 && reply.status / 100 == 3 && reply.headers["location"].starts_with('/'); ++hop) {
-    request.url = hub_endpoint() + reply.headers["location"];
-    reply = http_head(request);
+       hop < 5 && reply.status / 100 == 3 && !reply.headers.contains("x-linked-size") &&
+       origin_of(reply.headers["location"]) == origin_of(request.url);
+       ++hop) {
+    request.url = reply.headers["location"];
+    reply = ask();
   }
   if (reply.status == 404 && reply.headers["x-error-code"] != "RepoNotFound" &&
       reply.headers["x-error-code"] != "RevisionNotFound") {
@@ -131,76 +126,98 @@ std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string&
   return remote;
 }
 
-std::optional<Path> HubRepository::cached(const std::string& file) const {
+Path HubRepository::snapshot() const {
   const Path reference = folder_ / "refs" / revision_;
   const std::string commit =
       files_.is_file(reference) ? read_file(files_, reference, 4096) : revision_;
-  const Path path = folder_ / "snapshots" / trimmed(commit) / file;
+  return folder_ / "snapshots" / trimmed(commit);
+}
+
+std::optional<Path> HubRepository::cached(const std::string& file) const {
+  const Path path = snapshot() / file;
   return files_.is_file(path) ? std::optional(path) : std::nullopt;
 }
 
-void HubRepository::download(const std::string& file, const Remote& remote) const {
-  const Path blob = folder_ / "blobs" / remote.etag;
-  const Path partial = cat(blob, ".incomplete");
-  log::info("downloading ", file, " of ", repository_,
-            remote.bytes ? ", " + format_bytes(*remote.bytes) : "");
-  files_.make_folders(blob.parent_path());
-  const auto out = files_.write(partial, 0);
-  DownloadBar bar(file, remote.bytes.value_or(0));
-  int64_t done = 0;
-  try {
-    http_get({.url = url_of(file, remote.commit),
-              .token = token_,
-              .timeout_s = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT")},
-             [&](std::string_view piece) {
-               out->append(piece);
-               done += std::ssize(piece);
-               bar.show(done);
-             });
-    if (done != remote.bytes.value_or(done)) fail("got ", done, " bytes of ", remote.bytes.value());
-  } catch (const Error& error) {
-    files_.remove(partial);
-    fail("cannot download ", file, " of ", name_, ": ", error.what());
+void HubRepository::download(const std::string& file, const Remote& remote,
+                             const Path& path) const {
+  const Path locks = hub_cache() / ".locks" / folder_.filename();
+  files_.make_folders(locks);
+  std::unique_ptr<FileLock> lock;
+  while (!(lock = files_.try_lock(locks / (remote.etag + ".lock")))) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));  // Another job is fetching it.
   }
-  out->sync();
-  files_.rename(partial, blob);
+  if (matches_etag(files_, path, remote.etag)) return;
+  const Path blob = folder_ / "blobs" / remote.etag;
+  if (!matches_etag(files_, blob, remote.etag)) {
+    log::info("downloading ", file, " of ", repository_,
+              remote.bytes ? ", " + format_bytes(*remote.bytes) : "");
+    try {
+      download_blob(files_,
+                    {.request = {.url = url_of(file, remote.commit),
+                                 .token = token_,
+                                 .timeout_s = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT")},
+                     .title = is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS") ? "" : file,
+                     .etag = remote.etag,
+                     .bytes = remote.bytes},
+                    blob);
+    } catch (const Error& error) {
+      fail("cannot download ", file, " of ", name_, ": ", error.what());
+    }
+  }
+  place(path, [&](const Path& own) {
+    try {
+      files_.make_link(Path("../../blobs") / remote.etag, own);
+    } catch (const UnsupportedError&) {
+      copy_file(files_, blob, own);
+    }
+  });
+}
+
+void HubRepository::place(const Path& path, const std::function<void(const Path&)>& make) const {
+  const Path own = path.parent_path() / cat(".", std::random_device()(), ".incomplete");
+  files_.make_folders(path.parent_path());
+  make(own);
+  move_if_there(files_, own, path);
+}
+
+std::optional<Path> HubRepository::fetch_offline(const std::string& file) {
+  std::optional<Path> path = cached(file);
+  if (!files_.is_folder(snapshot())) {
+    throw Error(offline_code_, cat("cannot get ", name_, ", which is not in ", hub_cache(), ": ",
+                                   why_offline_.value()));
+  }
+  // A blob is named by its ETag.
+  if (path && !matches_etag(files_, *path, files_.resolve(*path).filename())) {
+    fail(*path, " is damaged, and cannot be fetched again: ", why_offline_.value());
+  }
+  return path;
+}
+
+void HubRepository::report_missing(const std::string& what) const {
+  if (why_offline_) {
+    throw Error(offline_code_, cat("cannot get ", what, " of ", name_, ", which is not in ",
+                                   hub_cache(), ": ", *why_offline_));
+  }
+  refuse(name_, " has no ", what, "; check the name");
 }
 
 std::optional<Path> HubRepository::fetch(const std::string& file) {
   std::optional<Remote> remote;
-  ExitCode code = ExitCode::kFailed;
   try {
     if (!why_offline_) remote = ask_about(file);
   } catch (const Error& error) {
     why_offline_ = error.what();
-    code = error.code();
+    offline_code_ = error.code();
     if (cached(file)) log::warn("taking ", name_, " from the cache: ", error.what());
   }
-  if (why_offline_) {
-    if (cached("config.json")) return cached(file);
-    throw Error(code,
-                cat("cannot get ", name_, ", which is not in ", hub_cache(), ": ", *why_offline_));
-  }
+  if (why_offline_) return fetch_offline(file);
   if (!remote) return std::nullopt;
 
   Path path = folder_ / "snapshots" / remote->commit / file;
-  if (!files_.is_file(path)) {
-    const Path locks = hub_cache() / ".locks" / folder_.filename();
-    files_.make_folders(locks);
-    std::unique_ptr<FileLock> lock;
-    while (!(lock = files_.try_lock(locks / (remote->etag + ".lock")))) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));  // Another job is fetching it.
-    }
-    if (!files_.is_file(folder_ / "blobs" / remote->etag)) download(file, *remote);
-    files_.make_folders(path.parent_path());
-    if (!files_.is_file(path)) {
-      files_.remove(path);
-      files_.make_link(Path("../../blobs") / remote->etag, path);
-    }
-  }
+  if (!matches_etag(files_, path, remote->etag)) download(file, *remote, path);
   if (cached(file) != path) {
-    files_.make_folders(folder_ / "refs");
-    replace_file(files_, folder_ / "refs" / revision_, remote->commit);
+    place(folder_ / "refs" / revision_,
+          [&](const Path& own) { write_file(files_, own, remote->commit); });
   }
   return path;
 }

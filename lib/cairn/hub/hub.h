@@ -18,6 +18,10 @@ class HubRepository {
   /// no such file. Where the hub cannot be reached, the cache answers.
   std::optional<Path> fetch(const std::string& file);
 
+  bool is_offline() const { return why_offline_.has_value(); }
+  /// Throws the error for a file that `fetch` has not found.
+  [[noreturn]] void report_missing(const std::string& what) const;
+
  private:
   struct Remote {
     std::string commit;
@@ -28,7 +32,11 @@ class HubRepository {
   std::string url_of(const std::string& file, const std::string& revision) const;
   std::optional<Remote> ask_about(const std::string& file) const;
   std::optional<Path> cached(const std::string& file) const;
-  void download(const std::string& file, const Remote& remote) const;
+  Path snapshot() const;
+  std::optional<Path> fetch_offline(const std::string& file);
+  void download(const std::string& file, const Remote& remote, const Path& path) const;
+  /// Has `make` make a file or a link under another name, and then moves that to `path`.
+  void place(const Path& path, const std::function<void(const Path&)>& make) const;
 
   FileSystem& files_;
   std::string name_;
@@ -37,6 +45,7 @@ class HubRepository {
   Path folder_;
   std::string token_;
   std::optional<std::string> why_offline_;
+  ExitCode offline_code_ = ExitCode::kFailed;
 };
 
 }  // namespace cairn

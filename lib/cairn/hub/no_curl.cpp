@@ -4,11 +4,16 @@
 namespace cairn {
 
 HttpReply http_head(const HttpRequest& /*request*/) {
-  fail("this Cairn was built without libcurl");
+  fail("this Cairn was built without libcurl and OpenSSL");
 }
 
-void http_get(const HttpRequest& request, const std::function<void(std::string_view)>& /*take*/) {
-  http_head(request);
+HttpReply http_get(const HttpRequest& request,
+                   const std::function<void(std::string_view)>& /*take*/) {
+  return http_head(request);
+}
+
+std::optional<std::string> sha256_of(const ReadableFile& /*file*/) {
+  return std::nullopt;
 }
 
 }  // namespace cairn

@@ -5,6 +5,7 @@
 
 #include "cairn/config/key.h"
 #include "cairn/config/reader.h"
+#include "cairn/core/log.h"
 #include "cairn/hub/hub.h"
 
 namespace cairn {
@@ -21,7 +22,22 @@ Path find_published(FileSystem& files, const std::string& source,
     const auto path = hub ? hub->fetch(name) : Path(source) / name;
     if (path && files.is_file(*path)) return *path;
   }
+  if (hub) hub->report_missing(join(names, " or "));
   refuse(source, " has no ", join(names, " or "), "; check the name");
+}
+
+/// timm has the settings of its own models built in, so it downloads only their weights.
+Json describe_by_name(const std::string& source) {
+  constexpr int kImageNetClasses = 1000;
+  log::warn(
+      "the cache has no config.json of ", source,
+      ", so its preprocessing is not known; set data.mean, ",
+      "data.std, data.crop_pct and data.interpolation as its model card says, or run once online");
+  const std::string name = source.substr(source.find('/') + 1);
+  const bool is_timms = source.find(":timm/") != std::string::npos;
+  return {{"architecture", is_timms ? name.substr(0, name.find_first_of(".@")) : ""},
+          {"num_classes", kImageNetClasses},
+          {"pretrained_cfg", Json::object()}};
 }
 
 void take_unset(Config& config, const Json& values, const std::string& source,
@@ -57,7 +73,16 @@ bool is_published_model(FileSystem& files, const std::string& source) {
 }
 
 Json describe_published(FileSystem& files, const std::string& source) {
-  const Path path = find_published(files, source, {"config.json"});
+  Path path;
+  if (is_hub_name(source)) {
+    HubRepository hub(files, source);
+    const auto fetched = hub.fetch("config.json");
+    if (!fetched && hub.is_offline()) return describe_by_name(source);
+    if (!fetched) hub.report_missing("config.json");
+    path = *fetched;
+  } else {
+    path = find_published(files, source, {"config.json"});
+  }
   Json description = parse_json<nlohmann::json>(read_file(files, path, uint64_t{16} << 20U));
   if (!description.is_object() || !description["architecture"].is_string()) {
     refuse(source, " is not a timm model: its config.json names no architecture");
@@ -132,9 +157,9 @@ Json describe_for_timm(const Config& config, const std::vector<std::string>& cla
     description["cairn_model"] = {{"width", *config.model.width},
                                   {"batch_norm", config.model.batch_norm}};
   }
-  if (const Json custom = custom_settings(config); !custom.empty()) {
-    description["cairn_config"] = custom;
-  }
+  Json custom = custom_settings(config);
+  if (config.data.white_level) custom["data.white_level"] = *config.data.white_level;
+  if (!custom.empty()) description["cairn_config"] = custom;
   return description;
 }
 

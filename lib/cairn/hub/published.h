@@ -11,7 +11,8 @@ namespace cairn {
 
 bool is_published_model(FileSystem& files, const std::string& source);
 
-/// Its config.json.
+/// Its config.json. Offline and without one, the architecture follows from a name of timm's, and is
+/// empty for any other.
 Json describe_published(FileSystem& files, const std::string& source);
 
 Path published_weights(FileSystem& files, const std::string& source);

@@ -53,6 +53,10 @@ void kick_watchdog() {
   ++progress_count;
 }
 
+uint64_t watchdog_kicks() {
+  return progress_count;
+}
+
 WaitingForPeers::WaitingForPeers() {
   kick_watchdog();
   ++waits_for_peers;

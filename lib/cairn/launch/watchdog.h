@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <thread>
 
 namespace cairn {
@@ -29,6 +30,9 @@ class Watchdog {
 
 /// From any thread. It is cheap, and harmless without a watchdog.
 void kick_watchdog();
+
+/// Returns the number of calls of `kick_watchdog` so far.
+uint64_t watchdog_kicks();
 
 /// While one exists, a delay is not this rank's fault.
 class WaitingForPeers {

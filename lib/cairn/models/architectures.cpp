@@ -11,19 +11,25 @@ namespace {
 constexpr const char* kScriptName = "torchscript";
 
 std::deque<Architecture>& architectures() {
-  const auto from_timm = [](const char* name, NetworkBuilder build) -> Architecture {
+  const auto from_timm = [](const char* name, NetworkBuilder build,
+                            std::vector<std::string> twins = {}) -> Architecture {
+    twins.emplace_back(name);
     return {.name = name,
             .build = std::move(build),
-            .ignored_keys = {"width", "depth", "latent", "batch_norm", "script"}};
+            .ignored_keys = {"width", "depth", "latent", "batch_norm", "script"},
+            .published_as = std::move(twins)};
   };
   static std::deque<Architecture> all{
       from_timm("resnet18", build_resnet18),
-      from_timm("resnet34", build_resnet34),
-      from_timm("resnet50", build_resnet50),
-      from_timm("mobilenetv3_large_100", build_mobilenetv3_large),
-      from_timm("vit_tiny_patch16_224", vit_of_width(192)),
-      from_timm("vit_small_patch16_224", vit_of_width(384)),
-      from_timm("vit_base_patch16_224", vit_of_width(768)),
+      from_timm("resnet34", build_resnet34, {"tv_resnet34"}),
+      from_timm("resnet50", build_resnet50, {"tv_resnet50"}),
+      from_timm("mobilenetv3_large_100", build_mobilenetv3_large, {"mobilenetv3_large_100_miil"}),
+      from_timm("vit_tiny_patch16_224", vit_of_width(192),
+                {"deit_tiny_patch16_224", "vit_tiny_patch16_384"}),
+      from_timm("vit_small_patch16_224", vit_of_width(384),
+                {"deit_small_patch16_224", "vit_small_patch16_384"}),
+      from_timm("vit_base_patch16_224", vit_of_width(768),
+                {"deit_base_patch16_224", "vit_base_patch16_384", "deit_base_patch16_384"}),
       {.name = "smallnet",
        .build = build_smallnet,
        .default_image_size = 32,
@@ -36,7 +42,9 @@ std::deque<Architecture>& architectures() {
        .build = build_ssdlite,
        .default_image_size = 320,
        .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "script"},
-       .task = "detection"},
+       .task = "detection",
+       .published_as = {"ssdlite_mobilenetv3", "mobilenetv3_large_100",
+                        "mobilenetv3_large_100_miil"}},
       {.name = kScriptName,
        .build = build_script,
        .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"}},

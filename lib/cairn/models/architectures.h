@@ -30,6 +30,8 @@ struct Architecture {
   std::string task = "classification";
   /// The full names of the registered keys that it uses. They are refused for other models.
   std::vector<std::string> own_keys = {};
+  /// The architectures whose published weights mean the same in it. If it is empty, any are taken.
+  std::vector<std::string> published_as = {};
   // NOLINTEND(readability-redundant-member-init)
 
   /// Whether `key`, which is in the section `model`, is not among the ignored keys.

@@ -3,6 +3,7 @@
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/data/sampler.h"
+#include "cairn/data/sources/source_description.h"
 #include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
 #include "cairn/optim/optimizers.h"
@@ -21,14 +22,36 @@ void resolve_kernel_settings(Config& config, const Config* saved) {
       saved == nullptr ? kOnForNewRuns : saved->train.gpu_kernels.value_or(false);
 }
 
+/// A data.yaml names its validation data too, which counts unless the user has said otherwise.
+void take_described_validation(FileSystem& files, Config& config,
+                               const std::vector<std::string>& overrides) {
+  Config given = config;
+  apply_overrides(given, overrides);
+  const DataConfig& data = given.data;
+  if (!given.origins.contains("data.val") && !data.val_split && data.more_train.empty() &&
+      describes_validation(files, given, data.train)) {
+    config.data.val = data.train;
+  }
+}
+
+/// Weights of another architecture may have the same names and shapes, and mean something else.
+void require_same_architecture(const Config& config, const Json& description) {
+  const std::vector<std::string>& fitting = architecture_named(config).published_as;
+  const auto name = description.at("architecture").get<std::string>();
+  if (fitting.empty() || name.empty() ||
+      std::ranges::count(fitting, name.substr(0, name.find('.'))) > 0)
+    return;
+  config.refuse_key("model.weights", "is a ", name, ", but model.name is ", config.model.name,
+                    "; if they are the same network, name the file of the weights itself");
+}
+
 }  // namespace
 
 Config load_config(FileSystem& files, const ConfigSource& source) {
-  if (!source.config_file) {
-    return finish_config(Config(), source.overrides, "with no -c FILE and no checkpoint");
-  }
-  return finish_config(read_config(files, *source.config_file), source.overrides,
-                       *source.config_file);
+  Config config = source.config_file ? read_config(files, *source.config_file) : Config();
+  take_described_validation(files, config, source.overrides);
+  return finish_config(std::move(config), source.overrides,
+                       source.config_file.value_or("with no -c FILE and no checkpoint"));
 }
 
 Config finish_config(Config config, const std::vector<std::string>& overrides,
@@ -64,7 +87,9 @@ Config resolve_for_run(FileSystem& files, Config config,
     resolve_reading_settings(config, &saved);
     resolve_kernel_settings(config, &saved);
   } else if (weights && is_published_model(files, *weights)) {
-    take_preprocessing(config, describe_published(files, *weights), *weights, task_keys);
+    const Json description = describe_published(files, *weights);
+    require_same_architecture(config, description);
+    take_preprocessing(config, description, *weights, task_keys);
     log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
               ", ", config.data.interpolation);
   }

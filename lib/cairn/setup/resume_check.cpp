@@ -64,6 +64,13 @@ void judge_for_any_layout(std::vector<Difference>& differences) {
   }
 }
 
+/// Whether the split may now hold out images that it did not before.
+bool may_leak(const DataConfig& before, const DataConfig& now, bool has_new_data) {
+  return now.val_split &&
+         (now.val_split > before.val_split || now.split_seed != before.split_seed ||
+          now.split_by != before.split_by || (has_new_data && now.split_by == "position"));
+}
+
 std::string list_of(const std::vector<Difference>& differences, OnResume effect) {
   std::string text;
   for (const Difference& difference : differences) {
@@ -101,6 +108,12 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
   }
   if (!guarded.empty()) {
     log::warn("changing the run from step ", checkpoint.step() + 1, " on:", guarded);
+  }
+  if (may_leak(saved_config(checkpoint).data, config.data,
+               checkpoint.manifest.at("data") != data.identity)) {
+    log::warn("data.val_split now holds out some images of ", config.data.train,
+              " that this run has trained on, which makes the scores too good; ",
+              "undo the change, or score on other images with data.val");
   }
   if (const std::string reported = list_of(differences, OnResume::kReported); !reported.empty()) {
     log::warn("the same run continues, but not bit for bit, because these changed:", reported);

@@ -1,22 +1,45 @@
 #include "cairn/setup/splits.h"
 
+#include <future>
+
 #include "cairn/config/print.h"
 #include "cairn/core/log.h"
+#include "cairn/data/block_shuffle.h"
 #include "cairn/data/holdout.h"
+#include "cairn/launch/watchdog.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
 
-/// Rank 0 lists it for all.
-std::unique_ptr<Dataset> open_on_all(ProcessGroup& group, const DatasetSource& source) {
-  std::string listing;
-  group.on_leader([&] {
+/// Rank 0 lists the source for all. Indexing shards can take longer than `dist.timeout_s`, so it
+/// keeps the others waiting for as long as it makes progress.
+std::string list_on_leader(ProcessGroup& group, const DatasetSource& source) {
+  const auto list = [&source] {
     const DatasetFormat& format = find_dataset_format(source);
-    if (format.list) listing = format.list(source);
-  });
-  listing = group.broadcast_text(std::move(listing));
+    return format.list ? format.list(source) : "";
+  };
+  const bool has_waiters = group.is_leader() && group.size() > 1;
+  std::future<std::string> work =
+      std::async(has_waiters ? std::launch::async : std::launch::deferred, list);
+  const auto is_under_way = [&] {
+    const uint64_t kicks = watchdog_kicks();
+    while (has_waiters &&
+           work.wait_for(std::chrono::milliseconds(250)) != std::future_status::ready) {
+      if (watchdog_kicks() != kicks) return true;
+    }
+    return false;
+  };
+  while (!group.broadcast_text(is_under_way() ? "wait" : "").empty()) {
+  }
+  std::string listing;
+  group.on_leader([&] { listing = work.get(); });
+  return group.broadcast_text(std::move(listing));
+}
+
+std::unique_ptr<Dataset> open_on_all(ProcessGroup& group, const DatasetSource& source) {
+  std::string listing = list_on_leader(group, source);
   std::unique_ptr<Dataset> dataset;
   group.all_or_none(
       [&] { dataset = find_dataset_format(source).open(source, std::move(listing)); });
@@ -40,29 +63,28 @@ Json identify(ProcessGroup& group, const Config& config, const char* key, const 
 }
 
 Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& config,
-                          ClassList classes, bool with_training) {
+                          ClassList classes, bool with_training,
+                          const std::optional<Path>& run_folder) {
   const Labels labels = find_task(config).labels;
-  const auto open = [&](const Path& path, Split split) {
-    auto dataset = open_on_all(group, {.files = files,
-                                       .config = config,
-                                       .path = path,
-                                       .split = split,
-                                       .classes = classes,
-                                       .labels = labels});
+  const auto open = [&](Split split) {
+    DatasetSource source = configured_source(files, config, split, labels);
+    source.classes = classes;
+    source.run_folder = run_folder;
+    auto dataset = open_on_all(group, source);
     if (labels != Labels::kNone) classes = dataset->classes();
     return dataset;
   };
   Splits splits;
   if (config.data.val_split) {
-    const std::shared_ptr<const Dataset> whole = open(config.data.train, Split::kTraining);
+    const std::shared_ptr<const Dataset> whole = open(Split::kTraining);
     group.all_or_none([&] {
       Holdout sides = hold_out(whole, config);
       splits.train = std::move(sides.train);
       splits.val = std::move(sides.val);
     });
   } else {
-    if (with_training) splits.train = open(config.data.train, Split::kTraining);
-    if (config.data.val) splits.val = open(*config.data.val, Split::kValidation);
+    if (with_training) splits.train = open(Split::kTraining);
+    if (config.data.val) splits.val = open(Split::kValidation);
   }
   splits.classes = classes;
   splits.identity = {{"train", nullptr}, {"val", nullptr}};
@@ -79,18 +101,39 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
 
 }  // namespace
 
-TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given) {
-  Splits splits = open_chosen_splits(files, group, given, {}, /*with_training=*/true);
+TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
+                       const std::optional<Path>& run_folder) {
+  Splits splits = open_chosen_splits(files, group, given, {}, /*with_training=*/true, run_folder);
   Config config;
   group.all_or_none([&] { config = resolve_for_data(given, splits.train.get()); });
-  if (config.train.global_batch > splits.train->size()) {
-    config.refuse_key("train.global_batch", "is ", config.train.global_batch, ", but ",
-                      config.data.train, " has only ", counted(splits.train->size(), "image"),
-                      "; lower it");
-  }
   log::info("data: ", splits.train->size(), " training and ", splits.val ? splits.val->size() : 0,
             " validation images, ", describe_input(config, splits.classes.size()));
   return {.config = std::move(config), .splits = std::move(splits)};
+}
+
+TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
+                                const std::optional<Path>& run_folder) {
+  TrainingData data = open_data(files, group, given, run_folder);
+  if (given.train.global_batch > data.splits.train->size()) {
+    given.refuse_key("train.global_batch", "is ", given.train.global_batch, ", but ",
+                     given.data.train, " has only ", counted(data.splits.train->size(), "image"),
+                     "; lower it");
+  }
+  return data;
+}
+
+AuditedData for_audit(FileSystem& files, const Config& config, const Splits& splits) {
+  return {.files = files,
+          .config = config,
+          .labels = find_task(config).labels,
+          .train = splits.train.get(),
+          .val = splits.val.get()};
+}
+
+int64_t shard_buffer_bytes(const Config& config, const Splits& splits) {
+  int64_t bytes = splits.train->buffer_bytes();
+  if (!splits.train->blocks().empty()) bytes += ShuffleShape(config, *splits.train).kept_bytes;
+  return bytes + (config.data.val ? splits.val->buffer_bytes() : 0);
 }
 
 Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Config& config,
@@ -98,7 +141,8 @@ Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Confi
   if (!config.data.val && !config.data.val_split) {
     refuse("this run has no validation data; name some with --data");
   }
-  return open_chosen_splits(files, group, config, std::move(classes), /*with_training=*/false);
+  return open_chosen_splits(files, group, config, std::move(classes), /*with_training=*/false,
+                            /*run_folder=*/{});
 }
 
 void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Splits& splits) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cairn/data/audit/audit.h"
 #include "cairn/data/dataset.h"
 #include "cairn/dist/process_group.h"
 
@@ -23,8 +24,20 @@ struct TrainingData {
 };
 
 /// Opens both splits, checks that all ranks see the same data, and finishes resolving the config.
-/// All ranks call it. `given` must outlive the datasets.
-TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given);
+/// All ranks call it. `given` must outlive the datasets. The index of any shards is also kept in
+/// `run_folder`, which rank 0 must have locked.
+TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
+                       const std::optional<Path>& run_folder = {});
+
+/// Does the same, and refuses training data that is less than a global batch.
+TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
+                                const std::optional<Path>& run_folder = {});
+
+/// Returns what the checks on data take. The arguments must outlive it.
+AuditedData for_audit(FileSystem& files, const Config& config, const Splits& splits);
+
+/// Returns the most host memory that a rank takes for the blocks of shards.
+int64_t shard_buffer_bytes(const Config& config, const Splits& splits);
 
 /// Opens the validation split alone, with labels that follow `classes`.
 Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Config& config,

@@ -92,7 +92,7 @@ class S3Client {
     config.monitoring_options = &stalls;
     config.compute_content_md5 = AWS_MR_CONTENT_MD5_ENABLED;
     config.part_size = kS3PartBytes;
-    config.max_active_connections_override = 4;  // It also bounds the parts that are in memory.
+    config.max_active_connections_override = 12;
     const bool is_plain = view_of(*aws_uri_scheme(&endpoint_)) == "http";
     config.tls_mode = is_plain ? AWS_MR_TLS_DISABLED : AWS_MR_TLS_ENABLED;
     aws_tls_connection_options tls{};
@@ -183,6 +183,7 @@ class Exchange {
     options.operation_name = cursor_of(operation.name);
     options.message = message.get();
     options.endpoint = client.endpoint();
+    options.max_active_connections_override = 4;  // It also bounds the parts that are in memory.
     options.user_data = this;
     options.headers_callback = take_headers;
     options.body_callback = take_body;

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <pugixml.hpp>
 #include <random>
-#include <set>
 #include <utility>
 
+#include "cairn/core/hash.h"
 #include "cairn/core/temporary_files.h"
 #include "cairn/storage/buckets.h"
 #include "cairn/storage/s3_client.h"
@@ -52,16 +52,21 @@ std::optional<Object> find_object(const Path& path) {
       .token = headers[kTokenHeader]};
 }
 
+FileInfo info_of_object(uint64_t bytes, std::string etag) {
+  std::erase(etag, '"');
+  return {.kind = FileInfo::Kind::kFile, .bytes = bytes, .version = hash_number(etag)};
+}
+
 enum class Listing : uint8_t { kAnyOne, kNames, kAllBelow };
 
 /// Returns paths relative to the folder. Those of folders end with a slash.
-std::vector<std::string> list_objects(const Path& folder, Listing listing) {
+std::vector<FolderEntry> list_objects(const Path& folder, Listing listing) {
   S3Request request = request_for(Kind::kList, folder);
   const std::string prefix = request.key.empty() ? "" : std::exchange(request.key, "") + "/";
   request.query = {{"list-type", "2"}, {"prefix", prefix}};
   if (listing == Listing::kAnyOne) request.query["max-keys"] = "1";
   if (listing == Listing::kNames) request.query["delimiter"] = "/";
-  std::vector<std::string> names;
+  std::vector<FolderEntry> names;
   while (true) {
     const std::string body = require_success(send_to_s3(request), "list", folder).body;
     pugi::xml_document document;
@@ -71,7 +76,13 @@ std::vector<std::string> list_objects(const Path& folder, Listing listing) {
     for (const pugi::xpath_node& found :
          result.select_nodes("Contents/Key | CommonPrefixes/Prefix")) {
       const std::string key = found.node().child_value();
-      if (key.starts_with(prefix)) names.push_back(key.substr(prefix.size()));
+      if (!key.starts_with(prefix)) continue;
+      const pugi::xml_node object = found.parent();
+      names.push_back({.name = key.substr(prefix.size()),
+                       .info = key.ends_with('/')
+                                   ? FileInfo{.kind = FileInfo::Kind::kFolder}
+                                   : info_of_object(object.child("Size").text().as_ullong(),
+                                                    object.child_value("ETag"))});
     }
     const bool has_enough = listing == Listing::kAnyOne && !names.empty();
     if (has_enough || !result.child("IsTruncated").text().as_bool()) return names;
@@ -193,9 +204,7 @@ class S3WritableFile final : public WritableFile {
 class S3FileSystem final : public FileSystem {
  public:
   FileInfo info(const Path& path) override {
-    if (const auto object = find_object(path)) {
-      return {.kind = FileInfo::Kind::kFile, .bytes = object->bytes};
-    }
+    if (const auto object = find_object(path)) return info_of_object(object->bytes, object->etag);
     const bool is_folder =
         !list_objects(path, Listing::kAnyOne).empty() || request_for(Kind::kList, path).key.empty();
     return {.kind = is_folder ? FileInfo::Kind::kFolder : FileInfo::Kind::kMissing};
@@ -204,12 +213,21 @@ class S3FileSystem final : public FileSystem {
   Path resolve(const Path& path) override { return absolute_path(path); }
 
   std::vector<std::string> list(const Path& folder) override {
-    std::set<std::string> names;
-    for (const std::string& name : list_objects(folder, Listing::kNames)) {
-      names.insert(name.substr(0, name.find('/')));
+    std::vector<std::string> names;
+    for (FolderEntry& entry : entries(folder)) names.push_back(std::move(entry.name));
+    return names;
+  }
+
+  std::vector<FolderEntry> entries(const Path& folder) override {
+    std::map<std::string, FileInfo> by_name;
+    for (const auto& [name, info] : list_objects(folder, Listing::kNames)) {
+      by_name.emplace(name.substr(0, name.find('/')), info);
     }
-    names.erase("");  // An empty object that a console has made to stand for the folder.
-    return {names.begin(), names.end()};
+    by_name.erase("");  // An empty object that a console has made to stand for the folder.
+    std::vector<FolderEntry> found;
+    found.reserve(by_name.size());
+    for (const auto& [name, info] : by_name) found.push_back({.name = name, .info = info});
+    return found;
   }
 
   std::unique_ptr<ReadableFile> open(const Path& path) override {
@@ -236,7 +254,7 @@ class S3FileSystem final : public FileSystem {
     S3Request request = request_for(Kind::kDelete, path);
     if (request.key.empty()) refuse("Cairn does not remove the whole bucket ", path);
     const std::string key = request.key;
-    for (const std::string& name : list_objects(path, Listing::kAllBelow)) {
+    for (const auto& [name, info] : list_objects(path, Listing::kAllBelow)) {
       request.key = cat(key, "/", name);
       require_success(send_to_s3(request), "remove", path / name);
     }

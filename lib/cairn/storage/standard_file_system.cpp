@@ -9,6 +9,9 @@ class StandardFileSystem final : public FileSystem {
   FileInfo info(const Path& path) override { return of(path).info(path); }
   Path resolve(const Path& path) override { return of(path).resolve(path); }
   std::vector<std::string> list(const Path& folder) override { return of(folder).list(folder); }
+  std::vector<FolderEntry> entries(const Path& folder) override {
+    return of(folder).entries(folder);
+  }
   std::unique_ptr<ReadableFile> open(const Path& path) override { return of(path).open(path); }
   std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {
     return of(path).write(path, keep);

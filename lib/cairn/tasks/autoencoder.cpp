@@ -154,7 +154,7 @@ TaskFactory autoencoder_task() {
           .make = make_task<AutoencoderTask>,
           .labels = Labels::kNone,
           .default_model = "conv_autoencoder",
-          .own_keys = {"data.frame_size", "data.downsample", "data.channels", "data.white_level"},
+          .own_keys = {"data.frame_size", "data.downsample", "data.channels"},
           .resolve = resolve_autoencoder_settings,
           .cached_shape = [](const Config& config, Split /*split*/) {
             return std::optional(CachedShape{.width = config.data.frame_width(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "cairn/core/log.h"
 #include "cairn/data/transforms/classification.h"
 #include "cairn/models/architectures.h"
 
@@ -63,6 +64,17 @@ std::vector<std::string> image_keys() {
 void resolve_image_task(Config& config, const Dataset* train) {
   const int64_t usual = find_architecture(config).default_image_size;
   resolve_image_settings(config, train != nullptr ? train->native_size().value_or(usual) : usual);
+  if (train == nullptr) return;
+  const AugmentConfig unset = Config().augment;
+  if (config.augment.crop != "random_resized" &&
+      (config.augment.scale != unset.scale || config.augment.ratio != unset.ratio)) {
+    log::warn("augment.scale and augment.ratio have no effect, since augment.crop is ",
+              config.augment.crop.value(), "; set it to random_resized");
+  }
+  if (config.augment.crop != "padded" && config.augment.padding != unset.padding) {
+    log::warn("augment.padding has no effect, since augment.crop is ", config.augment.crop.value(),
+              "; set it to padded");
+  }
 }
 
 }  // namespace cairn

@@ -23,7 +23,8 @@ std::string nothing_fits(const MemoryPlan& plan) {
 void add_snapshot(MemoryPlan& plan, int64_t bytes, const Device& device, int64_t room) {
   const int64_t on_device = device.has_own_memory() ? 0 : bytes;
   plan.snapshot = bytes;
-  plan.background = bytes > 0 && host_has_room_for(bytes) && plan.peak + on_device <= room;
+  plan.background =
+      bytes > 0 && host_has_room_for(bytes + plan.shard_buffers) && plan.peak + on_device <= room;
   if (!plan.background) return;
   plan.peak += on_device;
   for (PhaseMemory& phase : plan.phases) {
@@ -92,6 +93,7 @@ Json MemoryPlan::to_json() const {
           {"rehearsed", had_dry_run},
           {"largest_micro_batch", largest_micro_batch},
           {"snapshot_bytes", snapshot},
+          {"shard_buffer_bytes", shard_buffers},
           {"background_saves", background},
           {"phases", rows}};
 }
@@ -104,6 +106,10 @@ std::string MemoryPlan::to_text() const {
              largest_micro_batch > 0
                  ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
                  : nothing_fits(*this),
+             shard_buffers == 0
+                 ? ""
+                 : cat("\nThe shards take up to ", format_bytes(shard_buffers),
+                       " of each rank's host memory beside that, which data.shuffle_window sets."),
              snapshot == 0
                  ? ""
                  : cat("\nThe snapshot for background saves, ", format_bytes(snapshot),
@@ -149,6 +155,7 @@ MemoryPlan plan_memory(const Config& config, ProcessGroup& group, const RankCont
   plan.limit = context.memory_limit;
   plan.is_lower_bound = device.has_fallen_back(plan.micro_batch);
   plan.fits = plan.peak <= room && ((!has_failed && !plan.is_lower_bound) || room > free);
+  plan.shard_buffers = shard_buffer_bytes(config, data);
   if (group.is_leader()) add_snapshot(plan, replica.snapshot_bytes(), device, room);
   return plan;
 }

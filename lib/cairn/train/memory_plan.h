@@ -25,6 +25,8 @@ struct MemoryPlan {
   int64_t snapshot = 0;     ///< What background saves would take, if they are wanted.
   bool background = false;  ///< Whether there is room for that. The peaks then count it.
 
+  int64_t shard_buffers = 0;  ///< The host memory for blocks of shards, which the peaks leave out.
+
   Json to_json() const;
   /// The table and the verdict.
   std::string to_text() const;

@@ -43,8 +43,7 @@ void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config
         config.refuse_key("model.weights", "is ", source, ", which does not exist");
       }
     });
-    load_weights(files, group, source, config.model.weights_ema, model.tensors(),
-                 model.head() + ".");
+    load_weights(files, group, config.model, model.tensors(), model.head() + ".");
     log::info("weights: from ", source);
   } else {
     // The seed gives the same draws everywhere, but processors may round them differently.

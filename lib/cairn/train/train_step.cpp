@@ -100,11 +100,7 @@ void TrainStep::start() {
     const int64_t batch = first + number / per_step;
     const MicroBatch& micro = shard_[static_cast<size_t>(number % per_step)];
     const int64_t position = batch % per_epoch * plan_.global_batch() + micro.first;
-    std::vector<SampleRef> samples(static_cast<size_t>(micro.size));
-    for (int64_t i = 0; i < micro.size; ++i) {
-      samples[static_cast<size_t>(i)] = samples_.at(batch / per_epoch, position + i);
-    }
-    return samples;
+    return samples_.take(batch / per_epoch, position, micro.size);
   });
 }
 

@@ -1,5 +1,6 @@
 // A record is one label (two in CIFAR-100, of which the second is the fine one), and then 32 x 32
 // bytes each of red, green and blue.
+#include <map>
 #include <set>
 #include <sstream>
 
@@ -40,7 +41,7 @@ ClassList cifar_classes(FileSystem& files, const Path& file) {
     while (classes.size() < count) classes.push_back(cat(classes.size()));
     return classes;
   }
-  std::istringstream lines(read_text_file(files, names, 1U << 20U));
+  std::istringstream lines(read_text_file(files, names, 1U << 20U, std::nullopt));
   for (std::string line; std::getline(lines, line);) {
     if (!trimmed(line).empty()) classes.emplace_back(trimmed(line));
   }
@@ -66,16 +67,22 @@ class CifarDataset final : public Dataset {
         refuse(path, ": the label of record ", at / record_bytes() + 1, " is not below ",
                found.size());
       }
+      files_.emplace(records(), path);
       records_ += bytes;
     }
     if (classes_.empty()) classes_ = found;
     class_of_ = map_classes(found, classes_, source.path);
   }
 
-  int64_t size() const override { return static_cast<int64_t>(records_.size() / record_bytes()); }
+  int64_t size() const override { return records(); }
   const ClassList& classes() const override { return classes_; }
   std::string fingerprint() const override { return hash_hex(records_); }
   std::optional<int64_t> native_size() const override { return kCifarSide; }
+
+  std::string sample_origin(int64_t index) const override {
+    const auto& [first, path] = *std::prev(files_.upper_bound(index));
+    return cat(path, "[", index - first, "]");
+  }
 
   int64_t label(int64_t index) const override {
     return class_of_[static_cast<uint8_t>(records_.at(planes_of(index) - 1))];
@@ -92,6 +99,7 @@ class CifarDataset final : public Dataset {
   }
 
  private:
+  int64_t records() const { return static_cast<int64_t>(records_.size() / record_bytes()); }
   size_t record_bytes() const { return label_bytes_ + Image::kChannels * kCifarPlane; }
   size_t planes_of(int64_t index) const {
     return static_cast<size_t>(index) * record_bytes() + label_bytes_;
@@ -100,6 +108,7 @@ class CifarDataset final : public Dataset {
   size_t label_bytes_;
   ClassList classes_;
   std::string records_;
+  std::map<int64_t, Path> files_;  ///< By their first samples.
   std::vector<int64_t> class_of_;
 };
 

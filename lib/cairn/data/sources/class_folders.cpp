@@ -34,7 +34,8 @@ std::string list_class_folders(const DatasetSource& source) {
   const std::string extensions = join(source.config.data.extensions.value(), ", ");
   if (classes.empty()) {
     refuse(source.path, " has no class folders with images (", extensions, "), as in ",
-           source.path / "cat/1.jpg", "; for IDX or CSV data, name the file and not its folder");
+           source.path / "cat/1.jpg",
+           "; for a table or an IDX file, name the file, and for shards their own folder");
   }
   if (passed_over > 0) {
     examples.resize(std::min<size_t>(examples.size(), 5));
@@ -77,6 +78,10 @@ DatasetFormat class_folders_format() {
           },
       .list =
           [](const DatasetSource& source) {
+            if (!source.is_part) {
+              refuse_unless_default(source.config, {source.images_key(), source.labels_key()},
+                                    "a folder of images");
+            }
             return source.labels == Labels::kNone ? list_unlabelled(source)
                                                   : list_class_folders(source);
           }};

@@ -1,67 +1,59 @@
-#include <algorithm>
 #include <map>
+#include <utility>
 
-#include "cairn/core/log.h"
-#include "cairn/data/dataset.h"
-#include "cairn/formats/csv.h"
+#include "cairn/core/text_file.h"
+#include "cairn/data/sources/class_names.h"
+#include "cairn/data/sources/image_finder.h"
+#include "cairn/data/sources/image_listing.h"
+#include "cairn/data/sources/table_columns.h"
 
 namespace cairn {
 namespace {
 
-/// In lower case, and without what people put between and after words.
-std::string letters_of(const std::string& text) {
-  std::string characters = lowercase(text);
-  std::erase_if(characters, [](char character) {
-    return std::string_view("_- .").find(character) != std::string_view::npos;
-  });
-  return characters;
-}
-
-/// The column that has the earliest of `names`, in any case and with any separators.
-std::optional<size_t> column_named(const CsvRow& row,
-                                   std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      if (letters_of(row[column]) == name) return column;
-    }
+/// In a list without delimiters, a space comes between the path and the label. Both may have spaces
+/// of their own.
+CsvRow split_at_space(const DataConfig& data, std::string_view line) {
+  size_t end = line.rfind(' ');
+  if (end == std::string_view::npos) return {std::string(line)};
+  for (size_t word = 0, space = 0; (space = line.find(' ', word)) < end; word = space + 1) {
+    if (rank_of_extension(data, line.substr(word, space - word))) end = space;
   }
-  return std::nullopt;
+  return {std::string(trimmed(line.substr(0, end))), std::string(trimmed(line.substr(end)))};
 }
 
-/// Rows before the data are a title or a header. The data begins after a header with known names,
-/// or else at the first row with the path of a file.
 class CsvLister {
  public:
-  explicit CsvLister(const DatasetSource& source) : source_(source) {}
-
-  void take(const CsvRow& row, int64_t line) {
-    if (!columns_ && !begin_at(row, line)) return;
-    const auto [path_column, label_column] = columns_.value();
-    const auto cell = [&row](size_t column) { return column < row.size() ? row[column] : ""; };
-    if (cell(path_column).empty() || cell(label_column).empty()) {
-      refuse(source_.path, ":", line, ": this row has no ",
-             cell(path_column).empty() ? "path" : "label");
-    }
-    const auto [path, info] = locate(row[path_column]);
-    if (info.kind != FileInfo::Kind::kFile && source_.config.data.bad_images != "skip") {
-      refuse(source_.path, ":", line, ": there is no file ", source_.path.parent_path() / path,
-             "; paths start from the table's folder");
-    }
-    rows_.push_back(
-        {.path = path, .bytes = info.bytes, .label = labels_.emplace(row[label_column], 0).first});
+  explicit CsvLister(const DatasetSource& source) : source_(source), columns_(source) {
+    if (source.class_names) class_file_ = read_named_class_file(source);
+    const DataConfig& data = source.config.data;
+    read_csv(source.files, source.path, data.encoding, [&](const CsvRow& row, int64_t line) {
+      const bool is_spaced = row.size() == 1 && (rows_.empty() || is_spaced_);
+      if (rows_.empty()) is_spaced_ = is_spaced;
+      take(is_spaced ? split_at_space(data, row.front()) : row, line);
+    });
+    if (rows_.empty()) columns_.refuse_table();
+    long_rows_.warn(cat(source.path, ": passing over the extra cells of"),
+                    "put a name that has the delimiter in quotes");
   }
 
-  std::string finish() {
-    if (rows_.empty()) refuse_table();
-    ClassList classes;
-    for (const auto& entry : labels_) classes.push_back(entry.first);
-    sort_naturally(classes);
-    warn_of_lookalikes(classes);
-    for (size_t i = 0; i < classes.size(); ++i) labels_[classes[i]] = i;
-    std::string packed = FileList::pack_classes(classes);
-    for (const Row& row : rows_) {
-      FileList::pack_file(packed, row.path, row.bytes, row.label->second);
+  /// The listing is the images' folder and a zero, and then a packed `FileList`.
+  std::string pack() {
+    std::vector<std::string_view> names;
+    names.reserve(rows_.size());
+    for (const Row& row : rows_) names.push_back(row.path);
+    ImageFinder finder(source_, names, folders_around(source_.path));
+    std::string packed = finder.root().string() + '\0' + FileList::pack_classes(number_classes());
+    for (bool has_warned = false; const Row& row : rows_) {
+      const ImageFinder::Found image = finder.find(row.path);
+      if (!image.exists() && !std::exchange(has_warned, true)) {
+        const std::string problem =
+            cat(source_.path, ":", row.line, ": ", finder.describe_missing(image));
+        if (source_.config.data.bad_images != "skip") refuse(problem);
+        log::warn(problem);
+      }
+      FileList::pack_file(packed, image.path, image.info.bytes, row.label->second);
     }
+    finder.warn_of_namesakes();
     return packed;
   }
 
@@ -69,87 +61,44 @@ class CsvLister {
   using Labels = std::map<std::string, size_t>;
   struct Row {
     std::string path;
-    uint64_t bytes;
     Labels::const_iterator label;
+    int64_t line;
   };
 
-  [[noreturn]] void refuse_table() const {
-    refuse(source_.path,
-           " has no rows of an image's path and its label; paths start from the table's "
-           "folder, and a header may name the columns \"path\" and \"label\"");
-  }
-
-  void warn_of_lookalikes(const ClassList& classes) const {
-    std::map<std::string, std::string> by_letters;
-    for (const std::string& name : classes) {
-      const auto [other, is_new] = by_letters.emplace(letters_of(name), name);
-      if (is_new) continue;
-      log::warn(source_.path, ": ", in_quotes(other->second), " and ", in_quotes(name),
-                " count as two classes");
+  void take(const CsvRow& row, int64_t line) {
+    if (!columns_.is_data(row, line)) return;
+    std::string path = columns_.path_in(row);
+    std::string label = columns_.label_in(row, line);
+    if (path.empty() || label.empty()) {
+      refuse(source_.path, ":", line, ": this row has no ", path.empty() ? "path" : "label");
     }
-  }
-
-  /// Windows writes backslashes, which are also letters that a name may have.
-  std::pair<std::string, FileInfo> locate(std::string path) const {
-    constexpr size_t kMaxNameLength = 255;
-    const auto look = [&] {
-      const Path whole = source_.path.parent_path() / path;
-      const auto is_too_long = [](const Path& part) {
-        return part.native().size() > kMaxNameLength;
-      };
-      return std::ranges::any_of(whole, is_too_long) ? FileInfo() : source_.files.info(whole);
-    };
-    FileInfo info = look();
-    if (info.kind == FileInfo::Kind::kMissing && path.find('\\') != std::string::npos) {
-      std::ranges::replace(path, '\\', '/');
-      info = look();
-    }
-    return {path, info};
-  }
-
-  /// Returns whether the row is the first of the data.
-  bool begin_at(const CsvRow& row, int64_t line) {
-    constexpr int kMaxRowsAbove = 10;
-    const auto paths = column_named(
-        row, {"path", "filepath", "imagepath", "file", "filename", "fname", "image", "img"});
-    const auto labels =
-        column_named(row, {"label", "class", "category", "target", "classname", "labels"});
-    if (paths && labels) {
-      columns_ = {*paths, *labels};
-      return false;
-    }
-    std::vector<size_t> files;
-    std::vector<size_t> others;
-    for (size_t column = 0; column < row.size(); ++column) {
+    for (size_t column = columns_.width(); column < row.size(); ++column) {
       if (row[column].empty()) continue;
-      (locate(row[column]).second.kind == FileInfo::Kind::kFile ? files : others).push_back(column);
+      long_rows_.add("line ", line, " (", in_quotes(row[column]), ")");
+      break;
     }
-    if (files.empty()) {
-      if (rows_above_++ == kMaxRowsAbove) refuse_table();
-      named_label_ = labels;
-      above_ = cat(line, " (", join(row, ", "), ")");
-      return false;
+    if (class_file_) label = class_file_->name_of(label, cat(source_.path, ":", line));
+    rows_.push_back(
+        {.path = std::move(path), .label = labels_.emplace(label, 0).first, .line = line});
+  }
+
+  ClassList number_classes() {
+    ClassList classes = class_file_ ? class_file_->names : ClassList();
+    if (!class_file_) {
+      for (const auto& entry : labels_) classes.push_back(entry.first);
+      sort_naturally(classes);
     }
-    if (!named_label_ && others.size() != 1) {
-      refuse(source_.path, ":", line,
-             ": cannot tell which column has the label; add a header that "
-             "names the columns \"path\" and \"label\"");
-    }
-    // It could also be a first row whose file is missing.
-    if (!named_label_ && rows_above_ > 0) {
-      log::warn(source_.path, ": taking line ", above_, " for a header");
-    }
-    columns_ = {files.front(), named_label_ ? *named_label_ : others.front()};
-    return true;
+    for (size_t i = 0; i < classes.size(); ++i) labels_[classes[i]] = i;
+    return classes;
   }
 
   const DatasetSource& source_;
-  std::optional<std::pair<size_t, size_t>> columns_;
-  std::optional<size_t> named_label_;
-  int rows_above_ = 0;
-  std::string above_;
+  TableColumns columns_;
+  std::optional<ClassFile> class_file_;
+  bool is_spaced_ = false;
   Labels labels_;
   std::vector<Row> rows_;
+  Findings long_rows_;
 };
 
 }  // namespace
@@ -157,20 +106,21 @@ class CsvLister {
 DatasetFormat csv_format() {
   return {.matches =
               [](const DatasetSource& source) {
-                const std::string extension = lowercase(source.path.extension().string());
-                return (extension == ".csv" || extension == ".tsv" || extension == ".txt") &&
+                const std::string extension = extension_of(source.path.native());
+                return (extension == "csv" || extension == "tsv" || extension == "txt") &&
                        source.files.is_file(source.path);
               },
           .open =
               [](const DatasetSource& source, std::string listing) {
-                return open_file_dataset(source, source.path.parent_path(), std::move(listing));
+                const std::string root = listing.substr(0, listing.find('\0'));
+                listing.erase(0, root.size() + 1);
+                return open_file_dataset(source, root, std::move(listing));
               },
           .list =
               [](const DatasetSource& source) {
-                CsvLister lister(source);
-                read_csv(source.files, source.path,
-                         [&lister](const CsvRow& row, int64_t line) { lister.take(row, line); });
-                return lister.finish();
+                if (!source.is_part)
+                  refuse_unless_default(source.config, {source.labels_key()}, "a table");
+                return CsvLister(source).pack();
               }};
 }
 

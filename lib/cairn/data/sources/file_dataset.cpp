@@ -11,6 +11,7 @@ class FileDataset final : public Dataset {
  public:
   FileDataset(const DatasetSource& source, Path root, std::string listing)
       : files_(source.files),
+        white_(source.config.data.white_level),
         root_(std::move(root)),
         list_(std::move(listing)),
         classes_(source.classes.empty() ? list_.classes() : source.classes),
@@ -24,10 +25,23 @@ class FileDataset final : public Dataset {
     return std::string(list_.at(index).path);
   }
 
-  Image image(int64_t index) const override { return read_image(files_, path_of(index)); }
+  Image image(int64_t index) const override { return read_image(files_, path_of(index), white_); }
 
   Excerpt excerpt(int64_t index, const CropRequest& request) const override {
-    return read_excerpt(files_, path_of(index), request);
+    return read_excerpt(files_, path_of(index), request, white_);
+  }
+
+  std::string sample_origin(int64_t index) const override { return root_ / list_.at(index).path; }
+  std::string image_file(int64_t index) const override {
+    return read_image_file(files_, path_of(index));
+  }
+  uint32_t stored_bytes(int64_t index) const override { return list_.at(index).bytes; }
+  uint64_t content_hash(int64_t index) const override { return hash_number(image_file(index)); }
+
+  /// Roboflow calls the augmented copies of a photograph NAME.rf.HASH.jpg.
+  uint32_t split_key(int64_t index) const override {
+    const std::string_view path = list_.at(index).path;
+    return static_cast<uint32_t>(hash_number(path.substr(0, path.rfind(".rf."))));
   }
 
   bool has_image_stamps() const override { return true; }
@@ -35,7 +49,7 @@ class FileDataset final : public Dataset {
     const Path path = root_ / list_.at(index).path;
     const FileInfo file = files_.info(path);
     changes_.check(path, list_.at(index).bytes, file);
-    return cat(path, ' ', file.bytes, ' ', file.modified, ' ', file.changed);
+    return cat(path, ' ', file.bytes, ' ', file.modified, ' ', file.changed, ' ', file.version);
   }
 
   /// Covers every name and length, and the start of up to 512 evenly spread files. Reading all of
@@ -74,6 +88,7 @@ class FileDataset final : public Dataset {
   }
 
   FileSystem& files_;
+  WhiteLevel white_;
   Path root_;
   FileList list_;
   ClassList classes_;

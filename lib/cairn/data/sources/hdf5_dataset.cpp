@@ -7,13 +7,15 @@
 #include "cairn/data/dataset.h"
 #include "cairn/data/sources/change_watch.h"
 #include "cairn/formats/hdf5.h"
+#include "cairn/formats/levels.h"
 
 namespace cairn {
 namespace {
 
 /// The HDF5 file that the path names, or goes on into, as "frames.h5/images" does.
 std::optional<Path> hdf5_file_of(FileSystem& files, Path path) {
-  while (path.has_relative_path() && !files.exists(path)) path = path.parent_path();
+  while (path.has_relative_path() && path.parent_path() != "s3:" && !files.exists(path))
+    path = path.parent_path();
   if (!files.is_file(path)) return std::nullopt;
   const std::string extension = lowercase(path.extension().string());
   const bool is_hdf5 =
@@ -67,19 +69,33 @@ struct Clip {
   Clip(const Path& path, Hdf5Array stored, int64_t first_frame)
       : array(std::move(stored)), first(first_frame) {
     const std::vector<int64_t>& shape = array.shape;
+    constexpr int64_t kMaxViews = 16;
     const auto is_channels = [](int64_t length) { return length == 1 || length == 3; };
-    is_planar = shape.size() == 4 && !is_channels(shape[3]);
-    channels = shape.size() == 4 ? shape[is_planar ? 1 : 3] : 1;
-    height = shape[is_planar ? 2 : 1];
-    width = shape[is_planar ? 3 : 2];
-    // Three axes that end so are one colour image.
-    if (shape.size() > 4 || !is_channels(channels) || (shape.size() == 3 && width == 3)) {
+    // The axes after the first, as letters for view, channel, y and x.
+    std::string axes;
+    if (shape.size() == 3 && shape[2] != 3) axes = "yx";  // Or else it is one colour image.
+    if (shape.size() == 4 && shape[3] == 2) axes = "yxv";
+    if (shape.size() == 4 && shape[1] <= kMaxViews && shape[3] > 4) axes = "vyx";
+    if (shape.size() == 4 && is_channels(shape[1])) axes = "cyx";
+    if (shape.size() == 4 && is_channels(shape[3])) axes = "yxc";
+    if (shape.size() == 5 && is_channels(shape[2])) axes = "vcyx";
+    if (shape.size() == 5 && is_channels(shape[4])) axes = "vyxc";
+    uint64_t step = 1;
+    for (size_t axis = axes.size(); axis > 0; --axis) {
+      const std::map<char, Axis*> named{
+          {'v', &views}, {'c', &channels}, {'y', &rows}, {'x', &columns}};
+      *named.at(axes[axis - 1]) = {.length = shape[axis], .step = static_cast<int64_t>(step)};
+      step *= static_cast<uint64_t>(shape[axis]);
+    }
+    if (axes.empty() || views.length < 1 || views.length > kMaxViews) {
       refuse(path, array.name, " has the shape ", Json(shape),
              ", but frames are N x height x width, ",
-             "with 1 or 3 channels before or after the last two if they have any");
+             "with 1 or 3 channels before or after the last two if they have any, and up to ",
+             kMaxViews, " camera views after N");
     }
     constexpr int64_t kMaxFrames = 2'000'000'000;
-    if (height < 1 || width < 1 || width > Image::kMostPixels / height || shape[0] < 0 ||
+    if (rows.length < 1 || columns.length < 1 ||
+        columns.length > Image::kMostPixels / rows.length / views.length || shape[0] < 0 ||
         shape[0] > kMaxFrames - first) {
       refuse(path, array.name, " has the shape ", Json(shape), "; the limits are ",
              Image::kMostPixels, " pixels in a frame and ", kMaxFrames, " frames");
@@ -91,28 +107,36 @@ struct Clip {
     return array.is_unsigned_16 ? 65535 : 255;
   }
 
+  struct Axis {
+    int64_t length = 1;
+    int64_t step = 0;
+  };
+
   Hdf5Array array;
   int64_t first;  ///< The number of frames before it.
-  int64_t width = 0;
-  int64_t height = 0;
-  int64_t channels = 1;
-  bool is_planar = false;
+  Axis views;
+  Axis channels;
+  Axis rows;
+  Axis columns;
 };
 
-Image image_of(const Clip& clip, const std::vector<float>& values, float gain) {
+/// The views of a frame stand side by side.
+Image image_of(const Clip& clip, const std::vector<float>& values, double white) {
   std::vector<uint8_t> levels(values.size());
-  std::ranges::transform(values, levels.begin(), [gain](float value) {
-    return static_cast<uint8_t>(std::clamp(value * gain + 0.5F, 0.0F, 255.0F));
-  });
-  Image image(clip.width, clip.height);
-  const int64_t count = clip.width * clip.height;
-  const int64_t pixel_step = clip.is_planar ? 1 : clip.channels;
-  const int64_t plane_step = clip.is_planar ? count : 1;
-  const int64_t channel_step = clip.channels == 1 ? 0 : plane_step;
-  const uint8_t* in = levels.data();
+  std::ranges::transform(values, levels.begin(), LevelScale(white));
+  Image image(clip.views.length * clip.columns.length, clip.rows.length);
+  image.was_deep = clip.array.is_float || clip.array.is_unsigned_16;
+  const int64_t channel_step = clip.channels.length == 1 ? 0 : clip.channels.step;
+  const int64_t column_step = clip.columns.step;
   uint8_t* out = image.pixels.data();
-  for (int64_t pixel = 0; pixel < count; ++pixel, in += pixel_step, out += Image::kChannels) {
-    for (int64_t c = 0; c < Image::kChannels; ++c) out[c] = in[c * channel_step];
+  for (int64_t y = 0; y < clip.rows.length; ++y) {
+    for (int64_t view = 0; view < clip.views.length; ++view) {
+      const uint8_t* in = levels.data() + y * clip.rows.step + view * clip.views.step;
+      for (int64_t x = 0, width = clip.columns.length; x < width; ++x) {
+        for (int64_t c = 0; c < Image::kChannels; ++c)
+          *out++ = in[x * column_step + c * channel_step];
+      }
+    }
   }
   return image;
 }
@@ -148,17 +172,25 @@ class Hdf5Frames final : public Dataset {
     changes_.check(path_, bytes_, files_.info(path_));
     const Clip& clip = trial_of(index);
     const std::vector<float> values = file_->read(clip.array, index - clip.first);
-    const double white = white_level_.value_or(clip.usual_white());
-    const auto gain = static_cast<float>(255 / white);
-    // Resampling leaves values a little out of range.
-    const auto stray = std::ranges::find_if_not(
-        values, [gain](float value) { return value * gain >= -16 && value * gain <= 271; });
-    if (stray != values.end()) {
-      throw BadImage(
-          cat(path_, clip.array.name, "[", index - clip.first, "]"),
-          cat("it has the value ", *stray, ", but data.white_level makes the range 0 to ", white));
+    try {
+      return image_of(clip, values, white_level_.value_or(clip.usual_white()));
+    } catch (const Error& error) {
+      throw BadImage(sample_origin(index), error.what());
     }
-    return image_of(clip, values, gain);
+  }
+
+  std::string sample_origin(int64_t index) const override {
+    const Clip& clip = trial_of(index);
+    return cat(path_, clip.array.name, "[", index - clip.first, "]");
+  }
+
+  /// Neighbouring frames are nearly the same, so a trial stays together. A lone one is cut into
+  /// stretches.
+  uint32_t split_key(int64_t index) const override {
+    constexpr int64_t kStretches = 50;
+    const std::string& trial = trial_of(index).array.name;
+    return static_cast<uint32_t>(hash_number(
+        clips_.size() > 1 ? trial : trial + std::to_string(index * kStretches / size_)));
   }
 
   /// Covers every trial's shape, and a few evenly spread frames.
@@ -209,6 +241,10 @@ DatasetFormat hdf5_format() {
                 if (source.labels != Labels::kNone) {
                   refuse(source.path,
                          ": frames in HDF5 have no labels; they are for task: autoencoder");
+                }
+                if (is_bucket_path(source.path)) {
+                  refuse(source.path,
+                         ": an HDF5 file must be on a disk; copy it, or mount the bucket");
                 }
                 return std::make_unique<Hdf5Frames>(
                     source, hdf5_file_of(source.files, source.path).value());

@@ -29,7 +29,7 @@ Path find_idx_labels(FileSystem& files, const Path& images) {
 class IdxDataset final : public Dataset {
  public:
   IdxDataset(FileSystem& files, const Path& path, ClassList classes, Labels needed)
-      : images_(read_idx(files, path)), classes_(std::move(classes)) {
+      : path_(path), images_(read_idx(files, path)), classes_(std::move(classes)) {
     if (images_.shape.size() == 3) images_.shape.push_back(1);
     if (images_.shape.size() != 4 || (channels() != 1 && channels() != 3)) {
       refuse(path, " does not hold images, which are N x height x width, or that x 3 for colour");
@@ -53,6 +53,8 @@ class IdxDataset final : public Dataset {
 
   int64_t size() const override { return std::ssize(labels_); }
   const ClassList& classes() const override { return classes_; }
+
+  std::string sample_origin(int64_t index) const override { return cat(path_, "[", index, "]"); }
 
   int64_t label(int64_t index) const override {
     return class_of_.at(labels_.at(static_cast<size_t>(index)));
@@ -96,6 +98,7 @@ class IdxDataset final : public Dataset {
     }
   }
 
+  Path path_;
   IdxArray images_;
   std::vector<uint8_t> labels_;
   ClassList classes_;

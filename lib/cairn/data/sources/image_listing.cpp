@@ -1,45 +1,75 @@
 #include "cairn/data/sources/image_listing.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "cairn/core/host.h"
 
 namespace cairn {
-namespace {
 
-std::string ending_of(std::string_view name) {
-  return lowercase(name.substr(name.rfind('.') + 1));
+std::string extension_of(std::string_view name) {
+  const size_t dot = name.find_last_of("./");
+  return dot == std::string_view::npos || name[dot] == '/' ? "" : lowercase(name.substr(dot + 1));
 }
 
-}  // namespace
+std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view name) {
+  const std::string extension = extension_of(name);
+  for (size_t rank = 0; const std::string& known : data.extensions.value()) {
+    if (!extension.empty() && lowercase(known.substr(known.rfind('.') + 1)) == extension)
+      return rank;
+    ++rank;
+  }
+  return std::nullopt;
+}
+
+std::string_view split_named(std::string_view name) {
+  static const std::map<std::string, std::string_view> kSplits{
+      {"train", "train"},    {"training", "train"}, {"val", "val"},   {"valid", "val"},
+      {"validation", "val"}, {"eval", "val"},       {"test", "test"}, {"testing", "test"}};
+  // As in "train2017", "seg_train" and "train-00000-of-00002.parquet".
+  for (size_t start = 0; start < name.size();) {
+    const size_t end = std::min(name.find_first_of("0123456789_-. ", start), name.size());
+    const auto found = kSplits.find(lowercase(name.substr(start, end - start)));
+    if (found != kSplits.end()) return found->second;
+    start = end + 1;
+  }
+  return "";
+}
+
+FileInfo info_if_possible(FileSystem& files, const Path& path) {
+  constexpr size_t kMaxNameLength = 255;
+  constexpr size_t kMaxPathLength = 4000;
+  const auto is_too_long = [](const Path& part) { return part.native().size() > kMaxNameLength; };
+  return path.native().size() > kMaxPathLength || std::ranges::any_of(path, is_too_long)
+             ? FileInfo()
+             : files.info(path);
+}
 
 bool is_hidden(const std::string& name) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
 }
 
 ImageListing::ImageListing(const DatasetSource& source, const std::string& folder) {
-  std::set<std::string> extensions;
-  for (const std::string& extension : source.config.data.extensions.value()) {
-    extensions.insert(ending_of(extension));
-  }
-  if (source.files.is_folder(source.path / folder)) collect(source, extensions, folder, 1);
+  if (source.files.is_folder(source.path / folder)) collect(source, folder, 1);
 }
 
-void ImageListing::collect(const DatasetSource& source, const std::set<std::string>& extensions,
-                           const std::string& folder, int depth) {
+void ImageListing::collect(const DatasetSource& source, const std::string& folder, int depth) {
+  static const std::set<std::string> kTextual{"txt", "xml",   "json",   "yaml", "yml", "csv",  "md",
+                                              "db",  "names", "labels", "data", "ini", "cache"};
   constexpr int kMaxFolderDepth = 16;
   const Path here = source.path / folder;
   if (depth > kMaxFolderDepth) {
     refuse(here, " is more than ", kMaxFolderDepth, " folders deep; does a link loop?");
   }
-  for (const std::string& name : source.files.list(here)) {
+  for (const auto& [name, info] : source.files.entries(here)) {
     if (is_hidden(name)) continue;
     std::string path = folder.empty() ? "" : folder + '/';
     path += name;
-    const FileInfo info = source.files.info(here / name);
     if (info.kind == FileInfo::Kind::kFolder) {
-      collect(source, extensions, path, depth + 1);
-    } else if (name.find('.') == std::string::npos || !extensions.contains(ending_of(name))) {
+      collect(source, path, depth + 1);
+    } else if (!rank_of_extension(source.config.data, name)) {
+      if (!kTextual.contains(extension_of(name))) other_formats.add(path);
       if (passed_over++ < 2) first_passed_over.push_back(path);
     } else if (info.kind == FileInfo::Kind::kFile || source.config.data.bad_images == "skip") {
       paths_.append(path) += '\0';
@@ -65,6 +95,8 @@ ImageListing list_some_images(const DatasetSource& source, const std::string& fo
     refuse(source.path / folder, " has no images (",
            join(source.config.data.extensions.value(), ", "), ")");
   }
+  listing.other_formats.warn(cat(source.path, ": passing over files that are not named as images"),
+                             "convert any that are images, or add to data.extensions");
   return listing;
 }
 

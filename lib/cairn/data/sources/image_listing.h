@@ -1,13 +1,24 @@
 #pragma once
 
-#include <set>
-
+#include "cairn/core/findings.h"
 #include "cairn/data/dataset.h"
 
 namespace cairn {
 
 /// Such as ".git", or what a Mac or a NAS leaves in folders.
 bool is_hidden(const std::string& name);
+
+/// Returns what `info` does, but takes a path that is too long for one that is missing.
+FileInfo info_if_possible(FileSystem& files, const Path& path);
+
+/// Returns what follows the last dot of a file's name, in lower case.
+std::string extension_of(std::string_view name);
+
+/// Returns the place of the file's extension in `data.extensions`, if it is there.
+std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view name);
+
+/// Returns "train", "val" or "test" for the usual names of those splits, and otherwise "".
+std::string_view split_named(std::string_view name);
 
 /// The image files in a folder and in those below it, going by `data.extensions`.
 class ImageListing {
@@ -24,16 +35,17 @@ class ImageListing {
   /// Other files than images, and a few of their paths.
   int64_t passed_over = 0;
   std::vector<std::string> first_passed_over;
+  /// Those of them that are not text, as labels and notes are.
+  Findings other_formats;
 
  private:
-  void collect(const DatasetSource& source, const std::set<std::string>& extensions,
-               const std::string& folder, int depth);
+  void collect(const DatasetSource& source, const std::string& folder, int depth);
 
   std::string paths_;  ///< Each with a zero after it.
   std::vector<uint64_t> lengths_;
 };
 
-/// Lists the images, and refuses a folder that has none.
+/// Lists the images. It refuses a folder that has none, and warns of files in other formats.
 ImageListing list_some_images(const DatasetSource& source, const std::string& folder);
 
 /// More than there are cores, since on a network disk they mostly wait.

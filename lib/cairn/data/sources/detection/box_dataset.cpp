@@ -2,10 +2,12 @@
 
 #include <bit>
 #include <cmath>
+#include <mutex>
 
 #include "cairn/core/hash.h"
 #include "cairn/core/log.h"
-#include "cairn/formats/bytes.h"
+#include "cairn/data/mapped_dataset.h"
+#include "cairn/data/sources/sections.h"
 
 namespace cairn {
 namespace {
@@ -13,45 +15,30 @@ namespace {
 /// What the list has for each image: where its boxes end, and the size that its labels give.
 enum ImageNumber : uint8_t { kBoxesEnd, kLabelledWidth, kLabelledHeight };
 
-// A listing is sections, each its length and its values. It goes only to ranks of the same build.
-template <class Values>
-void pack_section(std::string& packed, const Values& values) {
-  const uint64_t bytes = values.size() * sizeof(values[0]);
-  packed.append(reinterpret_cast<const char*>(&bytes), sizeof bytes);
-  packed.append(reinterpret_cast<const char*>(values.data()), bytes);
+std::unique_ptr<Dataset> open_images_of(DatasetSource source, std::string_view& packed) {
+  source.classes.clear();
+  const Path root = take_section(packed);
+  return open_file_dataset(source, root, take_section(packed));
 }
 
-template <class Values = std::string>
-Values take_section(std::string_view& packed) {
-  const std::string_view bytes = take_bytes(packed, little_endian(take_bytes(packed, 8)));
-  Values values;
-  values.resize(bytes.size() / sizeof(values[0]));
-  bytes.copy(reinterpret_cast<char*>(values.data()), bytes.size());
-  return values;
-}
-
-class BoxDataset final : public Dataset {
+class BoxDataset final : public WrappedDataset {
  public:
-  BoxDataset(DatasetSource source, std::string_view packed)
-      : root_(take_section(packed)),
+  BoxDataset(const DatasetSource& source, std::string_view packed)
+      : WrappedDataset(open_images_of(source, packed)),
         boxes_(take_section<std::vector<Box>>(packed)),
         images_(take_section<decltype(images_)>(packed)) {
     const auto texts = nlohmann::json::parse(take_section(packed));
     texts.at(0).get_to(classes_);
     texts.at(1).get_to(problems_);
-    source.classes.clear();
-    files_ = open_file_dataset(source, root_, take_section(packed));
   }
 
-  int64_t size() const override { return files_->size(); }
   int64_t label(int64_t /*index*/) const override { return 0; }
   const ClassList& classes() const override { return classes_; }
-  std::string sample_name(int64_t index) const override { return files_->sample_name(index); }
 
   Image image(int64_t index) const override {
     require_labels(index);
-    Image image = files_->image(index);
-    require_upright(index, image.width, image.height);
+    Image image = inner().image(index);
+    check_size(index, image.width, image.height);
     return image;
   }
 
@@ -62,17 +49,16 @@ class BoxDataset final : public Dataset {
       size = {width, height};
       return request.choose(width, height);
     };
-    Excerpt part = files_->excerpt(index, {.choose = choose, .least_side = request.least_side});
-    require_upright(index, size[0], size[1]);
+    Excerpt part = inner().excerpt(index, {.choose = choose, .least_side = request.least_side});
+    check_size(index, size[0], size[1]);
     return part;
   }
 
   /// It covers the labels as far as they decide whether the image counts as bad.
-  bool has_image_stamps() const override { return true; }
   std::string image_stamp(int64_t index) const override {
     require_labels(index);
     const auto& numbers = images_.at(static_cast<size_t>(index));
-    return cat(files_->image_stamp(index), ' ', numbers[kLabelledWidth], ' ',
+    return cat(inner().image_stamp(index), ' ', numbers[kLabelledWidth], ' ',
                numbers[kLabelledHeight]);
   }
 
@@ -84,7 +70,7 @@ class BoxDataset final : public Dataset {
 
   std::string fingerprint() const override {
     Hasher hasher;
-    hasher.add(files_->fingerprint());
+    hasher.add(inner().fingerprint());
     for (const auto& numbers : images_) hasher.add_number(numbers[kBoxesEnd]);
     for (const Box& box : boxes_) {
       for (const float edge : {box.left, box.top, box.right, box.bottom}) {
@@ -98,24 +84,35 @@ class BoxDataset final : public Dataset {
 
  private:
   void require_labels(int64_t index) const {
-    if (problems_.contains(index)) throw BadImage(problems_.at(index));
+    if (problems_.contains(index)) throw BadLabels(problems_.at(index));
   }
 
-  /// A labelling tool that overlooks EXIF's orientation gives the sides the other way round.
-  void require_upright(int64_t index, int width, int height) const {
+  void check_size(int64_t index, int width, int height) const {
+    constexpr size_t kMaxWarnings = 5;
     const auto& numbers = images_.at(static_cast<size_t>(index));
-    if (width != height && numbers[kLabelledWidth] == height && numbers[kLabelledHeight] == width) {
-      throw BadImage(cat(root_ / sample_name(index), " is ", width, "x", height,
-                         " when upright, but its labels are for ", height, "x", width));
+    const int64_t across = numbers[kLabelledWidth];
+    const int64_t down = numbers[kLabelledHeight];
+    if (std::min(across, down) < 1 || (across == width && down == height)) return;
+    // A labelling tool that overlooks EXIF's orientation gives the sides the other way round.
+    if (across == height && down == width) {
+      throw BadLabels(cat(sample_origin(index), " is ", width, "x", height,
+                          " when upright, but its labels are for ", height, "x", width));
     }
+    const std::scoped_lock lock(mutex_);
+    if (resized_.size() == kMaxWarnings || !resized_.insert(index).second) return;
+    log::warn_for_node(sample_origin(index), " is ", width, "x", height,
+                       ", but its labels are for ", across, "x", down,
+                       ", so its boxes are scaled; if the image was not resized ",
+                       "after it was labelled, correct the size in its labels",
+                       resized_.size() == kMaxWarnings ? "; no more such images are named" : "");
   }
 
-  Path root_;
   std::vector<Box> boxes_;
   std::vector<std::array<int64_t, 3>> images_;
   ClassList classes_;
   std::map<int64_t, std::string> problems_;
-  std::unique_ptr<Dataset> files_;
+  mutable std::mutex mutex_;
+  mutable std::set<int64_t> resized_;
 };
 
 }  // namespace
@@ -127,6 +124,12 @@ BoxDatasetBuilder::BoxDatasetBuilder(const DatasetSource& source, Path root,
     if (labels_.emplace(name, classes_.size()).second) classes_.push_back(name);
   }
   declared_count_ = classes_.size();
+  Findings merged;
+  for (std::set<std::string_view> seen; const std::string& name : declared) {
+    if (!seen.insert(name).second) merged.add(in_quotes(name));
+  }
+  merged.warn(cat(source.path, ": classes that have the same name count as one"),
+              "rename any that are meant to differ");
 }
 
 int32_t BoxDatasetBuilder::label_of(const ImageLabels& labels, const ImageLabels::Object& object) {
@@ -144,7 +147,8 @@ int32_t BoxDatasetBuilder::label_of(const ImageLabels& labels, const ImageLabels
 
 void BoxDatasetBuilder::convert(ImageLabels& labels) {
   if (labels.in_pixels && !labels.objects.empty() && std::min(labels.width, labels.height) < 1) {
-    const Image image = read_image(source_.files, root_ / labels.path);
+    const Image image =
+        read_image(source_.files, root_ / labels.path, source_.config.data.white_level);
     labels.width = image.width;
     labels.height = image.height;
   }
@@ -168,16 +172,64 @@ void BoxDatasetBuilder::convert(ImageLabels& labels) {
                   .bottom = static_cast<float>(bottom / down),
                   .label = label_of(labels, object),
                   .is_ignored = object.is_ignored};
-    if (box.clipped().area() > 0) {
-      boxes_.push_back(box);
-    } else {
-      empty_boxes_.push_back(cat(labels.file, object.place));
-    }
+    if (labels.in_pixels && right <= 1.5 && bottom <= 1.5) specks_.add(labels.file, object.place);
+    keep(labels, object, box);
+  }
+}
+
+void BoxDatasetBuilder::keep(const ImageLabels& labels, const ImageLabels::Object& object,
+                             const Box& box) {
+  constexpr float kLeastShareWithin = 0.9F;
+  if (box.clipped().area() <= 0) {
+    empty_boxes_.add(labels.file, object.place);
+    return;
+  }
+  std::set<int32_t>& classes = seen_[{box.left, box.top, box.right, box.bottom}];
+  if (!box.is_ignored && !classes.insert(box.label).second) {
+    repeated_.add(labels.file, object.place);
+    if (source_.config.data.reader_version != 1) return;
+  } else if (!box.is_ignored && classes.size() > 1) {
+    conflicting_.add(labels.file, object.place);
+  }
+  if (box.clipped().area() < kLeastShareWithin * box.area())
+    overhanging_.add(labels.file, object.place);
+  if (object.outline_numbers > 0) {
+    outlines_.add(labels.file, object.place);
+    outline_lengths_.insert(object.outline_numbers);
+  }
+  boxes_.push_back(box);
+}
+
+void BoxDatasetBuilder::warn_of_doubts() const {
+  const int64_t boxes = std::ssize(boxes_);
+  empty_boxes_.warn("leaving out boxes with no area", "correct or remove them");
+  repeated_.warn(source_.config.data.reader_version == 1
+                     ? "these boxes repeat an earlier one, and count twice"
+                     : "leaving out boxes that repeat an earlier one",
+                 "remove them");
+  conflicting_.warn("these boxes give an earlier box another class", "keep one of each pair");
+  passed_over_.warn("passing over parts of label files", "correct them");
+  if (overhanging_.count() > boxes / 5) {
+    overhanging_.warn("many boxes reach well past the image's edge",
+                      "check that they are not corners in place of sizes, or for larger images; "
+                      "`cairn data preview` draws them");
+  }
+  specks_.warn("these boxes lie within the first pixel",
+               "VOC's and COCO's numbers must be pixels, and not shares of the image");
+  // Outlines differ in length, as a rule.
+  if (outline_lengths_.size() == 1) {
+    outlines_.warn(cat("taking lines of ", *outline_lengths_.begin() + 1,
+                       " numbers for outlines, each of which counts as the box around it"),
+                   "if they are boxes with keypoints, put kpt_shape into the data.yaml");
+  } else if (outlines_.count() > 0) {
+    log::info(source_.path, ": ", outlines_.count(), " outlines count as the boxes around them");
   }
 }
 
 void BoxDatasetBuilder::add(ImageLabels labels) {
   const size_t before = boxes_.size();
+  seen_.clear();
+  if (!labels.doubt.empty()) passed_over_.add(labels.file, " (", labels.doubt, ")");
   if (labels.problem.empty() && labels.bytes == 0 && !source_.files.is_file(root_ / labels.path)) {
     labels.problem = cat(labels.file, ": there is no image ", root_ / labels.path);
   }
@@ -200,8 +252,9 @@ std::string BoxDatasetBuilder::finish() {
                : "",
            "; `cairn data check` lists each, and data.bad_images=skip goes on without them");
   }
-  if (boxes_.empty() && source_.split == Split::kTraining) refuse(source_.path, " has no boxes");
-  if (!empty_boxes_.empty()) log::warn("leaving out boxes with no area: ", join_some(empty_boxes_));
+  if (boxes_.empty() && source_.is_training() && !source_.is_part)
+    refuse(source_.path, " has no boxes");
+  warn_of_doubts();
 
   ClassList sorted(classes_.begin() + static_cast<ptrdiff_t>(declared_count_), classes_.end());
   sort_naturally(sorted);
@@ -214,10 +267,10 @@ std::string BoxDatasetBuilder::finish() {
 
   std::string packed;
   pack_section(packed, root_.string());
+  pack_section(packed, files_);
   pack_section(packed, boxes_);
   pack_section(packed, images_);
   pack_section(packed, json_text(Json::array({sorted, problems_})));
-  pack_section(packed, files_);
   return packed;
 }
 

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <map>
+#include <set>
 
+#include "cairn/core/findings.h"
 #include "cairn/data/dataset.h"
 
 namespace cairn {
@@ -13,7 +15,8 @@ struct ImageLabels {
     std::string name;
     std::array<double, 4> edges{};  ///< Left, top, right and bottom.
     bool is_ignored = false;
-    std::string place;  ///< In the label file, as ":14".
+    size_t outline_numbers = 0;  ///< If it is the box around an outline.
+    std::string place;           ///< In the label file, as ":14".
   };
 
   std::string path;  ///< The image's, from the root.
@@ -24,6 +27,7 @@ struct ImageLabels {
   double width = 0;
   double height = 0;
   std::vector<Object> objects;
+  std::string doubt;    ///< What the reader has passed over in the file.
   std::string problem;  ///< With the file and the line, if the labels cannot be read.
 };
 
@@ -40,6 +44,8 @@ class BoxDatasetBuilder {
 
  private:
   void convert(ImageLabels& labels);
+  void keep(const ImageLabels& labels, const ImageLabels::Object& object, const Box& box);
+  void warn_of_doubts() const;
   int32_t label_of(const ImageLabels& labels, const ImageLabels::Object& object);
 
   const DatasetSource& source_;
@@ -51,7 +57,16 @@ class BoxDatasetBuilder {
   std::vector<Box> boxes_;
   std::vector<std::array<int64_t, 3>> images_;
   std::map<int64_t, std::string> problems_;
-  std::vector<std::string> empty_boxes_;
+  /// The classes of the boxes of the image that is being added.
+  std::map<std::array<float, 4>, std::set<int32_t>> seen_;
+  Findings empty_boxes_;
+  Findings repeated_;
+  Findings conflicting_;
+  Findings overhanging_;
+  Findings specks_;
+  Findings outlines_;
+  Findings passed_over_;
+  std::set<size_t> outline_lengths_;
 };
 
 /// Opens what a `BoxDatasetBuilder` packed.

@@ -3,6 +3,8 @@
 
 #include "cairn/core/text_file.h"
 #include "cairn/data/sources/detection/box_dataset.h"
+#include "cairn/data/sources/image_finder.h"
+#include "cairn/data/sources/image_listing.h"
 
 namespace cairn {
 namespace {
@@ -30,29 +32,41 @@ struct WatchedLetters {
   pointer* reached;
 };
 
-/// Calls `use` with each object of the lists at the top, and the line on which it begins. It keeps
-/// none of them, since a whole tree takes many times the file's size.
+/// Calls `use` with each entry of the lists at the top, or null if it is no object, and its line.
+/// It keeps none of them, since a whole tree takes many times the file's size.
 void for_each_coco_entry(
-    FileSystem& files, const Path& path,
+    const DatasetSource& source,
     const std::function<void(const std::string& list, const CocoJson&, int64_t line)>& use) {
   constexpr int kMaxDepth = 32;
-  const std::string text = read_text_file(files, path, uint64_t{4} << 30U);
+  constexpr int kMaxValuesInEntry = 256;
+  static const std::set<std::string, std::less<>> kFields{
+      "id", "file_name", "width", "height", "name", "image_id", "category_id", "iscrowd", "bbox"};
+  const Path& path = source.path;
+  const std::string text =
+      read_text_file(source.files, path, uint64_t{4} << 30U, source.config.data.encoding);
   const char* reached = text.data();
   LineCounter lines(text);
   const auto line_now = [&] { return lines.line_at(static_cast<size_t>(reached - text.data())); };
   std::string list;
   int64_t line = 0;
+  int64_t values = 0;
   const auto watch = [&](int depth, CocoJson::parse_event_t event, CocoJson& parsed) {
     using enum CocoJson::parse_event_t;
     if (depth > kMaxDepth) {
       refuse(path, ":", line_now(), ": this is nested more than ", kMaxDepth, " deep");
     }
     if (depth == 1 && event == key) list = parsed.get<std::string>();
-    if (depth == 2 && event == object_start) line = line_now();
-    if (event != object_end) return true;
-    if (depth == 2) use(list, parsed, line);
-    // After each object, the parser goes through all that was kept beside it.
-    return false;
+    if (depth == 2 && event == object_start) {
+      line = line_now();
+      values = 0;
+    }
+    if (depth == 2 && event == object_end) use(list, parsed, line);
+    if (depth == 2 && (event == value || event == array_end)) use(list, CocoJson(), line_now());
+    // After each object, the parser goes through all that was kept beside it. So little is kept.
+    if (event == key) return depth != 3 || kFields.contains(parsed.get<std::string>());
+    if (event == value) return depth >= 3 && ++values <= kMaxValuesInEntry;
+    if (event == array_end) return depth == 3;
+    return event != object_end;
   };
   try {
     const auto emptied = CocoJson::parse(
@@ -67,12 +81,19 @@ void for_each_coco_entry(
 class CocoLabels {
  public:
   explicit CocoLabels(const DatasetSource& source) : source_(source) {
-    for_each_coco_entry(source.files, source.path,
-                        [this](const std::string& list, const CocoJson& entry, int64_t line) {
-                          if (list == "images") take_image(entry, line);
-                          if (list == "categories") take_category(entry, line);
-                          if (list == "annotations") take_annotation(entry, line);
-                        });
+    Findings strays;
+    for_each_coco_entry(source, [&](const std::string& list, const CocoJson& entry, int64_t line) {
+      if (list != "images" && list != "categories" && list != "annotations") return;
+      if (!entry.is_object()) {
+        strays.add("line ", line, " in ", in_quotes(list));
+        return;
+      }
+      if (list == "images") take_image(entry, line);
+      if (list == "categories") take_category(entry, line);
+      if (list == "annotations") take_annotation(entry, line);
+    });
+    strays.warn(cat(source.path, ": passing over entries that are not objects"),
+                "correct or remove them");
     if (images_.empty()) refuse(source.path, " is not COCO's JSON: it has no list of \"images\"");
   }
 
@@ -80,12 +101,18 @@ class CocoLabels {
     for (Annotation& annotation : annotations_) attach(annotation);
     ClassList names;
     for (const auto& category : categories_) names.push_back(category.second);
-    const Path root = find_root();
-    BoxDatasetBuilder lister(source_, root, names);
+    std::vector<std::string> file_names;
+    for (const auto& image : images_) file_names.push_back(image.second.path);
+    ImageFinder finder(source_, {file_names.begin(), file_names.end()}, usual_folders());
+    BoxDatasetBuilder lister(source_, finder.root(), names);
     for (auto& [id, image] : images_) {
-      image.bytes = source_.files.info(root / image.path).bytes;
+      const ImageFinder::Found found = finder.find(image.path);
+      image.path = found.path;
+      image.bytes = found.info.bytes;
+      if (!found.exists()) image.problem = cat(source_.path, ": ", finder.describe_missing(found));
       lister.add(std::move(image));
     }
+    finder.warn_of_namesakes();
     return lister.finish();
   }
 
@@ -177,24 +204,14 @@ class CocoLabels {
   }
 
   /// For annotations/instances_val2017.json, the images are in val2017; exporters have other ways.
-  Path find_root() const {
-    constexpr int kImagesTried = 20;
+  std::vector<Path> usual_folders() const {
     const Path here = source_.path.parent_path();
-    const Path above = here.parent_path();
+    const Path above = here.parent_path() == "s3:" ? here : here.parent_path();
     const std::string stem = source_.path.stem();
     const std::string split = stem.substr(stem.rfind('_') + 1);
-    std::vector<std::string> tried;
-    for (const Path& folder :
-         {here / split, here / "images" / split, above / split, above / "images" / split, here,
-          here / "images", here / "data", above / "images", above}) {
-      for (int count = 0; const auto& image : images_) {
-        if (source_.files.is_file(folder / image.second.path)) return folder;
-        if (++count == kImagesTried) break;
-      }
-      tried.push_back(folder);
-    }
-    refuse(source_.path, ": ", in_quotes(images_.begin()->second.path), " is in none of ",
-           join(tried, ", "));
+    return {here / split, here / "images" / split, above / split, above / "images" / split,
+            here,         here / "images",         here / "data", above / "images",
+            above};
   }
 
   const DatasetSource& source_;
@@ -204,21 +221,36 @@ class CocoLabels {
   std::vector<Annotation> annotations_;
 };
 
+/// Returns the JSON file that the path names, or that Roboflow has put into the folder that it
+/// names.
+std::optional<Path> coco_file_of(const DatasetSource& source) {
+  const Path exported = source.path / "_annotations.coco.json";
+  if (extension_of(source.path.native()) == "json" && source.files.is_file(source.path))
+    return source.path;
+  if (source.labels != Labels::kBoxes || source.config.data.reader_version == 1 ||
+      (source.is_training() ? source.config.data.labels : source.config.data.val_labels) ||
+      !source.files.is_file(exported)) {
+    return std::nullopt;
+  }
+  return exported;
+}
+
 }  // namespace
 
 DatasetFormat coco_format() {
-  return {.matches =
-              [](const DatasetSource& source) {
-                return lowercase(source.path.extension().string()) == ".json" &&
-                       source.files.is_file(source.path);
-              },
+  return {.matches = [](const DatasetSource& source) { return coco_file_of(source).has_value(); },
           .open = open_box_dataset,
           .list =
               [](const DatasetSource& source) {
                 if (source.labels != Labels::kBoxes) {
                   refuse(source.path, ": COCO's JSON is for task: detection");
                 }
-                return CocoLabels(source).pack();
+                if (!source.is_part)
+                  refuse_unless_default(source.config, {source.labels_key()}, "COCO's JSON");
+                DatasetSource file = source;
+                file.path = coco_file_of(source).value();
+                if (file.path != source.path) log::info("labels: from ", file.path);
+                return CocoLabels(file).pack();
               }};
 }
 

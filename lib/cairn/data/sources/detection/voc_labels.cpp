@@ -5,9 +5,38 @@
 #include "cairn/data/sources/detection/label_files.h"
 
 namespace cairn {
+namespace {
 
-void read_voc_labels(FileSystem& files, ImageLabels& labels) {
-  const std::string text = read_text_file(files, labels.file, kMaxLabelFileBytes);
+/// Returns the file as UTF-8, from the encoding that its declaration names if it is not that yet.
+std::string read_xml_file(const DatasetSource& source, const Path& path) {
+  if (source.files.info(path).bytes > kMaxLabelFileBytes) {
+    refuse(path, " is over the limit of ", format_bytes(kMaxLabelFileBytes));
+  }
+  std::string bytes = read_file(source.files, path, kMaxLabelFileBytes);
+  pugi::xml_document head;
+  head.load_buffer(bytes.data(), bytes.find('>') + 1, pugi::parse_declaration, pugi::encoding_utf8);
+  const std::string declared = lowercase(head.child("xml").attribute("encoding").value());
+  // Files that say GB2312 have the characters that its successors added too.
+  const std::string encoding = declared.starts_with("gb") ? "GB18030" : declared;
+  const bool helps = !declared.empty() && !declared.starts_with("utf") && declared != "iso-8859-1";
+  return decode_text(std::move(bytes), path, helps ? encoding : source.config.data.encoding);
+}
+
+/// Counts the boxes at any depth, but for those of an object's parts, such as hands.
+size_t count_boxes(pugi::xml_node root) {
+  size_t count = 0;
+  root.find_node([&count](pugi::xml_node node) {
+    const bool is_part = std::string_view(node.parent().name()) == "part";
+    if (!is_part && lowercase(node.name()) == "bndbox") ++count;
+    return false;
+  });
+  return count;
+}
+
+}  // namespace
+
+void read_voc_labels(const DatasetSource& source, ImageLabels& labels) {
+  const std::string text = read_xml_file(source, labels.file);
   LineCounter lines(text);
   const auto place = [&lines](ptrdiff_t offset) {
     return cat(":", lines.line_at(static_cast<size_t>(std::max<ptrdiff_t>(offset, 0))));
@@ -42,6 +71,9 @@ void read_voc_labels(FileSystem& files, ImageLabels& labels) {
       }
       object.edges.at(edge++) = *value;
     }
+  }
+  if (count_boxes(root) > labels.objects.size()) {
+    labels.doubt = "a <bndbox> that is not the first of an <object> directly in the <annotation>";
   }
 }
 

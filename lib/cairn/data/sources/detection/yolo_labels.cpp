@@ -1,38 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cairn/config/yaml.h"
-#include "cairn/core/log.h"
 #include "cairn/core/text_file.h"
 #include "cairn/data/sources/detection/label_files.h"
 
 namespace cairn {
 namespace {
-
-constexpr int64_t kMaxYoloClasses = 100'000;
-
-/// Its `names`, as a list or by number. There are none if it is some other YAML file.
-ClassList names_in_yaml(FileSystem& files, const Path& path) {
-  const std::string text = read_text_file(files, path, kMaxLabelFileBytes);
-  if (!text.starts_with("names") && text.find("\nnames") == std::string::npos) return {};
-  try {
-    const YAML::Node root = load_yaml(text).front();
-    const YAML::Node names = root["names"];
-    if (!names) return {};
-    if (!names.IsMap()) return names.as<ClassList>();
-    ClassList classes;
-    for (const auto& [number, name] : names.as<std::map<int64_t, std::string>>()) {
-      if (number < 0 || number >= kMaxYoloClasses) {
-        refuse(path, ": the classes' numbers must be below ", kMaxYoloClasses);
-      }
-      while (std::ssize(classes) < number) classes.push_back(cat(classes.size()));
-      classes.push_back(name);
-    }
-    return classes;
-  } catch (const YAML::Exception& error) {
-    refuse(path, ":", error.mark.line + 1, ": cannot read the classes' names: ", error.msg);
-  }
-}
 
 /// Left, top, right and bottom, from a centre and a size or from the corners of an outline.
 std::array<double, 4> edges_from(const std::vector<double>& numbers) {
@@ -48,31 +21,34 @@ std::array<double, 4> edges_from(const std::vector<double>& numbers) {
   return edges;
 }
 
-}  // namespace
-
-ClassList find_yolo_names(FileSystem& files, const std::vector<Path>& folders) {
-  for (const Path& folder : folders) {
-    if (!files.is_folder(folder)) continue;
-    for (const std::string& name : files.list(folder)) {
-      ClassList names;
-      if (name.starts_with('.')) continue;
-      if (name.ends_with(".yaml") || name.ends_with(".yml")) {
-        names = names_in_yaml(files, folder / name);
-      } else if (name == "classes.txt" || name.ends_with(".names")) {
-        for_each_line(read_text_file(files, folder / name, kMaxLabelFileBytes),
-                      [&](std::string_view line, int64_t /*number*/) { names.emplace_back(line); });
-      }
-      if (names.empty()) continue;
-      log::info("classes: named by ", folder / name);
-      return names;
-    }
-  }
-  return {};
+/// A keypoint's third number says whether it is visible, and is 2 if so. No outline has that.
+bool has_visibility_flags(const std::vector<double>& numbers) {
+  constexpr size_t kFirstFlag = 7;
+  if (numbers.size() % 3 != 2) return false;
+  bool is_any_visible = false;
+  for (size_t i = kFirstFlag; i < numbers.size(); i += 3)
+    is_any_visible = is_any_visible || numbers[i] == 2;
+  return is_any_visible;
 }
 
-void read_yolo_labels(FileSystem& files, const ClassList& names, ImageLabels& labels) {
+/// Leaves the class and the numbers of a box or an outline.
+void drop_keypoints(std::vector<double>& numbers, const ClassFile& classes,
+                    const std::string& place) {
+  const size_t wanted = 5 + classes.keypoint_numbers.value_or(0);
+  if (classes.keypoint_numbers && numbers.size() != wanted) {
+    refuse(place, ": this line has ", counted(std::ssize(numbers), "number"),
+           ", but a class, a box and the keypoints of kpt_shape are ", wanted);
+  }
+  if (classes.keypoint_numbers || has_visibility_flags(numbers)) numbers.resize(5);
+}
+
+}  // namespace
+
+void read_yolo_labels(const DatasetSource& source, const ClassFile& classes, ImageLabels& labels) {
+  const ClassList& names = classes.names;
   labels.in_pixels = false;
-  const std::string text = read_text_file(files, labels.file, kMaxLabelFileBytes);
+  const std::string text =
+      read_text_file(source.files, labels.file, kMaxLabelFileBytes, source.config.data.encoding);
   for_each_line(text, [&](std::string_view line, int64_t line_number) {
     const std::string place = cat(":", line_number);
     std::vector<double> numbers;
@@ -85,12 +61,13 @@ void read_yolo_labels(FileSystem& files, const ClassList& names, ImageLabels& la
       numbers.push_back(*number);
       line = trimmed(line.substr(word.size()));
     }
+    if (numbers.size() > 5) drop_keypoints(numbers, classes, labels.file.string() + place);
     if (numbers.size() < 5 || numbers.size() % 2 == 0) {
       refuse(labels.file, place, ": this line has ", counted(std::ssize(numbers), "number"),
              ", but needs 5: the class, the centre's x and y, the width and the height");
     }
     const double number = numbers.front();
-    const int64_t count = names.empty() ? kMaxYoloClasses : std::ssize(names);
+    const int64_t count = names.empty() ? kMaxNumberedClasses : std::ssize(names);
     if (number < 0 || number >= static_cast<double>(count) || number != std::floor(number)) {
       refuse(labels.file, place, ": the class is ", number,
              ", but must be a whole number from 0 to ", count - 1);
@@ -99,6 +76,7 @@ void read_yolo_labels(FileSystem& files, const ClassList& names, ImageLabels& la
     numbers.erase(numbers.begin());
     labels.objects.push_back({.name = names.empty() ? cat(index) : names[index],
                               .edges = edges_from(numbers),
+                              .outline_numbers = numbers.size() > 4 ? numbers.size() : 0,
                               .place = place});
   });
 }

@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "cairn/core/text_file.h"
+#include "cairn/data/audit/audit.h"
+#include "cairn/data/sources/image_listing.h"
+#include "cairn/data/sources/table_columns.h"
+
+namespace cairn {
+namespace {
+
+/// Counts the images of each class, or the boxes that are not ignored.
+std::vector<int64_t> count_classes(const Dataset& data, Labels labels) {
+  std::vector<int64_t> counts(data.classes().size());
+  const auto count = [&counts](int64_t label) {
+    if (label >= 0 && label < std::ssize(counts)) ++counts[static_cast<size_t>(label)];
+  };
+  for (int64_t index = 0; index < data.size(); ++index) {
+    if (labels == Labels::kClass) {
+      count(data.label(index));
+      continue;
+    }
+    for (const Box& box : data.boxes(index)) count(box.is_ignored ? -1 : box.label);
+  }
+  return counts;
+}
+
+Findings absent_classes(const ClassList& classes, const std::vector<int64_t>& counts) {
+  Findings absent;
+  for (size_t i = 0; i < classes.size(); ++i) {
+    if (counts[i] == 0) absent.add(in_quotes(classes[i]));
+  }
+  return absent;
+}
+
+/// Whether the name is a list of numbers or of other classes, as in "cat;dog".
+bool is_several_labels(std::string_view name, const std::set<std::string_view>& classes) {
+  int parts = 0;
+  for (size_t start = 0, end = 0; start < name.size(); start = end + 1) {
+    end = std::min(name.find_first_of(" ,;|[]'", start), name.size());
+    const std::string_view part = name.substr(start, end - start);
+    if (!part.empty() && !classes.contains(part) && !parse_real(part)) return false;
+    parts += part.empty() ? 0 : 1;
+  }
+  return parts > 1;
+}
+
+void audit_names(const std::string& where, const ClassList& classes) {
+  static const std::set<std::string> kPlaceholders{"",    "null", "nan", "na",
+                                                   "n/a", "#n/a", "?",   "~"};
+  std::map<std::string, std::string> by_letters;
+  Findings alike;
+  Findings nameless;
+  for (const std::string& name : classes) {
+    const auto [other, is_new] = by_letters.emplace(letters_of(name), name);
+    const bool are_numbers = parse_real(name) && parse_real(other->second);
+    if (!is_new && (!are_numbers || parse_real(name) == parse_real(other->second))) {
+      alike.add(in_quotes(other->second), " and ", in_quotes(name), " count as two classes");
+    }
+    if (kPlaceholders.contains(lowercase(trimmed(name))) || name == "-1")
+      nameless.add(in_quotes(name));
+  }
+  alike.warn(where,
+             "they differ only in case, punctuation or invisible spaces, so spell them alike if "
+             "they are one");
+  nameless.warn(where + " has classes whose names stand for an empty one",
+                "name them, or remove what has no label");
+}
+
+/// Labels of another kind, or folders of another kind, pass for classes.
+void audit_meaning(const std::string& where, const ClassList& classes,
+                   const std::vector<int64_t>& counts) {
+  static const std::set<std::string> kParts{"images",      "jpegimages", "labels",
+                                            "annotations", "masks",      "imagesets"};
+  constexpr int64_t kManyClasses = 8;
+  const std::set<std::string_view> known(classes.begin(), classes.end());
+  std::set<std::string_view> splits;
+  Findings folders;
+  Findings several;
+  Findings fractions;
+  for (const std::string& name : classes) {
+    if (!split_named(name).empty()) splits.insert(split_named(name));
+    if (kParts.contains(lowercase(name))) folders.add(in_quotes(name));
+    if (is_several_labels(name, known)) several.add(in_quotes(name));
+    if (const auto number = parse_real(name); number && *number != std::floor(*number))
+      fractions.add(name);
+  }
+  if (splits.size() > 1 || folders.count() > 1 || classes.size() == 1) {
+    log::warn(
+        where, " has the ", classes.size() == 1 ? "one class " : "classes ", join_some(classes),
+        ", and that makes no sense for a classifier; name the folder whose subfolders are the ",
+        "classes, or set another task");
+  }
+  several.warn(where + " has labels that look like lists, and each counts as one class",
+               "give each image one class");
+  fractions.warn(
+      where + " has labels that look like measurements, and each value counts as a class",
+      "set data.label_column to a column of classes");
+  const int64_t lone = std::ranges::count(counts, 1);
+  if (lone >= kManyClasses && 2 * lone > std::ssize(classes)) {
+    log::warn(where, ": ", lone, " of ", classes.size(),
+              " classes have a single image; if the labels are ids, ",
+              "set data.label_column, or name the folder whose subfolders are the classes");
+  }
+}
+
+}  // namespace
+
+void audit_labels(const AuditedData& data) {
+  const ClassList& classes = data.at(0).data->classes();
+  if (data.labels == Labels::kNone) return;
+  const bool has_boxes = data.labels == Labels::kBoxes;
+  const std::string things = has_boxes ? "boxes" : "images";
+  const DataConfig& config = data.config.data;
+  const std::string remedy = config.val_split
+                                 ? "add " + things + ", or change data.val_split or data.split_by"
+                                 : "add " + things + ", or check the labels";
+  if (data.train != nullptr) {
+    const std::vector<int64_t> counts = count_classes(*data.train, data.labels);
+    const Findings absent = absent_classes(classes, counts);
+    if (has_boxes && absent.count() == std::ssize(classes) && !config.more_train.empty()) {
+      data.config.refuse_key("data.train", "has no boxes");
+    }
+    audit_names(config.train, classes);
+    if (!has_boxes) audit_meaning(config.train, classes, counts);
+    absent.warn(cat(config.train, " has no training ", things, " of these classes"), remedy);
+  }
+  if (data.val == nullptr) return;
+  const std::string where = config.val.value_or(config.train);
+  const Findings absent = absent_classes(classes, count_classes(*data.val, data.labels));
+  if (has_boxes && absent.count() == std::ssize(classes)) {
+    log::warn(where,
+              " has no validation boxes that count, so mAP is always 0 and `best` means nothing; ",
+              remedy);
+  } else {
+    absent.warn(cat(where, " has no validation ", things,
+                    " of these classes, so the scores say nothing of them"),
+                remedy);
+  }
+}
+
+}  // namespace cairn

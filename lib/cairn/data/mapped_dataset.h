@@ -1,0 +1,77 @@
+#pragma once
+
+#include "cairn/data/dataset.h"
+
+namespace cairn {
+
+/// A sample of some dataset.
+struct SamplePlace {
+  const Dataset* data = nullptr;
+  int64_t index = 0;
+};
+
+/// A dataset each of whose samples is one of another dataset's.
+class MappedDataset : public Dataset {
+ public:
+  Image image(int64_t index) const override { return ask(&Dataset::image, index); }
+  Excerpt excerpt(int64_t index, const CropRequest& request) const override {
+    const SamplePlace place = locate(index);
+    return place.data->excerpt(place.index, request);
+  }
+  int64_t label(int64_t index) const override { return ask(&Dataset::label, index); }
+  std::vector<Box> boxes(int64_t index) const override { return ask(&Dataset::boxes, index); }
+  std::vector<float> targets(int64_t index) const override { return ask(&Dataset::targets, index); }
+  std::string sample_name(int64_t index) const override {
+    return ask(&Dataset::sample_name, index);
+  }
+  std::string sample_origin(int64_t index) const override {
+    return ask(&Dataset::sample_origin, index);
+  }
+  uint32_t split_key(int64_t index) const override { return ask(&Dataset::split_key, index); }
+  std::string image_file(int64_t index) const override { return ask(&Dataset::image_file, index); }
+  uint32_t stored_bytes(int64_t index) const override { return ask(&Dataset::stored_bytes, index); }
+  uint64_t content_hash(int64_t index) const override { return ask(&Dataset::content_hash, index); }
+  std::string image_stamp(int64_t index) const override {
+    return ask(&Dataset::image_stamp, index);
+  }
+
+ protected:
+  virtual SamplePlace locate(int64_t index) const = 0;
+
+ private:
+  template <class Answer>
+  Answer ask(Answer (Dataset::*question)(int64_t) const, int64_t index) const {
+    const SamplePlace place = locate(index);
+    return (place.data->*question)(place.index);
+  }
+};
+
+/// A dataset that is another in all that its class does not override.
+class WrappedDataset : public MappedDataset {
+ public:
+  explicit WrappedDataset(std::shared_ptr<const Dataset> inner) : inner_(std::move(inner)) {}
+
+  int64_t size() const override { return inner_->size(); }
+  const ClassList& classes() const override { return inner_->classes(); }
+  std::string fingerprint() const override { return inner_->fingerprint(); }
+  bool has_image_stamps() const override { return inner_->has_image_stamps(); }
+  std::optional<int64_t> native_size() const override { return inner_->native_size(); }
+  std::vector<SampleBlock> blocks() const override { return inner_->blocks(); }
+  void keep_blocks(const std::vector<WantedBlock>& wanted) const override {
+    std::vector<WantedBlock> mapped = wanted;
+    for (WantedBlock& block : mapped) block.sample = locate(block.sample).index;
+    inner_->keep_blocks(mapped);
+  }
+  int64_t buffer_bytes() const override { return inner_->buffer_bytes(); }
+
+ protected:
+  SamplePlace locate(int64_t index) const override {
+    return {.data = inner_.get(), .index = index};
+  }
+  const Dataset& inner() const { return *inner_; }
+
+ private:
+  std::shared_ptr<const Dataset> inner_;
+};
+
+}  // namespace cairn

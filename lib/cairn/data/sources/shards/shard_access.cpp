@@ -1,0 +1,31 @@
+#include "cairn/data/sources/shards/shard_access.h"
+
+#include "cairn/data/sources/image_listing.h"
+
+namespace cairn {
+
+void use_shard(FileSystem& files, const Config& config, Labels labels, const Path& path,
+               const std::function<void(const ShardReader&, const ShardFile&)>& work) {
+  const std::unique_ptr<ReadableFile> file = files.open(path);
+  bool is_reading = false;
+  const auto read = [&](uint64_t offset, std::span<char> into) {
+    is_reading = true;
+    file->read(offset, into);
+    is_reading = false;
+  };
+  try {
+    work(extension_of(path.native()) == "parquet" ? parquet_reader() : tar_reader(),
+         {.size = file->size(),
+          .read = read,
+          .image_column = config.data.image_column,
+          .label_column = config.data.label_column,
+          .has_labels = labels == Labels::kClass});
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (is_reading) throw;
+    refuse(path, ": ", error.what());
+  }
+}
+
+}  // namespace cairn

@@ -1,0 +1,160 @@
+#include "cairn/data/sources/shards/shard_listing.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "cairn/core/findings.h"
+#include "cairn/data/sources/class_names.h"
+#include "cairn/data/sources/sections.h"
+
+namespace cairn {
+namespace {
+
+/// Gives the labels of all shards their names, and numbers the names as they come.
+class ShardClasses {
+ public:
+  explicit ShardClasses(const DatasetSource& source) : source_(source) {
+    if (source.class_names && source.labels == Labels::kClass)
+      declare(given_.emplace(read_named_class_file(source)).names);
+  }
+
+  /// Returns the number of each of the shard's labels.
+  std::vector<uint32_t> number(const Path& shard, const ShardIndex& index) {
+    const ClassFile own{.path = shard, .names = index.summary.class_names, .keypoint_numbers = {}};
+    const ClassFile& file = given_ ? *given_ : own.names.empty() ? file_beside(shard) : own;
+    if (&file == &own) declare(own.names);
+    std::vector<uint32_t> numbers;
+    for (const std::string& label : index.labels) {
+      const bool is_numeric = parse_integer(label).has_value();
+      if (!is_numeric && given_) given_->name_of(label, shard);
+      numbers.push_back(
+          number_of(is_numeric && !file.names.empty() ? file.name_of(label, shard) : label));
+    }
+    return numbers;
+  }
+
+  const ClassList& found() const { return found_; }
+
+  /// Returns the classes that a file has named, in its order, and then the others. Numbers without
+  /// names keep their places, so that label 7 is the model's output 7.
+  ClassList in_order() const {
+    ClassList others;
+    int64_t highest = -1;
+    bool are_numbers = declared_.empty();
+    for (const std::string& name : found_) {
+      if (!is_declared_.contains(name)) others.push_back(name);
+      const int64_t number = parse_integer(name).value_or(-1);
+      are_numbers = are_numbers && number >= 0 && number < kMaxNumberedClasses &&
+                    std::to_string(number) == name;
+      highest = std::max(highest, number);
+    }
+    ClassList classes = declared_;
+    if (are_numbers) {
+      while (std::ssize(classes) <= highest) classes.push_back(std::to_string(classes.size()));
+      return classes;
+    }
+    sort_naturally(others);
+    classes.insert(classes.end(), others.begin(), others.end());
+    return classes;
+  }
+
+ private:
+  void declare(const ClassList& names) {
+    if (names == last_declared_) return;
+    last_declared_ = names;
+    for (std::set<std::string_view> seen; const std::string& name : names) {
+      if (!seen.insert(name).second || name.empty() || !is_utf8(name)) {
+        refuse(source_.path, ": the class name ", in_quotes(name), " is empty or comes twice; ",
+               "set data.class_names to a file with a name for each class");
+      }
+      if (is_declared_.insert(name).second) declared_.push_back(name);
+    }
+  }
+
+  const ClassFile& file_beside(const Path& shard) {
+    DatasetSource beside = source_;
+    beside.class_names = shard.parent_path() / "classes.txt";
+    const auto [file, is_new] = files_.try_emplace(*beside.class_names);
+    if (is_new && source_.labels == Labels::kClass &&
+        source_.config.data.label_column.value_or("cls") == "cls" &&
+        source_.files.is_file(file->first)) {
+      file->second = read_named_class_file(beside);
+      log::info("classes: named by ", file->first);
+      declare(file->second.names);
+    }
+    return file->second;
+  }
+
+  uint32_t number_of(const std::string& name) {
+    const auto [entry, is_new] = numbers_.emplace(name, numbers_.size());
+    if (is_new) found_.push_back(name);
+    return entry->second;
+  }
+
+  const DatasetSource& source_;
+  std::optional<ClassFile> given_;
+  std::map<Path, ClassFile> files_;
+  ClassList declared_;
+  ClassList last_declared_;
+  std::set<std::string> is_declared_;
+  ClassList found_;
+  std::map<std::string, uint32_t> numbers_;
+};
+
+}  // namespace
+
+std::string ShardListing::pack(const DatasetSource& source) {
+  ShardClasses names(source);
+  std::vector<std::string> all_paths;
+  std::vector<Block> all_blocks;
+  std::vector<IndexedSample> all_samples;
+  std::set<std::string> unused;
+  Findings empty;
+  for_each_shard_index(
+      source, find_shards(source), [&](const ShardPath& shard, const ShardIndex& index) {
+        if (index.samples.empty()) empty.add(shard.path);
+        for (int64_t first = std::ssize(all_samples); const IndexedBlock& block : index.blocks) {
+          all_blocks.push_back({.stored = block.stored,
+                                .shard = std::ssize(all_paths),
+                                .first = first,
+                                .memory = block.memory});
+          first += block.samples;
+        }
+        all_paths.push_back(shard.path);
+        const std::vector<uint32_t> numbers = names.number(shard.path, index);
+        for (IndexedSample sample : index.samples) {
+          sample.label = numbers.at(sample.label);
+          all_samples.push_back(sample);
+        }
+        unused.insert(index.summary.unused_columns.begin(), index.summary.unused_columns.end());
+      });
+  if (all_samples.empty()) refuse(source.path, " has no samples");
+  empty.warn("these shards have no samples", "remove them, or write them again");
+  if (!unused.empty() && source.labels == Labels::kClass && !source.config.data.label_column) {
+    log::warn(source.path, ": passing over each sample's ",
+              join_some({unused.begin(), unused.end()}),
+              "; set data.label_column to choose the labels, or to confirm them");
+  }
+
+  const ClassList all_classes = source.labels != Labels::kClass ? names.found()
+                                : source.classes.empty()        ? names.in_order()
+                                                                : source.classes;
+  const std::vector<int64_t> class_of = map_classes(names.found(), all_classes, source.path);
+  for (IndexedSample& sample : all_samples)
+    sample.label = static_cast<uint32_t>(class_of[sample.label]);
+  std::string packed;
+  pack_texts(packed, all_paths);
+  pack_texts(packed, all_classes);
+  pack_section(packed, all_blocks);
+  pack_section(packed, all_samples);
+  return packed;
+}
+
+ShardListing::ShardListing(std::string_view packed)
+    : paths(take_texts(packed)),
+      classes(take_texts(packed)),
+      blocks(take_section<std::vector<Block>>(packed)),
+      samples(take_section<std::vector<IndexedSample>>(packed)) {}
+
+}  // namespace cairn
