@@ -2,7 +2,7 @@
 """Measure reading from shards.
 
 speed:   the loader on one core, against loose files and the webdataset package.
-scale:   the start and the memory on a million indexed samples, and on a tenth of them.
+scale:   the start and the memory on 250,000 to 2,500,000 indexed samples.
 shuffle: accuracy from shards that are sorted by class, against a full shuffle.
 """
 
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -76,7 +77,7 @@ def webdataset_rate(shards: Path, seconds: float) -> float:
 
 
 def compare_speed(cairn: Path, folder: Path) -> None:
-    seconds = 20
+    seconds = 10
     loose = Path(write_photographs(folder / "loose", 500, 375, 16_000))
     shards = pack(cairn, loose, folder / "shards")
     parquet = write_parquet(loose, folder / "set.parquet", rows=100)
@@ -101,16 +102,15 @@ def compare_speed(cairn: Path, folder: Path) -> None:
                 cairn_rate, cairn, source, seconds, proxy.environment
             )
         contenders["webdataset"] = functools.partial(webdataset_rate, shards, seconds)
-        rounds = [{name: rate() for name, rate in contenders.items()} for _ in range(3)]
+        rounds = [{name: rate() for name, rate in contenders.items()} for _ in range(5)]
     for name in contenders:
         loose_ratio, peer_ratio = (
             statistics.median(rates[name] / rates[other] for rates in rounds)
             for other in ("loose files", "webdataset")
         )
         rates = ", ".join(f"{one[name]:.0f}" for one in rounds)
-        print(
-            f"{name}: {rates} images/s, {loose_ratio:.2f} of loose files, {peer_ratio:.2f} of webdataset"
-        )
+        print(f"{name}: {rates} images/s", end=", ")
+        print(f"{loose_ratio:.2f} of loose files, {peer_ratio:.2f} of webdataset")
 
 
 def timed_start(cairn: Path, source: str, folder: Path, steps: int) -> tuple[float, float]:
@@ -135,14 +135,14 @@ def timed_start(cairn: Path, source: str, folder: Path, steps: int) -> tuple[flo
 
 
 def compare_scale(cairn: Path, folder: Path) -> None:
-    # Each image has 2 kB, so that a tenth of them are already more than is kept in memory.
+    # Each image has 2 kB, so that the smallest set is already more than is kept in memory.
     images = write_images(folder, "train", 5000)
     for path in images.glob("*/*"):
         Image.open(path).convert("RGB").save(path, "BMP")
     (shard,) = pack(cairn, images, folder / "one").glob("*.tar")
-    for number in range(200):
+    for number in range(500):
         os.link(shard, folder / f"{number:03}.tar")
-    for shards in (20, 200):
+    for shards in (50, 200, 500):
         source = f"{folder}/{{000..{shards - 1:03}}}.tar"
         indexing, _ = timed_start(cairn, source, folder, 1)
         starts = ", ".join(f"{timed_start(cairn, source, folder, 1)[0]:.1f}" for _ in range(3))
@@ -154,12 +154,14 @@ def compare_scale(cairn: Path, folder: Path) -> None:
 
 
 def compare_shuffles(cairn: Path, folder: Path) -> None:
-    rows = 18  # as many as a tar block has of ImageNet's images
+    rows = 9  # as many as a tar block has of ImageNet's images
     images = write_images(folder, "train", 6000)
     block = rows * (128 + statistics.mean(f.stat().st_size + 8 for f in images.glob("*/*")))
     settings = {
         "model.name": "smallnet",
         "model.width": 16,
+        "threads": 1,
+        "data.workers": 0,
         "data.train": write_parquet(images, folder / "sorted.parquet", rows),
         "data.val": write_images(folder, "t10k", 1000),
         "data.image_size": 28,
@@ -167,14 +169,17 @@ def compare_shuffles(cairn: Path, folder: Path) -> None:
         "train.global_batch": 128,
         "train.micro_batch": 32,
     }
-    windows = {"a full shuffle": "1GiB", "the default window": "auto"}
-    windows |= {f"{count} blocks": str(int(count * block)) for count in (16, 2)}
-    for name, window in windows.items():
-        scores = [
-            cairn_top1(cairn, settings | {"data.shuffle_window": window, "seed": seed})
-            for seed in range(1, 6)
-        ]
-        print(f"{name}: {statistics.mean(scores):.1f}% +- {statistics.stdev(scores):.1f} {scores}")
+    windows = {"a full shuffle": "1GiB", "the default window": "auto", "16 blocks": int(16 * block)}
+
+    def score(window: object, seed: int) -> float:
+        return cairn_top1(cairn, settings | {"data.shuffle_window": window, "seed": seed})
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for name, window in windows.items():
+            scores = list(pool.map(functools.partial(score, window), range(1, 9)))
+            print(
+                f"{name}: {statistics.mean(scores):.1f}% +- {statistics.stdev(scores):.1f} {scores}"
+            )
 
 
 def main() -> None:

@@ -79,7 +79,7 @@ TEST_CASE("a shuffle by blocks has each sample once an epoch, in a new order") {
 }
 
 TEST_CASE("the ranks read each block about once, hold what they load, and stay within the plan") {
-  constexpr int kBlocks = 2000;
+  constexpr int kBlocks = 4000;
   for (const auto& [ranks, micro_batch] : {std::pair{1, 64}, {1, 4}, {4, 16}, {2, 16}}) {
     Config config;
     config.train.epochs = 2;
@@ -121,7 +121,7 @@ TEST_CASE("the order of blocks stays what runs under way have") {
   std::vector<int64_t> found;
   for (const int64_t position : {0, 1, 127, 9000, 19'000})
     found.push_back(sequence.at(1, position).index);
-  CHECK(found == std::vector<int64_t>{5962, 5459, 12'824, 441, 17'617});
+  CHECK(found == std::vector<int64_t>{2782, 3507, 9005, 9798, 14'991});
 }
 
 }  // namespace

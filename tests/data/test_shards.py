@@ -18,7 +18,7 @@ from local_bucket import BUCKET, FaultyProxy
 
 NAMES = [f"kind {letter}" for letter in "jihgfedcba"]
 IMAGE = encoded(picture("shard"))
-# About 64 blocks of the 192, so two lanes of three windows.
+# About 130 blocks of the 384, so two lanes of three windows.
 WINDOW = "data.shuffle_window=90KiB"
 RUN = ["data.val=null", "train.epochs=2", "train.global_batch=48", "train.micro_batch=12"]
 
@@ -38,7 +38,7 @@ def write_tars(project, folder, pairs, each):
         put(project, {f"{folder}/{number:03}.tar": tar_of(members)})
 
 
-def parquet_of(pairs, names=NAMES, rows=2, **more_columns):
+def parquet_of(pairs, names=NAMES, rows=1, **more_columns):
     """As Hugging Face's `datasets` writes an image set."""
     images = [{"bytes": data, "path": f"{index}.png"} for index, (data, _) in enumerate(pairs)]
     table = pa.table({"image": images, "label": [label for _, label in pairs], **more_columns})

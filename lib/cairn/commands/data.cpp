@@ -97,9 +97,11 @@ double time_loader(FileSystem& files, const ConfigSource& source, double seconds
   SampleSequence sequence(config, *data.train);
   Loader loader(task->source(*data.train, Split::kTraining), *device,
                 loader_options(config.data, kBatch, usable_cores()));
-  const Stopwatch watch;
   loader.start(INT64_MAX,
                [&](int64_t number) { return sequence.take(0, number * kBatch, kBatch); });
+  // The first batches wait for the first blocks of shards, and the others are loaded meanwhile.
+  for (int64_t batch = 0; batch <= config.data.prefetch; ++batch) loader.next();
+  const Stopwatch watch;
   int64_t images = 0;
   while (watch.seconds() < seconds) images += loader.next().front().size(0);
   return static_cast<double>(images) / watch.seconds();

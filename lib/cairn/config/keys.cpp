@@ -121,7 +121,7 @@ std::vector<Key> bind_keys(Config& config) {
       "of your own can register other samplers.");
   key("data.shuffle_window", c.data.shuffle_window, "auto",
       "How much of the shards is shuffled together. About twice as much is kept in memory. `auto` "
-      "means 128 blocks, which is 256 MiB of tar files, and at most 1 GiB.").bytes();
+      "means 256 blocks, which is 256 MiB of tar files, and at most 1 GiB.").bytes();
   key("data.extensions", c.data.extensions, "auto",
       "The file extensions that count as images in class folders. `auto` means the checkpoint's "
       "list, or else the extensions of JPEG, PNG, WebP, BMP and TIFF.").on_resume(kFree);

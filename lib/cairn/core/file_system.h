@@ -87,6 +87,10 @@ class FileSystem {
   virtual std::vector<FolderEntry> entries(const Path& folder);
   /// Opens a file for reading. The caller owns the result.
   virtual std::unique_ptr<ReadableFile> open(const Path& path) = 0;
+  /// Fills all of `into` with the file's bytes from `offset` on. In a bucket that is one request.
+  virtual void read_range(const Path& path, uint64_t offset, std::span<char> into) {
+    open(path)->read(offset, into);
+  }
   /// Cuts a file to its first `keep` bytes and opens it for appending. It creates a missing file.
   /// The caller owns the result.
   virtual std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) = 0;

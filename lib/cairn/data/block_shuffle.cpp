@@ -185,8 +185,7 @@ class BlockShuffle final : public Sampler {
 }  // namespace
 
 ShuffleShape::ShuffleShape(const Config& config, const Dataset& data) {
-  constexpr int64_t kUsualBlocks = 128;
-  constexpr int64_t kBlocksInLane = 32;
+  constexpr int64_t kUsualBlocks = 256;
   constexpr int64_t kMaxUsualBytes = int64_t{1} << 30;
   const std::vector<SampleBlock> blocks = data.blocks();
   int64_t total = 0;

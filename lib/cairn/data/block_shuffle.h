@@ -12,6 +12,9 @@
 namespace cairn {
 
 struct ShuffleShape {
+  /// With fewer, shards that are sorted by class train measurably worse.
+  static constexpr int64_t kBlocksInLane = 64;
+
   /// The data must have blocks.
   ShuffleShape(const Config& config, const Dataset& data);
 

@@ -28,6 +28,7 @@ class ArrowInput final : public arrow::io::RandomAccessFile {
   arrow::Result<int64_t> GetSize() override { return static_cast<int64_t>(file_.size); }
   arrow::Result<int64_t> Tell() const override { return offset_; }
   arrow::Status Seek(int64_t offset) override {
+    if (offset < 0) return arrow::Status::IOError("it points before its own start");
     offset_ = offset;
     return arrow::Status::OK();
   }
@@ -49,10 +50,22 @@ class ArrowInput final : public arrow::io::RandomAccessFile {
   }
 
   arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t count) override {
+    if (const int64_t within = offset_ - held_from_;
+        held_ && within >= 0 && count >= 0 && count <= held_->size() - within) {
+      offset_ += count;
+      return arrow::SliceBuffer(held_, within, count);
+    }
     ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer,
                           arrow::AllocateBuffer(count, pool_));
     ARROW_RETURN_NOT_OK(Read(count, buffer->mutable_data()));
     return buffer;
+  }
+
+  /// Reads a range at once, from which later reads are served.
+  arrow::Status hold(int64_t start, int64_t end) {
+    held_.reset();
+    held_from_ = offset_ = start;
+    return Read(end - start).Value(&held_);
   }
 
   void require(const arrow::Status& status) const {
@@ -70,6 +83,8 @@ class ArrowInput final : public arrow::io::RandomAccessFile {
   const ShardFile& file_;
   arrow::MemoryPool* pool_;
   int64_t offset_ = 0;
+  std::shared_ptr<arrow::Buffer> held_;
+  int64_t held_from_ = 0;
   std::exception_ptr unreadable_;
 };
 
@@ -142,6 +157,7 @@ class ParquetShard {
   }
 
   void visit_group(int group, const SampleVisitor& visit) {
+    read_columns_at_once(group);
     const auto table = take(reader_->ReadRowGroup(group, leaves()));
     input_->require(table->ValidateFull());
     int64_t number = 0;
@@ -190,6 +206,27 @@ class ParquetShard {
   }
 
   const parquet::FileMetaData& metadata() const { return *reader_->parquet_reader()->metadata(); }
+
+  /// That is one request to a bucket. It is not worth it if large columns lie between them.
+  void read_columns_at_once(int group) {
+    const auto facts = metadata().RowGroup(group);
+    const int64_t size = take(input_->GetSize());
+    int64_t start = size;
+    int64_t end = 0;
+    int64_t needed = 0;
+    for (const int leaf : leaves()) {
+      const auto chunk = facts->ColumnChunk(leaf);
+      const bool has_dictionary =
+          chunk->has_dictionary_page() && chunk->dictionary_page_offset() > 0;
+      const int64_t first = std::clamp<int64_t>(
+          has_dictionary ? chunk->dictionary_page_offset() : chunk->data_page_offset(), 0, size);
+      const int64_t bytes = std::clamp<int64_t>(chunk->total_compressed_size(), 0, size - first);
+      start = std::min(start, first);
+      end = std::max(end, first + bytes);
+      needed += bytes;
+    }
+    if (start < end && end - start < 2 * needed) input_->require(input_->hold(start, end));
+  }
 
   std::string label_in(const arrow::Array* column, int64_t row) const {
     if (column == nullptr || column->IsNull(row)) return "";

@@ -15,7 +15,7 @@
 namespace cairn {
 namespace {
 
-constexpr uint64_t kTarBlockBytes = uint64_t{2} << 20U;
+constexpr uint64_t kTarBlockBytes = uint64_t{1} << 20U;
 
 /// The members in a range of a file's bytes.
 class TarMembers {
@@ -66,7 +66,7 @@ class TarMembers {
   static la_ssize_t supply(archive* /*archive*/, void* members, const void** bytes) {
     auto& self = *static_cast<TarMembers*>(members);
     try {
-      self.buffer_.resize(std::min(4 * kTarBlockBytes, self.end_ - self.next_));
+      self.buffer_.resize(std::min(8 * kTarBlockBytes, self.end_ - self.next_));
       self.file_.read(self.next_, self.buffer_);
     } catch (...) {
       self.unreadable_ = std::current_exception();

@@ -92,7 +92,7 @@ class S3Client {
     config.monitoring_options = &stalls;
     config.compute_content_md5 = AWS_MR_CONTENT_MD5_ENABLED;
     config.part_size = kS3PartBytes;
-    config.max_active_connections_override = 12;
+    config.max_active_connections_override = 20;
     const bool is_plain = view_of(*aws_uri_scheme(&endpoint_)) == "http";
     config.tls_mode = is_plain ? AWS_MR_TLS_DISABLED : AWS_MR_TLS_ENABLED;
     aws_tls_connection_options tls{};

@@ -90,6 +90,21 @@ std::vector<FolderEntry> list_objects(const Path& folder, Listing listing) {
   }
 }
 
+/// With an ETag, it fails if the object has another.
+void get_range(const Path& path, uint64_t offset, std::span<char> into, const std::string& etag) {
+  if (into.empty()) return;
+  S3Request request = request_for(Kind::kGet, path);
+  request.headers = {{"Range", cat("bytes=", offset, "-", offset + into.size() - 1)}};
+  if (!etag.empty()) request.headers["If-Match"] = etag;
+  request.into = into;
+  S3Response response = send_to_s3(request);
+  if (response.status == 412) fail("cannot read ", path, ": it has changed since it was opened");
+  const uint64_t received = require_success(std::move(response), "read", path).received;
+  if (received != into.size()) {
+    fail("cannot read ", path, ": the store sent ", received, " bytes for ", into.size());
+  }
+}
+
 /// It reads ahead, and further for as long as the reads follow each other.
 class S3ReadableFile final : public ReadableFile {
  public:
@@ -116,16 +131,7 @@ class S3ReadableFile final : public ReadableFile {
     const uint64_t ahead = offset == start_ + window_.size() ? 4 * window_.size() : 0;
     const uint64_t length = std::min({std::max({kLeast, wanted, ahead}), kMost, size() - offset});
     window_ = {};
-    S3Request request = request_for(Kind::kGet, path_);
-    request.headers = {{"Range", cat("bytes=", offset, "-", offset + length - 1)},
-                       {"If-Match", object_.etag}};
-    request.into = {buffer_.get(), length};
-    S3Response response = send_to_s3(request);
-    if (response.status == 412) fail("cannot read ", path_, ": it has changed since it was opened");
-    const uint64_t received = require_success(std::move(response), "read", path_).received;
-    if (received != length) {
-      fail("cannot read ", path_, ": the store sent ", received, " bytes for ", length);
-    }
+    get_range(path_, offset, {buffer_.get(), length}, object_.etag);
     window_ = {buffer_.get(), length};
     start_ = offset;
   }
@@ -234,6 +240,10 @@ class S3FileSystem final : public FileSystem {
     auto object = find_object(path);
     if (!object) fail("cannot read ", path, ": there is no such object");
     return std::make_unique<S3ReadableFile>(path, std::move(*object));
+  }
+
+  void read_range(const Path& path, uint64_t offset, std::span<char> into) override {
+    get_range(path, offset, into, /*etag=*/"");
   }
 
   std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {

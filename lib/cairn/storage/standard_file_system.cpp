@@ -13,6 +13,9 @@ class StandardFileSystem final : public FileSystem {
     return of(folder).entries(folder);
   }
   std::unique_ptr<ReadableFile> open(const Path& path) override { return of(path).open(path); }
+  void read_range(const Path& path, uint64_t offset, std::span<char> into) override {
+    of(path).read_range(path, offset, into);
+  }
   std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {
     return of(path).write(path, keep);
   }

@@ -65,13 +65,12 @@ void audit_unlisted_images(const AuditedData& data) {
 }
 
 void audit_shuffle(const AuditedData& data) {
-  constexpr int64_t kLeastBlocks = 16;
   const ShuffleShape shape(data.config, *data.train);
   if (data.config.data.sampler != "shuffle") {
     log::warn(
         "data.sampler is not `shuffle`, so the shards may be read in a random order, which is "
         "slow");
-  } else if (!shape.is_whole && shape.mixed_blocks < kLeastBlocks) {
+  } else if (!shape.is_whole && shape.mixed_blocks < ShuffleShape::kBlocksInLane) {
     log::warn(data.config.data.train, ": only ",
               counted(std::max<int64_t>(shape.mixed_blocks, 1), "block is", "blocks are"),
               " shuffled at a time, which is too few if the shards are sorted; raise "

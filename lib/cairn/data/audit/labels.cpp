@@ -75,6 +75,7 @@ void audit_meaning(const std::string& where, const ClassList& classes,
   static const std::set<std::string> kParts{"images",      "jpegimages", "labels",
                                             "annotations", "masks",      "imagesets"};
   constexpr int64_t kManyClasses = 8;
+  constexpr size_t kMaxShown = 1000;
   const std::set<std::string_view> known(classes.begin(), classes.end());
   std::set<std::string_view> splits;
   Findings folders;
@@ -89,7 +90,8 @@ void audit_meaning(const std::string& where, const ClassList& classes,
   }
   if (splits.size() > 1 || folders.count() > 1 || classes.size() == 1) {
     log::warn(
-        where, " has the ", classes.size() == 1 ? "one class " : "classes ", join_some(classes),
+        where, " has the ", classes.size() == 1 ? "one class " : "classes ",
+        join_some(classes).substr(0, kMaxShown),
         ", and that makes no sense for a classifier; name the folder whose subfolders are the ",
         "classes, or set another task");
   }

@@ -5,17 +5,17 @@
 namespace cairn {
 
 void use_shard(FileSystem& files, const Config& config, Labels labels, const Path& path,
+               uint64_t size,
                const std::function<void(const ShardReader&, const ShardFile&)>& work) {
-  const std::unique_ptr<ReadableFile> file = files.open(path);
   bool is_reading = false;
   const auto read = [&](uint64_t offset, std::span<char> into) {
     is_reading = true;
-    file->read(offset, into);
+    files.read_range(path, offset, into);
     is_reading = false;
   };
   try {
     work(extension_of(path.native()) == "parquet" ? parquet_reader() : tar_reader(),
-         {.size = file->size(),
+         {.size = size,
           .read = read,
           .image_column = config.data.image_column,
           .label_column = config.data.label_column,

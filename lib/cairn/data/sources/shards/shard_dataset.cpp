@@ -97,7 +97,7 @@ class ShardDataset final : public Dataset {
     constexpr int64_t kSpareBytes = int64_t{64} << 20;
     const int64_t spare = std::clamp<int64_t>(kSpareBytes / largest_, 3, 32);
     return {.blocks = std::ssize(list_.blocks),
-            .threads = std::min<int64_t>(spare - 1, is_bucket_path(list_.paths.front()) ? 8 : 2),
+            .threads = std::min<int64_t>(spare - 1, is_bucket_path(list_.paths.front()) ? 16 : 2),
             .others_kept = spare};
   }
 
@@ -150,6 +150,7 @@ class ShardDataset final : public Dataset {
       }
     };
     use_shard(files_, config_, labels_, shard_of(index),
+              list_.sizes[static_cast<size_t>(block->shard)],
               [&](const ShardReader& reader, const ShardFile& file) {
                 reader.read(file, block->stored, keep);
                 require(index == end, "a block");

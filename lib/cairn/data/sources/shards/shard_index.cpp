@@ -161,7 +161,7 @@ class IndexSet {
       const size_t shard = missing[static_cast<size_t>(i)];
       std::string packed;
       use_shard(source_.files, source_.config, source_.labels, shards_[shard].path,
-                [&](const ShardReader& reader, const ShardFile& file) {
+                shards_[shard].info.bytes, [&](const ShardReader& reader, const ShardFile& file) {
                   packed = pack_index(scan_shard(reader, file));
                 });
       const std::scoped_lock lock(mutex);

@@ -107,6 +107,7 @@ class ShardClasses {
 std::string ShardListing::pack(const DatasetSource& source) {
   ShardClasses names(source);
   std::vector<std::string> all_paths;
+  std::vector<uint64_t> all_sizes;
   std::vector<Block> all_blocks;
   std::vector<IndexedSample> all_samples;
   std::set<std::string> unused;
@@ -122,6 +123,7 @@ std::string ShardListing::pack(const DatasetSource& source) {
           first += block.samples;
         }
         all_paths.push_back(shard.path);
+        all_sizes.push_back(shard.info.bytes);
         const std::vector<uint32_t> numbers = names.number(shard.path, index);
         for (IndexedSample sample : index.samples) {
           sample.label = numbers.at(sample.label);
@@ -145,6 +147,7 @@ std::string ShardListing::pack(const DatasetSource& source) {
     sample.label = static_cast<uint32_t>(class_of[sample.label]);
   std::string packed;
   pack_texts(packed, all_paths);
+  pack_section(packed, all_sizes);
   pack_texts(packed, all_classes);
   pack_section(packed, all_blocks);
   pack_section(packed, all_samples);
@@ -153,6 +156,7 @@ std::string ShardListing::pack(const DatasetSource& source) {
 
 ShardListing::ShardListing(std::string_view packed)
     : paths(take_texts(packed)),
+      sizes(take_section<std::vector<uint64_t>>(packed)),
       classes(take_texts(packed)),
       blocks(take_section<std::vector<Block>>(packed)),
       samples(take_section<std::vector<IndexedSample>>(packed)) {}

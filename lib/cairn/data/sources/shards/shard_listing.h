@@ -17,6 +17,7 @@ struct ShardListing {
   explicit ShardListing(std::string_view packed);
 
   std::vector<std::string> paths;
+  std::vector<uint64_t> sizes;
   ClassList classes;
   std::vector<Block> blocks;
   std::vector<IndexedSample> samples;  ///< Their labels count in `classes`.
