@@ -12,6 +12,7 @@ dependencies:
   - spdlog=1.17.0
   - fmt=12.1.0
   - utfcpp=4.09
+  - libutf8proc=2.11.3
   - isa-l=2.32.1
   - freetype=2.14.3
   - font-ttf-dejavu-sans-mono=2.37

@@ -28,6 +28,7 @@ function(cairn_import_library name header)
 endfunction()
 cairn_import_library(xxhash xxhash.h REQUIRED)
 cairn_import_library(isal isa-l/crc.h REQUIRED)
+cairn_import_library(utf8proc utf8proc.h REQUIRED)
 cairn_import_library(webp webp/decode.h REQUIRED)
 cairn_import_library(pugixml pugixml.hpp REQUIRED)
 

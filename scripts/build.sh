@@ -63,7 +63,7 @@ install_system_packages() {
   for package in g++ cmake make libcli11-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev \
     libxxhash-dev libjpeg-dev libpng-dev libwebp-dev libcurl4-openssl-dev libhdf5-dev libpugixml-dev \
     zlib1g-dev libfmt-dev libutfcpp-dev libisal-dev libfreetype-dev fonts-dejavu-core catch2 \
-    libtiff-dev libarchive-dev libssl-dev; do
+    libtiff-dev libarchive-dev libssl-dev libutf8proc-dev; do
     has "$package" || [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done

@@ -25,7 +25,7 @@ prepare() {
   (cd "$deps/cpu" && cp -a --parents -t "$carried" \
     include/{CLI,spdlog,fmt,yaml-cpp,nlohmann,xxhash.h,j{config,error,morecfg,peglib}.h,zconf.h,zlib.h} \
     include/{libpng16,png*.h,webp,pugi*.hpp} lib/cmake/{spdlog,fmt,yaml-cpp} share/cmake/{CLI11,nlohmann_json} \
-    include/{freetype2,isa-l,utf8,utf8.h} fonts/DejaVuSans.ttf lib/lib{freetype,isal}.so* \
+    include/{freetype2,isa-l,utf8,utf8.h,utf8proc.h} fonts/DejaVuSans.ttf lib/lib{freetype,isal,utf8proc}.so* \
     lib/lib{spdlog,fmt,yaml-cpp,xxhash,jpeg,png,png16,webp,sharpyuv,pugixml,z,stdc++}.so* lib/libgcc_s.so.1)
   strip --strip-debug "$carried"/lib/libstdc++.so.6.*
   (cd "$packages" && cp -a -t "$carried/python" pytest _pytest py.py pluggy iniconfig packaging pygments)

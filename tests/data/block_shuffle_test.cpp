@@ -78,6 +78,27 @@ TEST_CASE("a shuffle by blocks has each sample once an epoch, in a new order") {
   }
 }
 
+/// Goes through all epochs as a rank's loader does.
+bool holds_all_that_is_loaded(const Config& config, const BlockedData& data,
+                              const std::vector<MicroBatch>& shard) {
+  SampleSequence sequence(config, data);
+  std::deque<std::vector<SampleRef>> loading;
+  const auto is_held = [&data](const SampleRef& sample) { return data.holds(sample.index); };
+  const int64_t batch = config.train.global_batch;
+  const int64_t steps = data.size() / batch;
+  for (int64_t step = 0; step < config.train.epochs * steps; ++step) {
+    for (const MicroBatch& micro : shard) {
+      loading.push_back(
+          sequence.take(step / steps, step % steps * batch + micro.first, micro.size));
+      if (std::ssize(loading) > config.data.prefetch + 1) loading.pop_front();
+      for (const auto& samples : loading) {
+        if (!std::ranges::all_of(samples, is_held)) return false;
+      }
+    }
+  }
+  return true;
+}
+
 TEST_CASE("the ranks read each block about once, hold what they load, and stay within the plan") {
   constexpr int kBlocks = 4000;
   for (const auto& [ranks, micro_batch] : {std::pair{1, 64}, {1, 4}, {4, 16}, {2, 16}}) {
@@ -89,27 +110,12 @@ TEST_CASE("the ranks read each block about once, hold what they load, and stay w
     for (int rank = 0; rank < ranks; ++rank) {
       Random random(2);
       const BlockedData data(random, kBlocks);
-      SampleSequence sequence(config, data);
-      std::deque<std::vector<SampleRef>> loading;
-      bool holds_all = true;
-      const int64_t steps = data.size() / 64;
-      for (int64_t step = 0; step < 2 * steps; ++step) {
-        for (const MicroBatch& micro : BatchPlan(64, micro_batch).shard(rank, ranks)) {
-          loading.push_back(
-              sequence.take(step / steps, step % steps * 64 + micro.first, micro.size));
-          if (std::ssize(loading) > config.data.prefetch + 1) loading.pop_front();
-          for (const auto& samples : loading) {
-            for (const SampleRef& sample : samples)
-              holds_all = holds_all && data.holds(sample.index);
-          }
-        }
-      }
-      CHECK(holds_all);
+      CHECK(holds_all_that_is_loaded(config, data, BatchPlan(64, micro_batch).shard(rank, ranks)));
       CHECK(data.most_bytes <= ShuffleShape(config, data).kept_bytes);
       CHECK(data.most_bytes < 100 * data.size() / 6);
       reads += data.reads;
     }
-    CHECK(reads <= 2 * (kBlocks + 4));
+    CHECK(reads <= config.train.epochs * (kBlocks + 4));
   }
 }
 
@@ -119,8 +125,9 @@ TEST_CASE("the order of blocks stays what runs under way have") {
   const Config config;
   const SampleSequence sequence(config, data);
   std::vector<int64_t> found;
-  for (const int64_t position : {0, 1, 127, 9000, 19'000})
+  for (const int64_t position : {0, 1, 127, 9000, 19'000}) {
     found.push_back(sequence.at(1, position).index);
+  }
   CHECK(found == std::vector<int64_t>{2782, 3507, 9005, 9798, 14'991});
 }
 

@@ -92,6 +92,11 @@ DOUBTS = {
     "measurements": (table(0.5, 1.25), ["d/t.csv"], "measurements.*0.5, 1.25"),
     "several labels": (table("cat", "dog", "cat dog"), ["d/t.csv"], 'lists.*"cat dog"'),
     "a no-break space": (classes("d", ["a b", "a\xa0b"]), ["d"], "count as two classes"),
+    "two spellings of an accent": (
+        table("caf\xe9", "cafe\u0301"),
+        ["d/t.csv"],
+        "count as two classes",
+    ),
     "a missing label": (table("cat", "NaN"), ["d/t.csv"], 'stand for an empty one: "NaN"'),
     "a class that validation lacks": (
         classes("d") | classes("v", ["ant"]),

@@ -12,7 +12,7 @@ import pytest
 import webdataset
 from PIL import Image
 
-from datasets_on_disk import check, classes, encoded, picture, put, tar_of
+from datasets_on_disk import check, classes, encoded, picture, put, require_parquet, tar_of
 from harness import assert_same_run, fashion, write_folder
 from local_bucket import BUCKET, FaultyProxy
 
@@ -21,6 +21,11 @@ IMAGE = encoded(picture("shard"))
 # About 130 blocks of the 384, so two lanes of three windows.
 WINDOW = "data.shuffle_window=90KiB"
 RUN = ["data.val=null", "train.epochs=2", "train.global_batch=48", "train.micro_batch=12"]
+
+
+@pytest.fixture(autouse=True)
+def _needs_arrow():
+    require_parquet()
 
 
 def samples(count=384):

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from datasets_on_disk import put, tar_of
+from datasets_on_disk import put, require_parquet, tar_of
 from harness import CAIRN, png_chunk
 
 CAPS = ("--cpu=40", f"--data={1 << 30}")
@@ -156,6 +156,7 @@ def test_a_sample_of_very_many_members_is_read(project):
 
 
 def test_a_parquet_file_that_expands_without_end_is_refused(project):
+    require_parquet()
     image = pa.DictionaryArray.from_arrays([0] * 100_000, [bytes(1 << 20)])
     table = pa.table({"image": image, "label": [0] * 100_000})
     pq.write_table(table, project.path / "a.parquet", store_schema=False)

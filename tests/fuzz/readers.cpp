@@ -116,8 +116,9 @@ void fuzz_shard(const std::string& bytes) {
   const ShardFile file{.size = bytes.size(),
                        .read =
                            [&bytes](uint64_t offset, std::span<char> into) {
-                             if (bytes.copy(into.data(), into.size(), offset) != into.size())
+                             if (bytes.copy(into.data(), into.size(), offset) != into.size()) {
                                std::abort();
+                             }
                            },
                        .image_column = {},
                        .label_column = {}};

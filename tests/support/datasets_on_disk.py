@@ -8,8 +8,15 @@ import zlib
 import numpy as np
 from PIL import Image
 
+from harness import CAIRN, skip_for_want_of
+
 BOX = "0 0.5 0.5 0.4 0.4\n"
 DETECTION = "task=detection"
+
+
+def require_parquet():
+    if not (CAIRN.parents[1] / "modules/libcairn_parquet.so").exists():
+        skip_for_want_of("a build with Arrow")
 
 
 def encoded(image, kind="PNG", **options):

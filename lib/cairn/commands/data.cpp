@@ -78,8 +78,9 @@ Json check_data(FileSystem& files, const ConfigSource& source) {
   audit_files(audited);
   PictureAudit pictures(audited);
   Json report = {{"train", check_split(*data.train, audited.labels, pictures, 0)}};
-  if (data.val)
+  if (data.val) {
     report["val"] = check_split(*data.val, audited.labels, pictures, data.train->size());
+  }
   audit_copies(audited, pictures.finish());
   return report;
 }

@@ -16,4 +16,4 @@ cairn_folder(data
           transforms/classification.cpp transforms/detection.cpp transforms/mixup.cpp
           transforms/normaliser.cpp transforms/rand_augment.cpp
   PUBLIC cairn_image
-  PRIVATE cairn::pugixml yaml-cpp::yaml-cpp)
+  PRIVATE cairn::pugixml cairn::utf8proc yaml-cpp::yaml-cpp)

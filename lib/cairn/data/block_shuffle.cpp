@@ -94,8 +94,9 @@ class BlockShuffle final : public Sampler {
     int64_t bytes = 0;
     int64_t samples = 0;
     for (int64_t number = -1; Piece piece : pieces) {
-      if (std::exchange(number, bytes / each) != bytes / each)
+      if (std::exchange(number, bytes / each) != bytes / each) {
         windows.emplace_back().start = samples;
+      }
       piece.start = windows.back().count;
       windows.back().pieces.push_back(piece);
       windows.back().count += piece.count;

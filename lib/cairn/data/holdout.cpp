@@ -38,11 +38,12 @@ class Subset final : public WrappedDataset {
     return hasher.hex();
   }
 
- private:
+ protected:
   SamplePlace locate(int64_t index) const override {
     return {.data = &inner(), .index = members_.at(static_cast<size_t>(index))};
   }
 
+ private:
   std::string whole_fingerprint_;
   std::vector<int64_t> members_;
 };
@@ -59,8 +60,9 @@ std::vector<bool> held_out_by_position(const Dataset& whole, double share, uint6
         all, {}, [key](int64_t index) { return random_bits(key, static_cast<uint64_t>(index)); });
     const int64_t count = std::min<int64_t>(std::llround(share * static_cast<double>(all.size())),
                                             std::ssize(all) - 1);
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       is_held[static_cast<size_t>(all[static_cast<size_t>(i)])] = true;
+    }
   }
   return is_held;
 }
@@ -75,8 +77,9 @@ std::vector<bool> held_out_by_name(const Dataset& whole, double share, uint64_t 
   const auto [lowest, highest] = std::ranges::minmax(draws);
   std::vector<bool> is_held;
   is_held.reserve(draws.size());
-  for (const double draw : draws)
+  for (const double draw : draws) {
     is_held.push_back(draw < highest && (draw < share || draw == lowest));
+  }
   return is_held;
 }
 
@@ -90,7 +93,10 @@ Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& conf
   for (int64_t index = 0; const bool is_held : choose(*whole, config.data.val_split.value(), key)) {
     (is_held ? val : train).push_back(index++);
   }
-  if (val.empty()) config.refuse_key("data.val_split", "leaves no image for validation; raise it");
+  if (val.empty()) {
+    config.refuse_key("data.val_split",
+                      "leaves no image for validation; raise it, or change data.split_by");
+  }
   const std::string fingerprint = whole->fingerprint();
   return {.train = std::make_unique<Subset>(whole, fingerprint, std::move(train)),
           .val = std::make_unique<Subset>(whole, fingerprint, std::move(val))};

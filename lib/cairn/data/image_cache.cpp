@@ -67,8 +67,9 @@ class CachedDataset final : public WrappedDataset {
   void keep_blocks(const std::vector<WantedBlock>& wanted) const override {
     std::vector<WantedBlock> blocks = wanted;
     for (WantedBlock& block : blocks) {
-      if (store_ && store_->find(block.sample, image_stamp(block.sample)))
+      if (store_ && store_->find(block.sample, image_stamp(block.sample))) {
         block.is_read_ahead = false;
+      }
     }
     inner().keep_blocks(blocks);
   }

@@ -7,7 +7,7 @@ Image without_alpha(int64_t width, int64_t height, std::span<const uint8_t> rgba
   constexpr size_t kStep = kAlpha + 1;
   constexpr int kHalf = 128;
   Image image(width, height);
-  uint8_t* out = image.pixels.data();
+  auto out = image.pixels.begin();
   size_t faintest = 0;
   for (size_t at = 0; at < rgba.size(); at += kStep) {
     for (size_t channel = 0; channel < kAlpha; ++channel) *out++ = rgba[at + channel];

@@ -19,6 +19,7 @@
 namespace cairn {
 namespace {
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): Arrow's own class has several bases
 class ArrowInput final : public arrow::io::RandomAccessFile {
  public:
   ArrowInput(const ShardFile& file, arrow::MemoryPool* pool) : file_(file), pool_(pool) {}
@@ -103,8 +104,9 @@ bool holds_images(const arrow::Field& field) {
 /// Returns the bytes or the text in a cell, which are empty if it is null or of another type.
 std::string_view bytes_in(const arrow::Array* column, int64_t row) {
   if (column == nullptr || column->IsNull(row)) return {};
-  if (const auto* cells = dynamic_cast<const arrow::BinaryArray*>(column))
+  if (const auto* cells = dynamic_cast<const arrow::BinaryArray*>(column)) {
     return cells->GetView(row);
+  }
   if (const auto* cells = dynamic_cast<const arrow::LargeBinaryArray*>(column)) {
     return cells->GetView(row);
   }
@@ -200,7 +202,7 @@ class ParquetShard {
   using Column = parquet::arrow::SchemaField;
 
   template <class Value>
-  Value take(arrow::Result<Value> result) const {
+  Value take(arrow::Result<Value>&& result) const {
     input_->require(result.status());
     return std::move(result).ValueUnsafe();
   }
@@ -259,8 +261,9 @@ class ParquetShard {
     std::string names;
     for (const Column& column : reader_->manifest().schema_fields) {
       if (name ? column.field->name() == *name : is_usual(*column.field)) found.push_back(&column);
-      if (names.size() < kMaxMessageLength)
+      if (names.size() < kMaxMessageLength) {
         names += (names.empty() ? "" : ", ") + column.field->name();
+      }
     }
     if (found.size() != 1 || (what == "image" && !holds_images(*found.front()->field))) {
       throw std::runtime_error("cannot tell which of its columns (" + names + ") has the " + what +

@@ -9,7 +9,7 @@ namespace cairn {
 const ShardReader& parquet_reader() {
   static const ShardReader& reader = *[] {
     void* const module = ::dlopen("libcairn_parquet.so", RTLD_NOW | RTLD_LOCAL);
-    void* const found = module == nullptr ? nullptr : ::dlsym(module, "kCairnParquetReader");
+    const void* const found = module == nullptr ? nullptr : ::dlsym(module, "kCairnParquetReader");
     if (found == nullptr) {
       // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps a message for each thread
       const char* const cause = ::dlerror();

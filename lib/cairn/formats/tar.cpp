@@ -209,8 +209,9 @@ ShardSummary scan_tar(const ShardFile& file, const SampleVisitor& visit,
     start = offset;
   };
   const uint64_t end = samples.visit_all({.bytes = file.size}, [&](uint64_t offset) {
-    if (offset - start >= kTarBlockBytes && file.size - offset >= kTarBlockBytes / 2)
+    if (offset - start >= kTarBlockBytes && file.size - offset >= kTarBlockBytes / 2) {
       cut_at(offset);
+    }
   });
   require_tar_end(file, end);
   cut_at(end);

@@ -2,7 +2,6 @@
 #include <tiffio.h>
 
 #include <array>
-#include <cstdio>
 #include <cstring>
 #include <utility>
 
@@ -84,7 +83,7 @@ class TiffDecoder {
                                                       const char* /*module*/, const char* format,
                                                       va_list values) {
     std::array<char, 200> text{};
-    if (std::vsnprintf(text.data(), text.size(), format, values) > 0) of(self).error_ = text.data();
+    if (::vsnprintf(text.data(), text.size(), format, values) > 0) of(self).error_ = text.data();
     return 1;
   }
 
@@ -127,7 +126,6 @@ class TiffDecoder {
 
   /// Reads grey or RGB, perhaps with alpha, from strips or tiles.
   void read_values(ValueReader read, uint16_t kind, uint16_t bits, WhiteLevel white) {
-    TIFF* const tiff = tiff_.get();
     const size_t colours = kind == PHOTOMETRIC_RGB ? 3 : 1;
     const size_t channels = field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
     if (channels != colours && channels != colours + 1) {
@@ -139,42 +137,46 @@ class TiffDecoder {
     const LevelScale colour(bits > 8 ? white.value_or(usual) : usual);
     const LevelScale alpha(usual);
     const uint8_t inversion = kind == PHOTOMETRIC_MINISWHITE ? UINT8_MAX : 0;
-    const auto store = [&](size_t pixel, size_t channel, float value) {
+    for_each_value(channels, bits / 8U, [&](size_t pixel, size_t channel, const uint8_t* bytes) {
+      const float value = read(bytes);
       uint8_t* const out = &rgba_[4 * pixel];
       if (channel == colours) {
         out[3] = alpha(value);
       } else {
         std::fill_n(out + channel, 4 - colours, colour(value) ^ inversion);
       }
-    };
+    });
+  }
 
+  template <class Store>
+  void for_each_value(size_t channels, size_t value_bytes, const Store& store) {
+    TIFF* const tiff = tiff_.get();
     const bool is_tiled = TIFFIsTiled(tiff) != 0;
     const size_t across = is_tiled ? field<uint32_t>(TIFFTAG_TILEWIDTH) : width_;
     const size_t down = field<uint32_t>(is_tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP);
     const size_t together =
         field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? 1 : channels;
-    const size_t value_bytes = bits / 8U;
     const tmsize_t piece_bytes = is_tiled ? TIFFTileSize(tiff) : TIFFStripSize(tiff);
     // A thin image in wide tiles would take far longer than its pixels need.
-    if (piece_bytes < 1 || piece_bytes > kMaxPieceBytes || down == 0 ||
+    if (piece_bytes < 1 || piece_bytes > kMaxPieceBytes || across == 0 || down == 0 ||
         (is_tiled && (across > width_ + 4096 || down > height_ + 4096))) {
       fail("its strips or tiles are damaged or too large");
     }
     std::vector<uint8_t> piece(static_cast<size_t>(piece_bytes));
-    uint32_t number = 0;
-    for (size_t plane = 0; plane < channels; plane += together) {
-      for (size_t top = 0; top < height_; top += down) {
-        for (size_t left = 0; left < width_; left += across) {
-          const size_t rows = std::min(down, height_ - top);
-          const tmsize_t got = (is_tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(
-              tiff, number++, piece.data(), piece_bytes);
-          require(std::cmp_greater_equal(got, rows * across * together * value_bytes));
-          for (size_t y = 0; y < rows; ++y) {
-            for (size_t i = 0; i < std::min(across, width_ - left) * together; ++i) {
-              store((top + y) * width_ + left + i / together, plane + i % together,
-                    read(&piece[(y * across * together + i) * value_bytes]));
-            }
-          }
+    const auto read_piece = is_tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
+    const size_t in_row = (width_ + across - 1) / across;
+    const size_t in_plane = in_row * ((height_ + down - 1) / down);
+    for (size_t number = 0; number < in_plane * channels / together; ++number) {
+      const size_t top = number % in_plane / in_row * down;
+      const size_t left = number % in_row * across;
+      const size_t rows = std::min(down, height_ - top);
+      const tmsize_t got =
+          read_piece(tiff, static_cast<uint32_t>(number), piece.data(), piece_bytes);
+      require(std::cmp_greater_equal(got, rows * across * together * value_bytes));
+      for (size_t y = 0; y < rows; ++y) {
+        for (size_t i = 0; i < std::min(across, width_ - left) * together; ++i) {
+          store((top + y) * width_ + left + i / together, number / in_plane + i % together,
+                &piece[(y * across * together + i) * value_bytes]);
         }
       }
     }

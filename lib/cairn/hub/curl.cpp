@@ -70,7 +70,7 @@ class Transfer {
       fail(problem);
     }
     reply.status = status();
-    char* target = nullptr;
+    const char* target = nullptr;
     curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &target);
     reply.headers["location"] = target == nullptr ? "" : target;
     return reply;

@@ -57,8 +57,9 @@ void fetch_rest(FileSystem& files, const Download& download, const Path& partial
     }
   });
   if (reply.status / 100 != 2) fail("the hub answered ", reply.status);
-  if (done != download.bytes.value_or(done))
+  if (done != download.bytes.value_or(done)) {
     fail("got ", done, " bytes of ", download.bytes.value());
+  }
   out->sync();
 }
 

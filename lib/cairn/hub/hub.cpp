@@ -85,8 +85,9 @@ HubRepository::HubRepository(FileSystem& files, const std::string& name)
 
 std::string HubRepository::url_of(const std::string& file, const std::string& revision) const {
   std::string escaped;
-  for (const char character : revision)
+  for (const char character : revision) {
     escaped += character == '/' ? "%2F" : std::string(1, character);
+  }
   return cat(hub_endpoint(), "/", repository_, "/resolve/", escaped, "/", file);
 }
 

@@ -39,8 +39,9 @@ void require_same_architecture(const Config& config, const Json& description) {
   const std::vector<std::string>& fitting = architecture_named(config).published_as;
   const auto name = description.at("architecture").get<std::string>();
   if (fitting.empty() || name.empty() ||
-      std::ranges::count(fitting, name.substr(0, name.find('.'))) > 0)
+      std::ranges::count(fitting, name.substr(0, name.find('.'))) > 0) {
     return;
+  }
   config.refuse_key("model.weights", "is a ", name, ", but model.name is ", config.model.name,
                     "; if they are the same network, name the file of the weights itself");
 }

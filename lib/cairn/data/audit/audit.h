@@ -20,8 +20,10 @@ struct AuditedData {
   int64_t train_size() const { return train == nullptr ? 0 : train->size(); }
   int64_t size() const { return train_size() + (val == nullptr ? 0 : val->size()); }
   SamplePlace at(int64_t sample) const {
-    return sample < train_size() ? SamplePlace{.data = train, .index = sample}
-                                 : SamplePlace{.data = val, .index = sample - train_size()};
+    const bool trains = sample < train_size();
+    const Dataset* const data = trains ? train : val;
+    if (data == nullptr) fail("the data has no sample ", sample);
+    return {.data = data, .index = trains ? sample : sample - train_size()};
   }
 };
 

@@ -14,15 +14,17 @@ namespace {
 void for_each_run(std::span<const HashedSample> sorted, unsigned low_bits,
                   const std::function<void(std::span<const HashedSample>)>& use) {
   for (size_t start = 0, end = 0; start < sorted.size(); start = end) {
-    while (end < sorted.size() && sorted[end].hash >> low_bits == sorted[start].hash >> low_bits)
+    while (end < sorted.size() && sorted[end].hash >> low_bits == sorted[start].hash >> low_bits) {
       ++end;
+    }
     if (end - start > 1) use(sorted.subspan(start, end - start));
   }
 }
 
 bool have_same_labels(const AuditedData& data, const SamplePlace& one, const SamplePlace& other) {
-  if (data.labels != Labels::kBoxes)
+  if (data.labels != Labels::kBoxes) {
     return one.data->label(one.index) == other.data->label(other.index);
+  }
   const auto fields = [](const Box& box) {
     return std::tuple(box.left, box.top, box.right, box.bottom, box.label);
   };

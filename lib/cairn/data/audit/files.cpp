@@ -27,8 +27,9 @@ void audit_split_folders(const AuditedData& data) {
       const bool is_class =
           data.labels == Labels::kClass && !data.train->classes().empty() &&
           part == data.train->classes().at(static_cast<size_t>(data.train->label(index)));
-      if (!is_class && !split_named(part.native()).empty())
+      if (!is_class && !split_named(part.native()).empty()) {
         examples.emplace(split_named(part.native()), index);
+      }
     }
   }
   if (examples.size() < 2) return;

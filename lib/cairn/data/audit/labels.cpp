@@ -59,12 +59,13 @@ void audit_names(const std::string& where, const ClassList& classes) {
     if (!is_new && (!are_numbers || parse_real(name) == parse_real(other->second))) {
       alike.add(in_quotes(other->second), " and ", in_quotes(name), " count as two classes");
     }
-    if (kPlaceholders.contains(lowercase(trimmed(name))) || name == "-1")
+    if (kPlaceholders.contains(lowercase(trimmed(name))) || name == "-1") {
       nameless.add(in_quotes(name));
+    }
   }
   alike.warn(where,
-             "they differ only in case, punctuation or invisible spaces, so spell them alike if "
-             "they are one");
+             "they differ only in case, punctuation or ways that do not show, so spell them alike "
+             "if they are one");
   nameless.warn(where + " has classes whose names stand for an empty one",
                 "name them, or remove what has no label");
 }
@@ -85,8 +86,9 @@ void audit_meaning(const std::string& where, const ClassList& classes,
     if (!split_named(name).empty()) splits.insert(split_named(name));
     if (kParts.contains(lowercase(name))) folders.add(in_quotes(name));
     if (is_several_labels(name, known)) several.add(in_quotes(name));
-    if (const auto number = parse_real(name); number && *number != std::floor(*number))
+    if (const auto number = parse_real(name); number && *number != std::floor(*number)) {
       fractions.add(name);
+    }
   }
   if (splits.size() > 1 || folders.count() > 1 || classes.size() == 1) {
     log::warn(

@@ -31,8 +31,9 @@ void take_names_from_yaml(const std::string& text, ClassFile& file) {
     file.names = names.as<ClassList>();
   } else {
     const auto numbered = names.as<std::map<int64_t, std::string>>();
-    if (numbered.size() != names.size())
+    if (numbered.size() != names.size()) {
       log::warn(file.path, ": a class's number comes twice; keep one");
+    }
     for (const auto& [number, name] : numbered) {
       if (number < 0 || number >= kMaxNumberedClasses) {
         refuse(file.path, ": the classes' numbers must be below ", kMaxNumberedClasses);
@@ -53,6 +54,18 @@ bool may_name_classes(const DatasetSource& source, const std::string& name) {
          (name.ends_with(".yaml") || name.ends_with(".yml") || name == "classes.txt" ||
           name.ends_with(".names") ||
           (name.ends_with(".labels") && source.config.data.reader_version != 1));
+}
+
+std::vector<Path> possible_class_files(const DatasetSource& source,
+                                       const std::vector<Path>& folders) {
+  std::vector<Path> paths;
+  for (const Path& folder : folders) {
+    if (!source.files.is_folder(folder)) continue;
+    for (const std::string& name : source.files.list(folder)) {
+      if (may_name_classes(source, name)) paths.push_back(folder / name);
+    }
+  }
+  return paths;
 }
 
 }  // namespace
@@ -107,28 +120,24 @@ ClassFile read_named_class_file(const DatasetSource& source) {
 ClassFile find_class_file(const DatasetSource& source, const std::vector<Path>& folders) {
   if (source.class_names) return read_named_class_file(source);
   ClassFile first;
-  for (const Path& folder : folders) {
-    if (!source.files.is_folder(folder)) continue;
-    for (const std::string& name : source.files.list(folder)) {
-      if (!may_name_classes(source, name)) continue;
-      if (first.names.empty()) {
-        first = read_class_file(source, folder / name);
-        if (!first.names.empty()) log::info("classes: named by ", first.path);
-        continue;
-      }
-      ClassFile other;
-      try {
-        other = read_class_file(source, folder / name);
-      } catch (const Error&) {
-        continue;  // Nothing needs this file.
-      }
-      if (other.names == first.names && !first.keypoint_numbers) {
-        first.keypoint_numbers = other.keypoint_numbers;
-      }
-      if (other.names.empty() || other.names == first.names) continue;
-      log::warn("taking the classes' names from ", first.path, ", although ", other.path,
+  for (const Path& path : possible_class_files(source, folders)) {
+    if (first.names.empty()) {
+      first = read_class_file(source, path);
+      if (!first.names.empty()) log::info("classes: named by ", path);
+      continue;
+    }
+    ClassFile other;
+    try {
+      other = read_class_file(source, path);
+    } catch (const Error&) {
+      continue;  // Nothing needs this file.
+    }
+    if (other.names == first.names) {
+      if (!first.keypoint_numbers) first.keypoint_numbers = other.keypoint_numbers;
+    } else if (!other.names.empty()) {
+      log::warn("taking the classes' names from ", first.path, ", although ", path,
                 " has others; data.class_names chooses the file");
-      return first;
+      break;
     }
   }
   return first;

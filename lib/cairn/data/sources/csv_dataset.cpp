@@ -118,8 +118,9 @@ DatasetFormat csv_format() {
               },
           .list =
               [](const DatasetSource& source) {
-                if (!source.is_part)
+                if (!source.is_part) {
                   refuse_unless_default(source.config, {source.labels_key()}, "a table");
+                }
                 return CsvLister(source).pack();
               }};
 }

@@ -14,8 +14,9 @@ namespace {
 
 /// The HDF5 file that the path names, or goes on into, as "frames.h5/images" does.
 std::optional<Path> hdf5_file_of(FileSystem& files, Path path) {
-  while (path.has_relative_path() && path.parent_path() != "s3:" && !files.exists(path))
+  while (path.has_relative_path() && path.parent_path() != "s3:" && !files.exists(path)) {
     path = path.parent_path();
+  }
   if (!files.is_file(path)) return std::nullopt;
   const std::string extension = lowercase(path.extension().string());
   const bool is_hdf5 =
@@ -128,13 +129,14 @@ Image image_of(const Clip& clip, const std::vector<float>& values, double white)
   image.was_deep = clip.array.is_float || clip.array.is_unsigned_16;
   const int64_t channel_step = clip.channels.length == 1 ? 0 : clip.channels.step;
   const int64_t column_step = clip.columns.step;
-  uint8_t* out = image.pixels.data();
+  auto out = image.pixels.begin();
   for (int64_t y = 0; y < clip.rows.length; ++y) {
     for (int64_t view = 0; view < clip.views.length; ++view) {
       const uint8_t* in = levels.data() + y * clip.rows.step + view * clip.views.step;
       for (int64_t x = 0, width = clip.columns.length; x < width; ++x) {
-        for (int64_t c = 0; c < Image::kChannels; ++c)
+        for (int64_t c = 0; c < Image::kChannels; ++c) {
           *out++ = in[x * column_step + c * channel_step];
+        }
       }
     }
   }

@@ -59,8 +59,9 @@ std::optional<std::string> ImageFinder::with_extension(const Path& path) {
   if (is_new && info_if_possible(source_.files, folder).kind == FileInfo::Kind::kFolder) {
     for (const std::string& name : source_.files.list(folder)) {
       const size_t dot = name.rfind('.');
-      if (rank_of_extension(data, name))
+      if (rank_of_extension(data, name)) {
         listed->second.emplace(name.substr(0, dot), name.substr(dot));
+      }
     }
   }
   const auto [first, end] = listed->second.equal_range(path.filename());

@@ -16,8 +16,9 @@ std::string extension_of(std::string_view name) {
 std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view name) {
   const std::string extension = extension_of(name);
   for (size_t rank = 0; const std::string& known : data.extensions.value()) {
-    if (!extension.empty() && lowercase(known.substr(known.rfind('.') + 1)) == extension)
+    if (!extension.empty() && lowercase(known.substr(known.rfind('.') + 1)) == extension) {
       return rank;
+    }
     ++rank;
   }
   return std::nullopt;

@@ -65,8 +65,9 @@ struct Description {
 /// So folders go from the start of the entry, until the rest is beside the file.
 Path locate_entry(const DatasetSource& source, const std::string& root, std::string entry) {
   constexpr size_t kMaxEntryLength = 1000;
-  if (root.size() + entry.size() > kMaxEntryLength)
+  if (root.size() + entry.size() > kMaxEntryLength) {
     refuse(source.path, " has a path that is too long");
+  }
   std::ranges::replace(entry, '\\', '/');
   const Path here = source.path.parent_path();
   std::vector<Path> places{here / root / entry};

@@ -30,8 +30,9 @@ class JoinedDataset final : public MappedDataset {
       }
     }
     if (are_sorted) sort_naturally(classes_);
-    for (const auto& part : parts_)
+    for (const auto& part : parts_) {
       class_of_.push_back(map_classes(part->classes(), classes_, source.path));
+    }
   }
 
   int64_t size() const override { return starts_.back(); }
@@ -69,14 +70,15 @@ class JoinedDataset final : public MappedDataset {
                : std::nullopt;
   }
 
- private:
-  size_t part_of(int64_t index) const {
-    return static_cast<size_t>(std::ranges::upper_bound(starts_, index) - starts_.begin() - 1);
-  }
-
+ protected:
   SamplePlace locate(int64_t index) const override {
     const size_t part = part_of(index);
     return {.data = parts_.at(part).get(), .index = index - starts_[part]};
+  }
+
+ private:
+  size_t part_of(int64_t index) const {
+    return static_cast<size_t>(std::ranges::upper_bound(starts_, index) - starts_.begin() - 1);
   }
 
   std::vector<std::unique_ptr<Dataset>> parts_;

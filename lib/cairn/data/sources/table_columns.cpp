@@ -1,6 +1,9 @@
 #include "cairn/data/sources/table_columns.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <cstdlib>
 
 #include "cairn/core/findings.h"
 #include "cairn/data/sources/image_listing.h"
@@ -28,17 +31,18 @@ std::optional<size_t> column_of_labels(const CsvRow& row, const DataConfig& data
 }  // namespace
 
 std::string letters_of(const std::string& text) {
-  // The last four are a no-break space, two spaces without width, and a stray byte order mark.
-  static const std::vector<std::string_view> kFillers{
-      "_", "-", " ", ".", "\t", "\xc2\xa0", "\xe2\x80\x8b", "\xe2\x81\xa0", "\xef\xbb\xbf"};
-  std::string letters;
-  for (std::string_view rest = text; !rest.empty();) {
-    const auto filler = std::ranges::find_if(
-        kFillers, [rest](std::string_view one) { return rest.starts_with(one); });
-    if (filler == kFillers.end()) letters += rest.front();
-    rest.remove_prefix(filler == kFillers.end() ? 1 : filler->size());
-  }
-  return lowercase(letters);
+  constexpr size_t kMaxLength = 1000;
+  // It spells accents and wide letters in one way, and drops invisible characters.
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
+      text.size() > kMaxLength
+          ? nullptr
+          : utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())),
+      std::free);
+  std::string letters = folded ? reinterpret_cast<const char*>(folded.get()) : text;
+  std::erase_if(letters, [](char character) {
+    return std::string_view("_-. \t").find(character) != std::string_view::npos;
+  });
+  return letters;
 }
 
 bool TableColumns::is_data(const CsvRow& row, int64_t line) {
@@ -136,8 +140,9 @@ std::string TableColumns::label_in(const CsvRow& row, int64_t line) const {
   if (label_) return cell(row, *label_);
   std::vector<std::string> marked;
   for (size_t column = 0; column < std::min(row.size(), above_.size()); ++column) {
-    if (column != path_ && row[column] != "0")
+    if (column != path_ && row[column] != "0") {
       marked.push_back(row[column] == "1" ? above_[column] : "");
+    }
   }
   if (marked.size() > 1) {
     refuse(source_.path, ":", line, ": this row marks ", marked.size(),

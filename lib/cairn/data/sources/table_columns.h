@@ -43,7 +43,8 @@ class TableColumns {
   size_t width_ = 0;
 };
 
-/// Returns a name in lower case, and without what people put between and after words.
+/// Returns a name in lower case and Unicode's normal form, and without what people put between and
+/// after words.
 std::string letters_of(const std::string& text);
 
 }  // namespace cairn

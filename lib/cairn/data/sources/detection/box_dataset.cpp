@@ -191,8 +191,9 @@ void BoxDatasetBuilder::keep(const ImageLabels& labels, const ImageLabels::Objec
   } else if (!box.is_ignored && classes.size() > 1) {
     conflicting_.add(labels.file, object.place);
   }
-  if (box.clipped().area() < kLeastShareWithin * box.area())
+  if (box.clipped().area() < kLeastShareWithin * box.area()) {
     overhanging_.add(labels.file, object.place);
+  }
   if (object.outline_numbers > 0) {
     outlines_.add(labels.file, object.place);
     outline_lengths_.insert(object.outline_numbers);
@@ -252,8 +253,9 @@ std::string BoxDatasetBuilder::finish() {
                : "",
            "; `cairn data check` lists each, and data.bad_images=skip goes on without them");
   }
-  if (boxes_.empty() && source_.is_training() && !source_.is_part)
+  if (boxes_.empty() && source_.is_training() && !source_.is_part) {
     refuse(source_.path, " has no boxes");
+  }
   warn_of_doubts();
 
   ClassList sorted(classes_.begin() + static_cast<ptrdiff_t>(declared_count_), classes_.end());

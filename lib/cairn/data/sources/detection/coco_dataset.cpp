@@ -102,6 +102,7 @@ class CocoLabels {
     ClassList names;
     for (const auto& category : categories_) names.push_back(category.second);
     std::vector<std::string> file_names;
+    file_names.reserve(images_.size());
     for (const auto& image : images_) file_names.push_back(image.second.path);
     ImageFinder finder(source_, {file_names.begin(), file_names.end()}, usual_folders());
     BoxDatasetBuilder lister(source_, finder.root(), names);
@@ -224,9 +225,10 @@ class CocoLabels {
 /// Returns the JSON file that the path names, or that Roboflow has put into the folder that it
 /// names.
 std::optional<Path> coco_file_of(const DatasetSource& source) {
-  const Path exported = source.path / "_annotations.coco.json";
-  if (extension_of(source.path.native()) == "json" && source.files.is_file(source.path))
+  Path exported = source.path / "_annotations.coco.json";
+  if (extension_of(source.path.native()) == "json" && source.files.is_file(source.path)) {
     return source.path;
+  }
   if (source.labels != Labels::kBoxes || source.config.data.reader_version == 1 ||
       (source.is_training() ? source.config.data.labels : source.config.data.val_labels) ||
       !source.files.is_file(exported)) {
@@ -245,8 +247,9 @@ DatasetFormat coco_format() {
                 if (source.labels != Labels::kBoxes) {
                   refuse(source.path, ": COCO's JSON is for task: detection");
                 }
-                if (!source.is_part)
+                if (!source.is_part) {
                   refuse_unless_default(source.config, {source.labels_key()}, "COCO's JSON");
+                }
                 DatasetSource file = source;
                 file.path = coco_file_of(source).value();
                 if (file.path != source.path) log::info("labels: from ", file.path);

@@ -18,8 +18,9 @@ struct ImageSet {
 };
 
 ImageSet images_in_folder(const DatasetSource& source) {
-  if (!source.is_part)
+  if (!source.is_part) {
     refuse_unless_default(source.config, {source.images_key()}, "a folder of images");
+  }
   std::string within;
   for (const char* name : {"JPEGImages", "images"}) {
     if (!source.files.is_folder(source.path / name)) continue;
@@ -86,8 +87,9 @@ ImageSet images_in_list(const DatasetSource& source) {
     ImageLabels& image = set.images.emplace_back();
     image.path = found.path;
     image.bytes = found.info.bytes;
-    if (!found.exists())
+    if (!found.exists()) {
       image.problem = cat(source.path, ":", lines[i], ": ", finder.describe_missing(found));
+    }
   }
   finder.warn_of_namesakes();
   return set;

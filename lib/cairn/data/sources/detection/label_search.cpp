@@ -88,8 +88,9 @@ class LabelSearch {
     if (named_folder_) {
       std::vector<Path> folders;
       if (within_root.is_relative()) folders.push_back(below(*named_folder_, within_root));
-      if (top.has_relative_path())
+      if (top.has_relative_path()) {
         folders.push_back(below(*named_folder_, images.lexically_relative(top)));
+      }
       folders.push_back(*named_folder_);
       const auto first = std::ranges::find_if(
           folders, [this](const Path& one) { return !listing_of(one).empty(); });

@@ -26,8 +26,9 @@ bool has_visibility_flags(const std::vector<double>& numbers) {
   constexpr size_t kFirstFlag = 7;
   if (numbers.size() % 3 != 2) return false;
   bool is_any_visible = false;
-  for (size_t i = kFirstFlag; i < numbers.size(); i += 3)
+  for (size_t i = kFirstFlag; i < numbers.size(); i += 3) {
     is_any_visible = is_any_visible || numbers[i] == 2;
+  }
   return is_any_visible;
 }
 

@@ -66,8 +66,9 @@ class ShardDataset final : public Dataset {
   std::vector<SampleBlock> blocks() const override {
     std::vector<SampleBlock> all;
     all.reserve(list_.blocks.size());
-    for (const ShardListing::Block& block : list_.blocks)
+    for (const ShardListing::Block& block : list_.blocks) {
       all.push_back({.first = block.first, .bytes = block.memory});
+    }
     return all;
   }
 
@@ -144,7 +145,8 @@ class ShardDataset final : public Dataset {
            "changed; put it back, or go on with the new data by --resume --allow-changes");
     };
     const auto keep = [&](const ShardSample& sample) {
-      require(index < end && entry(index++).hash == hash_number(sample.image), sample.name);
+      require(index < end && entry(index).hash == hash_number(sample.image), sample.name);
+      ++index;
       for (const std::string_view part : {sample.name, sample.image}) {
         loaded.ends.push_back(loaded.bytes.append(part).size());
       }

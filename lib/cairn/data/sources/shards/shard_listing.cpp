@@ -15,14 +15,15 @@ namespace {
 class ShardClasses {
  public:
   explicit ShardClasses(const DatasetSource& source) : source_(source) {
-    if (source.class_names && source.labels == Labels::kClass)
+    if (source.class_names && source.labels == Labels::kClass) {
       declare(given_.emplace(read_named_class_file(source)).names);
+    }
   }
 
   /// Returns the number of each of the shard's labels.
   std::vector<uint32_t> number(const Path& shard, const ShardIndex& index) {
     const ClassFile own{.path = shard, .names = index.summary.class_names, .keypoint_numbers = {}};
-    const ClassFile& file = given_ ? *given_ : own.names.empty() ? file_beside(shard) : own;
+    const ClassFile& file = names_for(own);
     if (&file == &own) declare(own.names);
     std::vector<uint32_t> numbers;
     for (const std::string& label : index.labels) {
@@ -70,6 +71,11 @@ class ShardClasses {
       }
       if (is_declared_.insert(name).second) declared_.push_back(name);
     }
+  }
+
+  const ClassFile& names_for(const ClassFile& own) {
+    if (given_) return *given_;
+    return own.names.empty() ? file_beside(own.path) : own;
   }
 
   const ClassFile& file_beside(const Path& shard) {
@@ -139,12 +145,12 @@ std::string ShardListing::pack(const DatasetSource& source) {
               "; set data.label_column to choose the labels, or to confirm them");
   }
 
-  const ClassList all_classes = source.labels != Labels::kClass ? names.found()
-                                : source.classes.empty()        ? names.in_order()
-                                                                : source.classes;
+  ClassList all_classes = source.classes.empty() ? names.in_order() : source.classes;
+  if (source.labels != Labels::kClass) all_classes = names.found();
   const std::vector<int64_t> class_of = map_classes(names.found(), all_classes, source.path);
-  for (IndexedSample& sample : all_samples)
+  for (IndexedSample& sample : all_samples) {
     sample.label = static_cast<uint32_t>(class_of[sample.label]);
+  }
   std::string packed;
   pack_texts(packed, all_paths);
   pack_section(packed, all_sizes);

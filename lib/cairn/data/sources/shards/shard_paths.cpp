@@ -43,8 +43,9 @@ void expand_braces(const std::string& text, const std::function<void(const std::
   if (first && last) {
     if (*first > *last) refuse(text, ": a range must have the smaller number first");
     const int width = within.starts_with('0') ? static_cast<int>(dots) : 0;
-    for (int64_t number = *first; number < *last; ++number)
+    for (int64_t number = *first; number < *last; ++number) {
       go_on(cat(std::setfill('0'), std::setw(width), number));
+    }
     go_on(cat(std::setfill('0'), std::setw(width), *last));
     return;
   }
@@ -79,8 +80,9 @@ class ShardSearch {
   const std::map<std::string, FileInfo>& entries_of(const Path& folder) {
     const auto [listed, is_new] = folders_.try_emplace(folder);
     if (is_new && source_.files.is_folder(folder)) {
-      for (const auto& [name, info] : source_.files.entries(folder))
+      for (const auto& [name, info] : source_.files.entries(folder)) {
         listed->second.emplace(name, info);
+      }
     }
     return listed->second;
   }
@@ -91,14 +93,16 @@ class ShardSearch {
     if (entries.contains(pattern)) return {{.path = folder / pattern, .info = entries.at(pattern)}};
     std::vector<std::string> names;
     for (const auto& entry : entries) {
-      if (::fnmatch(pattern.c_str(), entry.first.c_str(), FNM_PERIOD) == 0)
+      if (::fnmatch(pattern.c_str(), entry.first.c_str(), FNM_PERIOD) == 0) {
         names.push_back(entry.first);
+      }
     }
     sort_naturally(names);
     std::vector<ShardPath> found;
     found.reserve(names.size());
-    for (const std::string& name : names)
+    for (const std::string& name : names) {
       found.push_back({.path = folder / name, .info = entries.at(name)});
+    }
     return found;
   }
 
@@ -178,12 +182,15 @@ class ShardSearch {
       refuse(shard.path,
              " is compressed, so it cannot be read in parts; decompress it to a .tar file");
     }
-    if (shard.info.kind != FileInfo::Kind::kFile)
+    if (shard.info.kind != FileInfo::Kind::kFile) {
       refuse(shard.path, " is a broken link, or not a regular file");
-    if (!seen_.insert(shard.path).second)
+    }
+    if (!seen_.insert(shard.path).second) {
       source_.config.refuse_key(source_.key(), "names ", shard.path, " twice");
-    if (shards_.size() == kMaxShards)
+    }
+    if (shards_.size() == kMaxShards) {
       source_.config.refuse_key(source_.key(), "has over ", kMaxShards, " shards");
+    }
     shards_.push_back(shard);
   }
 
