@@ -176,7 +176,7 @@ def compare_shuffles(cairn: Path, folder: Path) -> None:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for name, window in windows.items():
-            scores = list(pool.map(functools.partial(score, window), range(1, 9)))
+            scores = list(pool.map(functools.partial(score, window), range(6, 18)))
             print(
                 f"{name}: {statistics.mean(scores):.1f}% +- {statistics.stdev(scores):.1f} {scores}"
             )

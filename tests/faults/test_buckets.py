@@ -203,7 +203,7 @@ def test_wrong_settings_are_refused_before_the_first_step(project, bucket):
     )
     assert "s3://BUCKET/PREFIX" in refusal("s3://user:hunter2@runs/run")
     assert "is a URL" in refusal("gs://user:hunter2@runs/run")
-    assert "data.train must be on a disk" in refusal("run", "data.train=s3://runs/images")
+    assert "which is not in the bucket" in refusal("run", "data.train=s3://runs/images")
     for denied in ("PUT", "DELETE"):
         bucket.proxy.rule = lambda method, path, denied=denied: "deny" if method == denied else None
         assert "AccessDenied" in refusal(bucket.url)

@@ -24,7 +24,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   const RankContext context = set_up_device(group, config, gpus, checkpoint);
   const Splits data = open_validation_split(files, group, config,
                                             checkpoint.manifest.at("classes").get<ClassList>());
-  group.on_leader([&] { audit_data(for_audit(files, config, data)); });
+  audit_on_leader(files, group, *context.device, config, data);
   Model live(config, count_outputs(config, data.classes), context.device->where());
   restore_part(files, group, checkpoint, {.name = "model", .state = &live});
   std::optional<Ema> ema;

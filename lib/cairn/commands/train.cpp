@@ -29,7 +29,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
     });
   }
   if (!checkpoint || checkpoint->manifest.at("data") != data.identity) {
-    group.on_leader([&] { audit_data(for_audit(files, config, data)); });
+    audit_on_leader(files, group, *context.device, config, data);
   }
   group.all_or_none([&] { add_caches(files, group, config, data); });
 

@@ -61,6 +61,9 @@ const DatasetFormat& find_dataset_format(const DatasetSource& source) {
     if (format.matches(source)) return format;
   }
   const Path& path = source.path;
+  if (is_bucket_path(path)) {
+    source.config.refuse_key(source.key(), "is ", path, ", which is not in the bucket");
+  }
   std::optional<std::string> near;
   if (source.files.is_folder(path.parent_path())) {
     near = closest(path.filename().string(), source.files.list(path.parent_path()));

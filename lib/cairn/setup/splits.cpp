@@ -130,6 +130,13 @@ AuditedData for_audit(FileSystem& files, const Config& config, const Splits& spl
           .val = splits.val.get()};
 }
 
+void audit_on_leader(FileSystem& files, ProcessGroup& group, Device& device, const Config& config,
+                     const Splits& splits) {
+  AuditedData data = for_audit(files, config, splits);
+  data.bind_thread = [&device] { device.bind_thread(); };
+  group.on_leader([&] { audit_data(data); });
+}
+
 int64_t shard_buffer_bytes(const Config& config, const Splits& splits) {
   int64_t bytes = splits.train->buffer_bytes();
   if (!splits.train->blocks().empty()) bytes += ShuffleShape(config, *splits.train).kept_bytes;

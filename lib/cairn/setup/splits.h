@@ -4,6 +4,7 @@
 
 #include "cairn/data/audit/audit.h"
 #include "cairn/data/dataset.h"
+#include "cairn/device/device.h"
 #include "cairn/dist/process_group.h"
 
 namespace cairn {
@@ -35,6 +36,10 @@ TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Co
 
 /// Returns what the checks on data take. The arguments must outlive it.
 AuditedData for_audit(FileSystem& files, const Config& config, const Splits& splits);
+
+/// Has rank 0 make the checks on data. All ranks call it.
+void audit_on_leader(FileSystem& files, ProcessGroup& group, Device& device, const Config& config,
+                     const Splits& splits);
 
 /// Returns the most host memory that a rank takes for the blocks of shards.
 int64_t shard_buffer_bytes(const Config& config, const Splits& splits);

@@ -16,6 +16,8 @@ struct AuditedData {
   Labels labels = Labels::kClass;
   const Dataset* train = nullptr;
   const Dataset* val = nullptr;
+  /// Each thread calls it before it reads an image, as a loader thread binds the rank's device.
+  std::function<void()> bind_thread = [] {};
 
   int64_t train_size() const { return train == nullptr ? 0 : train->size(); }
   int64_t size() const { return train_size() + (val == nullptr ? 0 : val->size()); }

@@ -77,6 +77,7 @@ std::vector<HashedSample> hash_possible_copies(const AuditedData& data) {
     HashedSample& entry = hashes[static_cast<size_t>(number)];
     const int64_t sample = std::exchange(entry.sample, kUnread);
     if (watch.seconds() > kMaxSeconds) return;
+    data.bind_thread();
     try {
       entry = {.hash = data.at(sample).data->content_hash(data.at(sample).index), .sample = sample};
     } catch (const std::exception&) {

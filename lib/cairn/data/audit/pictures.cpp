@@ -87,6 +87,7 @@ void audit_data(const AuditedData& data) {
   for_each_in_parallel(count, usable_cores(), [&](int64_t number) {
     const int64_t sample = is_spread ? number * data.size() / count : number;
     const SamplePlace place = data.at(sample);
+    data.bind_thread();
     try {
       if (watch.seconds() < kMaxSeconds) pictures.see(sample, place.data->image(place.index));
     } catch (const std::exception&) {

@@ -23,7 +23,8 @@ class ShardClasses {
   /// Returns the number of each of the shard's labels.
   std::vector<uint32_t> number(const Path& shard, const ShardIndex& index) {
     const ClassFile own{.path = shard, .names = index.summary.class_names, .keypoint_numbers = {}};
-    const ClassFile& file = names_for(own);
+    const ClassFile& own_or_beside = own.names.empty() && !given_ ? file_beside(shard) : own;
+    const ClassFile& file = given_ ? *given_ : own_or_beside;
     if (&file == &own) declare(own.names);
     std::vector<uint32_t> numbers;
     for (const std::string& label : index.labels) {
@@ -71,11 +72,6 @@ class ShardClasses {
       }
       if (is_declared_.insert(name).second) declared_.push_back(name);
     }
-  }
-
-  const ClassFile& names_for(const ClassFile& own) {
-    if (given_) return *given_;
-    return own.names.empty() ? file_beside(own.path) : own;
   }
 
   const ClassFile& file_beside(const Path& shard) {
