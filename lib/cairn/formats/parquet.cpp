@@ -122,6 +122,11 @@ class ParquetShard {
         input_(std::make_shared<ArrowInput>(file, &pool_)) {
     parquet::ReaderProperties settings(&pool_);
     settings.set_page_checksum_verification(true);
+    // Each entry of a list in the metadata takes a byte of the file at least.
+    settings.set_thrift_container_size_limit(
+        static_cast<int32_t>(std::min<uint64_t>(file.size, 1'000'000)));
+    settings.set_thrift_string_size_limit(
+        static_cast<int32_t>(std::min<uint64_t>(file.size, 100'000'000)));
     parquet::ArrowReaderProperties arrow_settings(/*use_threads=*/false);
     arrow_settings.set_pre_buffer(false);
     parquet::arrow::FileReaderBuilder builder;

@@ -42,7 +42,7 @@ class TiffDecoder {
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep_error, this);
     TIFFOpenOptionsSetWarningHandlerExtR(
         options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), kMaxPieceBytes);
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), most_bytes());
     tiff_.reset(TIFFClientOpenExt(
         "the file", "rm", this, supply, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; },
         seek, [](thandle_t) { return 0; },
@@ -56,6 +56,9 @@ class TiffDecoder {
     width_ = field<uint32_t>(TIFFTAG_IMAGEWIDTH);
     height_ = field<uint32_t>(TIFFTAG_IMAGELENGTH);
     Image::check_size(width_, height_);
+    if (int64_t{4} * width_ * height_ > most_bytes()) {
+      fail("it claims ", width_, "x", height_, " pixels, which is too many for so small a file");
+    }
     const auto kind = field<uint16_t>(TIFFTAG_PHOTOMETRIC);
     const auto bits = field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
     const auto orientation = field<uint16_t>(TIFFTAG_ORIENTATION);
@@ -75,7 +78,10 @@ class TiffDecoder {
   }
 
  private:
-  static constexpr tmsize_t kMaxPieceBytes = tmsize_t{512} << 20;
+  /// A file of a few bytes can claim any size, and would take that memory before it proves damaged.
+  tmsize_t most_bytes() const {
+    return std::min(tmsize_t{500} << 20, (tmsize_t{32} << 20) + 20'000 * std::ssize(bytes_));
+  }
 
   static TiffDecoder& of(void* self) { return *static_cast<TiffDecoder*>(self); }
 
@@ -158,7 +164,7 @@ class TiffDecoder {
         field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? 1 : channels;
     const tmsize_t piece_bytes = is_tiled ? TIFFTileSize(tiff) : TIFFStripSize(tiff);
     // A thin image in wide tiles would take far longer than its pixels need.
-    if (piece_bytes < 1 || piece_bytes > kMaxPieceBytes || across == 0 || down == 0 ||
+    if (piece_bytes < 1 || piece_bytes > most_bytes() || across == 0 || down == 0 ||
         (is_tiled && (across > width_ + 4096 || down > height_ + 4096))) {
       fail("its strips or tiles are damaged or too large");
     }
