@@ -8,6 +8,7 @@ import pytest
 from harness import CAIRN, ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+FILE_ENDINGS = (".safetensors", ".yaml", ".csv")
 
 
 def prose_of(page):
@@ -41,9 +42,7 @@ def test_every_key_that_a_page_names_exists(project):
     for page in PAGES:
         if page.name not in ("config.md", "extending.md"):  # They have aliases and custom keys.
             named = re.findall(rf"`((?:{sections})\.\w+)[`:]", page.read_text())
-            assert {
-                name for name in named if not name.endswith((".safetensors", ".yaml"))
-            } <= keys, page
+            assert {name for name in named if not name.endswith(FILE_ENDINGS)} <= keys, page
 
 
 def test_every_message_that_troubleshooting_quotes_is_in_the_source():
