@@ -12,7 +12,7 @@
 namespace cairn {
 
 struct ShuffleShape {
-  /// With fewer, shards that are sorted by class train measurably worse.
+  /// With far fewer, shards that are sorted by class train clearly worse.
   static constexpr int64_t kBlocksInLane = 64;
 
   /// The data must have blocks.
