@@ -12,7 +12,7 @@ import random
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -144,10 +144,12 @@ def compare_finetuning(cairn: Path, folder: Path) -> None:
         print(f"{name}: {top1:.1f}", flush=True)
 
 
-def main() -> None:
-    comparisons = {"finetune": compare_finetuning, "recipe": compare_recipe}
+def run_comparison(
+    description: str | None, comparisons: Mapping[str, Callable[[Path, Path], None]]
+) -> None:
+    """Calls the one that the command line names, with the program and a temporary folder."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=description, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--cairn", type=Path, default=ROOT / "build/cpu/bin/cairn")
@@ -157,4 +159,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_comparison(__doc__, {"finetune": compare_finetuning, "recipe": compare_recipe})

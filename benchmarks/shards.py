@@ -6,7 +6,6 @@ scale:   the start and the memory on 250,000 to 2,500,000 indexed samples.
 shuffle: accuracy from shards that are sorted by class, against a full shuffle.
 """
 
-import argparse
 import contextlib
 import functools
 import os
@@ -23,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import webdataset
-from accuracy import ROOT, cairn_top1, write_images
+from accuracy import ROOT, cairn_top1, run_comparison, write_images
 from PIL import Image
 from speed import write_photographs
 from torchvision import transforms
@@ -34,8 +33,8 @@ from local_bucket import BUCKET, FaultyProxy, Minio
 LATENCY_S = 0.03
 
 
-def pack(cairn: Path, source: Path | str, folder: Path, *flags: str) -> Path:
-    command = [str(cairn), "data", "pack", str(source), "-o", str(folder), *flags]
+def pack(cairn: Path, source: Path | str, folder: Path) -> Path:
+    command = [str(cairn), "data", "pack", str(source), "-o", str(folder)]
     subprocess.run(command, check=True, capture_output=True)
     return folder
 
@@ -182,18 +181,8 @@ def compare_shuffles(cairn: Path, folder: Path) -> None:
             )
 
 
-def main() -> None:
-    comparisons = {"speed": compare_speed, "scale": compare_scale, "shuffle": compare_shuffles}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("comparison", choices=comparisons)
-    parser.add_argument("--cairn", type=Path, default=ROOT / "build/cpu/bin/cairn")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CACHE_HOME"] = folder
-        comparisons[args.comparison](args.cairn, Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    comparisons = {"speed": compare_speed, "scale": compare_scale, "shuffle": compare_shuffles}
+    with tempfile.TemporaryDirectory() as indexes:
+        os.environ["XDG_CACHE_HOME"] = indexes
+        run_comparison(__doc__, comparisons)
