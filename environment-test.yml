@@ -18,6 +18,10 @@ dependencies:
   - pyarrow-core=24.0.0
   - libparquet=24.0.0
   - webdataset=1.0.2
+  - onnx=1.21.0
+  - onnxruntime=1.24.2=*cpu
+  - onnxscript=0.5.6
+  - hatchling=1.32.4
   - clang-tools=22.1.0
   - clang-22=22.1.0  # for the fuzzers, and the headers that clang-tidy needs
   - compiler-rt22=22.1.0

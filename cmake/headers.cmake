@@ -12,7 +12,7 @@ set(cairn_public_headers cairn
 set(cairn_supporting_headers
   checkpoint/state config/key config/key_builder data/bad_images data/file_list data/image_cache
   data/transforms/normaliser device/gpus device/tensors image/resize image/warp kernels/activation
-  kernels/kernels kernels/weight_casts models/recompute setup/requests)
+  kernels/kernels kernels/weight_casts models/module_traits models/recompute setup/requests)
 
 # The places that two public headers had in release 0.1.
 set(cairn_forwarding_headers data/box train/commands)

@@ -68,9 +68,12 @@ if(CAIRN_WITH_CUDA)
        "${wheel_libraries}/libnvrtc-builtins.so.${CUDAToolkit_VERSION_MAJOR}.*"
        "${wheel_libraries}/libnvJitLink.so.${CUDAToolkit_VERSION_MAJOR}")
 
+  # A wheel has the headers of cuBLAS and its like, so the toolkit needs no more than its compiler.
+  file(GLOB wheel_headers "${torch_root}/../nvidia/*/include")
+
   add_library(cairn::torch_cuda INTERFACE IMPORTED GLOBAL)
   target_include_directories(cairn::torch_cuda INTERFACE
-    "${CAIRN_NCCL_INCLUDE_DIR}" ${CUDAToolkit_INCLUDE_DIRS})
+    "${CAIRN_NCCL_INCLUDE_DIR}" ${CUDAToolkit_INCLUDE_DIRS} ${wheel_headers})
   target_compile_definitions(cairn::torch_cuda INTERFACE USE_C10D_NCCL)
   target_link_libraries(cairn::torch_cuda INTERFACE cairn::torch
     "${torch_root}/lib/libtorch_cuda.so" "${torch_root}/lib/libc10_cuda.so" ${wheel_cudart}

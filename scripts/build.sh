@@ -3,7 +3,7 @@
 # prints. docs/building.md has the details.
 #
 # usage: scripts/build.sh [cpu|cuda] [--tests] [--stand-in] [--target NAME]... [--configure-only]
-#                         [--into DIR] [-DNAME=VALUE]...
+#                         [--into DIR] [--torch DIR] [-DNAME=VALUE]...
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=scripts/common.sh
@@ -13,6 +13,7 @@ flavor=
 targets=(cairn)
 options=()
 build=
+torch=
 while (($#)); do
   case $1 in
     cpu | cuda) flavor=$1 ;;
@@ -33,8 +34,12 @@ while (($#)); do
       build=${2:?--into needs a folder}
       shift
       ;;
+    --torch)
+      torch=${2:?--torch needs the folder of a torch package}
+      shift
+      ;;
     -D*) options+=("$1") ;;
-    *) die "usage: $0 [cpu|cuda] [--tests] [--stand-in] [--target NAME] [--configure-only] [--into DIR] [-DNAME=VALUE]..." ;;
+    *) die "usage: $0 [cpu|cuda] [--tests] [--stand-in] [--target NAME] [--configure-only] [--into DIR] [--torch DIR] [-DNAME=VALUE]..." ;;
   esac
   shift
 done
@@ -42,19 +47,26 @@ flavor=${flavor:-$(default_flavor)}
 build=${build:-$root/build/$flavor}
 toolchain=("-DCAIRN_CUDA=$([[ $flavor == cuda ]] && echo ON || echo OFF)")
 cuda=
-[[ $flavor == cpu ]] || cuda=$(cuda_version)
+[[ $flavor == cpu ]] || cuda=$(if [[ -n $torch ]]; then torch_cuda_version "$torch"; else cuda_version; fi)
 environment=$flavor
 [[ $cuda != 12 ]] || environment=cuda12
+[[ -z $torch ]] || environment=base
 
 use_conda() {
-  local prefix=$deps/$environment
-  conda_environment "$environment" environment.yml "environment-$environment.yml"
+  local prefix=$deps/$environment toolkit=$deps/$environment
+  if [[ -z $torch ]]; then
+    conda_environment "$environment" environment.yml "environment-$environment.yml"
+  else
+    conda_environment base environment.yml
+    toolkit=$deps/nvcc$cuda
+    [[ -z $cuda ]] || conda_packages "nvcc$cuda" "cuda-nvcc-impl=$(torch_cuda_release "$torch")" cuda-cudart-dev
+  fi
   # Flags meant for another compiler, as an activated environment leaves them, do not apply.
   unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS LIBRARY_PATH CPATH LD_LIBRARY_PATH
   export PATH=$prefix/bin:$PATH CCACHE_DIR=${CCACHE_DIR:-$deps/ccache}
-  toolchain+=(-GNinja "-DCMAKE_PREFIX_PATH=$prefix" "-DCMAKE_CXX_COMPILER_LAUNCHER=$prefix/bin/ccache"
+  toolchain+=(-GNinja "-DCMAKE_PREFIX_PATH=${torch:+$torch;}$prefix" "-DCMAKE_CXX_COMPILER_LAUNCHER=$prefix/bin/ccache"
     "-DCMAKE_CXX_COMPILER=$prefix/bin/x86_64-conda-linux-gnu-g++" "-DCMAKE_BUILD_RPATH=$prefix/lib")
-  if [[ $flavor == cuda ]]; then toolchain+=("-DCUDAToolkit_ROOT=$prefix/targets/x86_64-linux"); fi
+  if [[ $flavor == cuda ]]; then toolchain+=("-DCUDAToolkit_ROOT=$toolkit/targets/x86_64-linux"); fi
 }
 
 install_system_packages() {
@@ -90,8 +102,8 @@ suitable_torch() {
 }
 
 use_wheel() {
-  local torch carried=$deps/carry
-  if ! torch=$(suitable_torch "$deps/wheel/bin/python" || suitable_torch python3); then
+  local carried=$deps/carry
+  if [[ -z $torch ]] && ! torch=$(suitable_torch "$deps/wheel/bin/python" || suitable_torch python3); then
     say "No conda tool and no PyTorch${cuda:+ for CUDA $cuda}: installing PyTorch's wheel into $deps/wheel"
     # The default wheel of 2.11 is for CUDA 13. That of 2.10 is for CUDA 12, from Volta on.
     wheel_environment "torch==$([[ $cuda == 12 ]] && echo 2.10.0 || echo 2.11.0)"

@@ -74,9 +74,14 @@ conda_tool() {
 
 # conda_environment NAME FILE...: makes .deps/NAME hold the packages of those files.
 conda_environment() {
-  local prefix=$deps/$1 packages wanted
-  shift
-  mapfile -t packages < <(cd "$root" && sed -sEn '/^dependencies:/,$ s/^  - ([^ ]+).*/\1/p' "$@")
+  local packages
+  mapfile -t packages < <(cd "$root" && sed -sEn '/^dependencies:/,$ s/^  - ([^ ]+).*/\1/p' "${@:2}")
+  conda_packages "$1" "${packages[@]}"
+}
+
+# conda_packages NAME PACKAGE...: makes .deps/NAME hold those packages.
+conda_packages() {
+  local prefix=$deps/$1 packages=("${@:2}") wanted
   # Packages have their prefix built in, so a checkout that moved needs them again.
   wanted="$prefix ${packages[*]}"
   [[ $(cat "$prefix/.installed" 2>/dev/null) == "$wanted" ]] && return
@@ -110,8 +115,11 @@ print(importlib.util.find_spec("torch").submodule_search_locations[0])
 PYTHON
 }
 
-# Prints the major version of CUDA that the PyTorch in this folder is for, or nothing.
-torch_cuda_version() { sed -En "s/^cuda.*= *'([0-9]+)\..*/\1/p" "$1/version.py"; }
+# Prints the version of CUDA that the PyTorch in this folder is for, as 13.0, or nothing.
+torch_cuda_release() { sed -En "s/^cuda.*= *'([0-9]+\.[0-9]+).*/\1/p" "$1/version.py"; }
+
+# Prints only its major version.
+torch_cuda_version() { torch_cuda_release "$1" | cut -d. -f1; }
 
 # Installs the tests' Python packages if need be, and prints the folder of their programs.
 test_tools() {
@@ -124,7 +132,7 @@ test_tools() {
     [[ $(cuda_version 2>/dev/null) != 12 ]] || torch=(torch==2.10.0 torchvision==0.25.0)
     wheel_environment "${torch[@]}" timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
       pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11 \
-      pyarrow==24.0.0 webdataset==1.0.2
+      pyarrow==24.0.0 webdataset==1.0.2 onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 hatchling==1.32.4
     echo "$deps/wheel/bin"
   fi
 }

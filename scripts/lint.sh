@@ -18,7 +18,7 @@ clang-format --dry-run --Werror "${cpp[@]}"
 shellcheck --external-sources .ci/run scripts/*.sh scripts/*.sbatch
 ruff format --check --quiet .
 ruff check --quiet .
-mypy scripts benchmarks
+mypy scripts benchmarks python lib
 
 lint_build=(--tests --configure-only -DCAIRN_UNITY=ON)
 scripts/build.sh cpu "${lint_build[@]}" --into "$root/build/lint-cpu"

@@ -33,6 +33,8 @@ Subcommand add_replay(CLI::App& app);
 Subcommand add_plan(CLI::App& app);
 Subcommand add_doctor(CLI::App& app);
 Subcommand add_keys(CLI::App& app);
+Subcommand add_metrics(CLI::App& app);
+Subcommand add_quickstart(CLI::App& app);
 
 /// Launches `command`, which is this program and `doctor` with its flags, and then tests resuming
 /// on as many ranks of this node.

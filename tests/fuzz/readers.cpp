@@ -3,6 +3,7 @@
 // ends the process.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <functional>
@@ -15,6 +16,7 @@
 #include "cairn/core/host.h"
 #include "cairn/data/dataset.h"
 #include "cairn/data/sources/source_description.h"
+#include "cairn/formats/exported_graph.h"
 #include "cairn/formats/idx.h"
 #include "cairn/formats/image.h"
 #include "cairn/formats/safetensors.h"
@@ -65,6 +67,26 @@ void fuzz_torch(const std::string& bytes) {
     // With a stride of 0, a small file can describe a tensor of any size.
     if (entry.bytes < (1U << 20U) && file->read(name).nbytes() != entry.bytes) std::abort();
   }
+}
+
+/// No slot may be out of range, or be read before it is filled.
+void fuzz_graph(const std::string& text) {
+  ExportedGraph graph;
+  try {
+    graph = parse_exported_graph(parse_json<nlohmann::json>(text));
+  } catch (const nlohmann::json::exception&) {
+    return;
+  }
+  size_t filled = graph.state.size() + graph.inputs.size();
+  for (const GraphNode& node : graph.nodes) {
+    std::vector<size_t> read;
+    std::vector<size_t> written;
+    for (const auto& argument : node.arguments) argument.second.add_slots(read);
+    for (const Operand& result : node.results) result.add_slots(written);
+    if (std::ranges::any_of(read, [filled](size_t slot) { return slot >= filled; })) std::abort();
+    filled += written.size();
+  }
+  if (filled != graph.slot_count || std::ranges::max(graph.outputs) >= filled) std::abort();
 }
 
 void fuzz_image(const std::string& bytes) {
@@ -171,7 +193,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
       {"idx", cairn::fuzz_idx},           {"torch", cairn::fuzz_torch},
       {"image", cairn::fuzz_image},       {"csv", cairn::fuzz_csv},
       {"labels", cairn::fuzz_labels},     {"config", cairn::fuzz_config},
-      {"shard", cairn::fuzz_shard},       {"description", cairn::fuzz_description}};
+      {"shard", cairn::fuzz_shard},       {"description", cairn::fuzz_description},
+      {"graph", cairn::fuzz_graph}};
   static const auto& read = readers.at(cairn::environment_variable("FUZZ_READER").value());
   // Files may name others, and a bucket's would be asked for over the network.
   if (std::string_view(data, size).find("s3:") != std::string_view::npos) return 0;

@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import json
 import struct
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,6 +28,25 @@ def saved(value, **options):
     buffer = io.BytesIO()
     torch.save(value, buffer, **options)
     return buffer.getvalue()
+
+
+class Branches(torch.nn.Linear):
+    def forward(self, x):
+        with torch.no_grad():
+            parts = (x * len(x)).chunk(2, 1)
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (parts[0],))
+
+
+def exported_graph():
+    """Only what Cairn reads, so that it stays within the fuzzer's length."""
+    buffer = io.BytesIO()
+    torch.export.save(torch.export.export(Branches(1, 1), (torch.ones(2, 2),)), buffer)
+    unread = {"metadata", "tensor_values", "module_call_graph", "kind"}
+    program = json.loads(
+        zipfile.ZipFile(buffer).read("archive/models/model.json"),
+        object_hook=lambda fields: {k: v for k, v in fields.items() if k not in unread},
+    )
+    return json.dumps(program, separators=(",", ":")).encode()
 
 
 def encoded(kind, mode):
@@ -95,6 +116,7 @@ SEEDS = {
         b"path: .\ntrain: [../a.png]\nnames: [a]\n",
         b"#\ntrain = x/a.png\nnames=a.png\n",
     ],
+    "graph": [exported_graph()],
     "labels": [text.encode() for text in LABELS],
     "manifest": [(FIXTURE / "manifest.json").read_bytes()],
     "safetensors": [safetensors.torch.save(TENSORS, {"format": "pt"})],

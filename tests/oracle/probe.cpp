@@ -20,16 +20,20 @@
 #include "cairn/data/transforms/rand_augment.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/kernels/kernels.h"
+#include "cairn/models/architectures.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
 
-NamedTensors probe_model(const Config& config, const Path& input) {
+NamedTensors probe_model(Config config, const Path& input) {
+  resolve_model_settings(config);
   const SafetensorsReader reader(local_file_system(), input);
   Model model(config, reader.read("classes").item<int64_t>(), at::kCPU);
   ProcessGroup alone{DistEnv()};
-  load_weights(local_file_system(), alone, config.model, model.tensors(), model.head() + ".");
+  if (config.model.weights) {
+    load_weights(local_file_system(), alone, config.model, model, model.head() + ".");
+  }
   const at::Tensor images = reader.read("images").contiguous(at::MemoryFormat::ChannelsLast);
 
   model.set_training(false);
@@ -39,7 +43,7 @@ NamedTensors probe_model(const Config& config, const Path& input) {
   results.push_back({.name = "logits", .tensor = model.forward(images)});
   at::cross_entropy_loss(results.back().tensor, reader.read("labels")).backward();
   for (const auto& [name, parameter] : model.parameters()) {
-    results.push_back({.name = name, .tensor = parameter.grad()});
+    if (parameter.grad().defined()) results.push_back({.name = name, .tensor = parameter.grad()});
   }
   results.insert(results.end(), model.buffers().begin(), model.buffers().end());
   return results;

@@ -1,11 +1,14 @@
 """TorchScript files as models."""
 
+import shutil
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from harness import assert_same_run
+from families import create_family
+from harness import assert_same_run, fashion, write_folder
 from reference import create_model
 
 PLAIN = ["model.width=auto", "model.dropout=0"]
@@ -16,7 +19,7 @@ class Odd(nn.Module):
 
     def __init__(self, classes=10):
         super().__init__()
-        self.conv, self.norm = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)
+        self.conv, self.norm = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, momentum=0.5)
         self.first, self.second, self.unused = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(2, 2)
         self.second.weight = self.first.weight
         self.register_buffer("mask", torch.arange(8) > 0)
@@ -62,7 +65,41 @@ def test_a_script_resumes_exactly_on_other_ranks_and_notices_another_file(projec
     assert project.plan(*words[:4])["peak_bytes"] == pytest.approx(unbroken.peak(), rel=0.05)
     torch.jit.script(Odd()).save(project.path / "odd.pt")
     assert "model.script_hash" in project.train("run", *words, code=2).stderr
+    project.cairn("eval", "run")
+    next((project.path / "run").glob("architecture-*.pt")).unlink()
     assert "is not the file" in project.cairn("eval", "run", code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["odd", "swin_tiny_patch4_window7_224"])
+def test_an_export_is_the_state_dict_and_predicts_without_the_script(project, name):
+    model, side = (Odd(), 16) if name == "odd" else create_family(name)
+    torch.jit.script(model).save(project.path / "net.pt")
+    words = ["model.name=net.pt", *PLAIN, f"data.image_size={side}", "train.freeze_epochs=1"]
+    run = project.train("run", *words, "--stop-at-step", 1)
+    assert run.stderr == ""
+    assert f"head: {'out' if name == 'odd' else 'head.fc'};" in run.stdout
+    write_folder(project.path / "images", *fashion("t10k", 1))
+    answer = project.cairn("predict", "run", "images").stdout
+    project.cairn("export", "run", "-o", "out")
+    model.load_state_dict(load_file(project.path / "out/model.safetensors"), strict=True)
+    shutil.rmtree(run.path)
+    (project.path / "net.pt").unlink()
+    assert project.cairn("predict", "out", "images").stdout == answer
+
+
+def test_micro_batches_move_the_statistics_by_the_layer_s_own_momentum(project):
+    model = Odd()
+    model.conv.weight.detach().zero_()
+    torch.jit.script(model).save(project.path / "odd.pt")
+    run = project.train("run", "model.name=odd.pt", *PLAIN, "--stop-at-step", 1)
+    mean = load_file(run.checkpoint() / "model.safetensors")["norm.running_mean"]
+    torch.testing.assert_close(mean, model.conv.bias.detach() * (1 - 0.5**5))
+
+
+def test_a_traced_file_gets_one_warning(project):
+    torch.jit.trace(Odd().eval(), torch.zeros(2, 3, 16, 16)).save(project.path / "odd.pt")
+    run = project.train("run", "model.name=odd.pt", *PLAIN, "--stop-at-step", 1)
+    assert run.stderr.count("odd.pt was traced") == 1
 
 
 def test_a_script_that_runs_out_of_memory_shrinks_its_micro_batch(project):
@@ -82,6 +119,7 @@ def test_a_script_that_runs_out_of_memory_shrinks_its_micro_batch(project):
     ("model", "message"),
     [
         (Odd(classes=3), "each of the 10 classes"),
+        (Odd(classes=1000), "gives 1000 scores for an image, but the data has 10 classes"),
         (nn.Sequential(nn.Flatten(), nn.Linear(99, 10)), "check data.image_size"),
         (None, "torch.jit.script"),
     ],

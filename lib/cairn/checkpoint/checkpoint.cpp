@@ -92,7 +92,7 @@ Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
   for (const StatePart& part : state) {
     if (const NamedTensors tensors = part.state->tensors(); !tensors.empty()) {
       manifest["files"][part.file_name()] =
-          write_tensor_file(files, folder / part.file_name(), tensors);
+          write_tensor_file(files, folder / part.file_name(), part.state->for_file(tensors));
     }
     if (Json scalars = part.state->scalars(); !scalars.is_null()) {
       manifest[part.name] = std::move(scalars);

@@ -55,11 +55,13 @@ void read_and_broadcast(ProcessGroup& group, const TensorFile* file, const Named
 }
 
 void restore_tensors(FileSystem& files, ProcessGroup& group, const Path& file,
-                     const NamedTensors& into) {
+                     const NamedTensors& into, const NamedTensors& others) {
   std::unique_ptr<SafetensorsReader> reader;
   group.on_leader([&] {
     reader = std::make_unique<SafetensorsReader>(files, file);
-    require_fit(*reader, into, into);
+    NamedTensors known = into;
+    known.insert(known.end(), others.begin(), others.end());
+    require_fit(*reader, into, known);
   });
   read_and_broadcast(group, reader.get(), into);
 }
@@ -69,7 +71,9 @@ bool restore_part(FileSystem& files, ProcessGroup& group, const Checkpoint& chec
   const bool has_tensors = checkpoint.has_file(part.file_name());
   const bool has_scalars = checkpoint.manifest.contains(part.name);
   if (has_tensors) {
-    restore_tensors(files, group, checkpoint.folder / part.file_name(), part.state->tensors());
+    const NamedTensors into = part.state->tensors();
+    restore_tensors(files, group, checkpoint.folder / part.file_name(), into,
+                    part.state->for_file(into));
   }
   if (has_scalars) part.state->restore_scalars(checkpoint.manifest.at(part.name));
   return has_tensors || has_scalars;

@@ -18,9 +18,10 @@ void require_fit(const TensorFile& file, const NamedTensors& needed, const Named
 /// Reads only the tensors of `into`. Only rank 0 needs a `file`.
 void read_and_broadcast(ProcessGroup& group, const TensorFile* file, const NamedTensors& into);
 
-/// Calls `require_fit` and then `read_and_broadcast` for a safetensors file.
+/// Calls `require_fit` and then `read_and_broadcast` for a safetensors file, which may also have
+/// `others`.
 void restore_tensors(FileSystem& files, ProcessGroup& group, const Path& file,
-                     const NamedTensors& into);
+                     const NamedTensors& into, const NamedTensors& others = {});
 
 /// Returns false, and leaves the part alone, if the checkpoint has nothing for it.
 bool restore_part(FileSystem& files, ProcessGroup& group, const Checkpoint& checkpoint,

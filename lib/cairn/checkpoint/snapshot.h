@@ -18,13 +18,15 @@ class Snapshot {
   Snapshot(const StateList& live, Device& device, bool pinned);
 
   /// Copies the live state. No thread may be reading the copy. Any thread may call the result,
-  /// which
-  /// waits until the copy is whole.
+  /// which waits until the copy is whole.
   std::function<StateList()> take();
 
  private:
   struct Copy final : Stateful {
     NamedTensors tensors() const override { return host; }
+    NamedTensors for_file(NamedTensors copies) const override {
+      return source.state->for_file(std::move(copies));
+    }
     Json scalars() const override { return values; }
 
     StatePart source;

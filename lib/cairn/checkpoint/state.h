@@ -15,6 +15,9 @@ class Stateful {
 
   /// Returns the live tensors, and not copies, because restoring writes into them.
   virtual NamedTensors tensors() const { return {}; }
+  /// Returns what is written for `tensors`, which are those above or copies of them. What it adds
+  /// is never restored. Any thread may call it.
+  virtual NamedTensors for_file(NamedTensors tensors) const { return tensors; }
 
   /// Returns an object with the rest of the state, or null if there is none.
   virtual Json scalars() const { return nullptr; }

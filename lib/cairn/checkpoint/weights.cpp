@@ -76,9 +76,23 @@ std::string common_prefix(const TensorFile& file, const NamedTensors& wanted,
   return best->first;
 }
 
+/// A file may have a tied tensor under only one of its names, and not the first.
+void use_other_names(TensorFile& file, const NamedTensors& into, const NamedTensors& known) {
+  std::map<std::string, std::string> first_names;
+  for (const NamedTensor& named : into) {
+    if (file.entries().contains(named.name)) continue;
+    for (const NamedTensor& other : known) {
+      if (other.tensor.is_same(named.tensor)) first_names[other.name] = named.name;
+    }
+  }
+  file.rename([&first_names](const std::string& name) {
+    return first_names.contains(name) ? first_names.at(name) : name;
+  });
+}
+
 /// Which of `into` the file is to give, as a letter for each.
 std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
-                           const std::string& head) {
+                           const NamedTensors& known, const std::string& head) {
   NamedTensors in_head;
   for (const NamedTensor& named : into) {
     if (named.name.starts_with(head)) in_head.push_back(named);
@@ -94,7 +108,7 @@ std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
     choices += takes ? 'y' : 'n';
     if (takes) taken.push_back(named);
   }
-  require_fit(file, taken, into);
+  require_fit(file, taken, known);
   if (!keeps_head) {
     log::info("weights: starting a new head, since ", join_some(file.mismatches(in_head)));
   }
@@ -141,7 +155,9 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
 }
 
 void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
-                  const NamedTensors& into, const std::string& head) {
+                  const Stateful& network, const std::string& head) {
+  const NamedTensors into = network.tensors();
+  const NamedTensors known = network.for_file(into);
   std::unique_ptr<TensorFile> file;
   std::string choices;
   group.on_leader([&] {
@@ -163,7 +179,8 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
         return is_other_set ? "(not chosen) " + name : name;
       });
     }
-    choices = choose_tensors(*file, into, head);
+    use_other_names(*file, into, known);
+    choices = choose_tensors(*file, into, known, head);
   });
   choices = group.broadcast_text(choices);
   NamedTensors taken;

@@ -19,11 +19,11 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
 /// Without what DistributedDataParallel and torch.compile put into a tensor's name.
 std::string without_wrappers(const std::string& name);
 
-/// Reads the tensors of `into` from `model.weights` on rank 0, for all ranks. Those whose names
+/// Reads the tensors of `network` from `model.weights` on rank 0, for all ranks. Those whose names
 /// begin with `head` keep rank 0's values if the source has none, or has them for another number of
 /// classes.
 void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
-                  const NamedTensors& into, const std::string& head);
+                  const Stateful& network, const std::string& head);
 
 /// Opens the weights of a run folder or a checkpoint. Only their own file is verified.
 std::pair<Checkpoint, std::unique_ptr<TensorFile>> open_saved_weights(FileSystem& files,

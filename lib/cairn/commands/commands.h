@@ -54,6 +54,12 @@ void doctor(FileSystem& files, const ConfigSource& source, Gpus& gpus = system_g
 void test_resuming(FileSystem& files, const ConfigSource& source, const Path& program, int ranks,
                    Gpus& gpus = system_gpus());
 
+/// Trains the quickstart's run twice on two ranks, once unbroken and once stopped and resumed, in a
+/// new folder within `folder`. It throws unless both end with the same bits and a good score. The
+/// ranks are new processes of `program`, and `shared` has the folders `configs` and `data`.
+void quickstart(FileSystem& files, const Path& program, const Path& shared, const Path& folder,
+                Gpus& gpus = system_gpus());
+
 /// Compares each of Cairn's GPU kernels with ATen on the first GPU, and prints the times of both.
 /// It throws if any disagrees, and does nothing without a GPU.
 void test_kernels(FileSystem& files, const ConfigSource& source, Gpus& gpus = system_gpus());
@@ -89,7 +95,8 @@ struct ExportRequest {
   bool ema = false;
 };
 
-/// Writes a model's weights in the format that the output's name asks for.
+/// Writes a model's weights in the format that the output's name asks for. For ONNX it starts
+/// Python.
 void export_weights(FileSystem& files, const ExportRequest& request);
 
 /// The arguments of `cairn predict`.

@@ -68,7 +68,7 @@ void predict_with_text(FileSystem& files, const PredictRequest& request,
   const RankContext context = set_up_single_process(config, alone.env(), gpus);
 
   Model model(config, count_outputs(config, trained.classes), context.device->where());
-  require_fit(*trained.weights, model.tensors(), model.tensors());
+  require_fit(*trained.weights, model.tensors(), model.for_file(model.tensors()));
   read_and_broadcast(alone, trained.weights.get(), model.tensors());
   model.set_training(false);
   const auto task = find_task(config).make(config, trained.classes, context.device->where());

@@ -8,6 +8,7 @@
 #include "cairn/launch/launcher.h"
 #include "cairn/report/metrics_log.h"
 #include "cairn/setup/layout.h"
+#include "cairn/setup/load_config.h"
 
 namespace cairn {
 namespace {
@@ -88,7 +89,10 @@ void compare_checkpoints(const Checkpoint& saved, const Checkpoint& again) {
 void train_again(FileSystem& files, const ReplayRequest& request, const Path& program,
                  const RunFolder& run, StepRange range, const Checkpoint& next,
                  const Path& folder) {
-  write_file(files, folder / "run.yaml", json_text(next.manifest.at("config")));
+  Json config = next.manifest.at("config");
+  if (const auto script = usable_config(files, next).model.script)
+    config["model"]["script"] = *script;
+  write_file(files, folder / "run.yaml", json_text(config));
   std::vector<std::string> command{
       program,        "train",          "-c",         folder / "run.yaml", "--output",
       folder / "run", "--stop-at-step", cat(range.to)};

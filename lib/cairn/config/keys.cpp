@@ -32,16 +32,17 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of compute threads of each rank. `auto` means the checkpoint's number, or else "
       "`OMP_NUM_THREADS`, or else the rank's share of the cores.").within(1, 1024).on_resume(kFree);
   key("task", c.task, "classification",
-      "What the model learns: `classification`, `autoencoder` or `detection`.").on_resume(kFixed);
+      "What the model learns: `classification`, `autoencoder` or `detection`. An exported model "
+      "sets it.").on_resume(kFixed);
 
   key("model.name", c.model.name, "",
       "The architecture. The classifiers are `resnet18`, `resnet34`, `resnet50`, "
       "`mobilenetv3_large_100`, `vit_tiny_patch16_224`, `vit_small_patch16_224`, "
-      "`vit_base_patch16_224`, `smallnet` (for images of 28 to 32 pixels) and `torchscript`. The "
-      "path of a `.pt` file is short for `torchscript` with that `model.script`. The other tasks "
-      "have `conv_autoencoder` and `ssdlite_mobilenetv3`.").required().on_resume(kFixed);
+      "`vit_base_patch16_224` and `smallnet` (for images of 28 to 32 pixels). The other tasks have "
+      "`conv_autoencoder` and `ssdlite_mobilenetv3`. The path of a `.pt2` file is short for "
+      "`exported` with that `model.script`, and the path of a `.pt` file for `torchscript`.").required().on_resume(kFixed);
   key("model.script", c.model.script, null,
-      "The file of a `torchscript` model. Every node needs it.").path().on_resume(kFree);
+      "The file of an `exported` or a `torchscript` model. Every node needs it.").path().on_resume(kFree);
   key("model.script_hash", c.model.script_hash, "auto",
       "The checksum of `model.script`. Cairn fills it in, so that a resume notices a different "
       "file.");
@@ -133,7 +134,7 @@ std::vector<Key> bind_keys(Config& config) {
       "long as that leaves 1.5 times `image_size`. `auto` means the checkpoint's choice, or else "
       "true.").on_resume(kReported);
   key("data.image_size", c.data.image_size, "auto",
-      "The side of the model's input. `auto` is an IDX file's own size, or else 224 (32 for "
+      "The side of the model's input. `auto` is an exported model's or an IDX file's own size, or else 224 (32 for "
       "`smallnet`, 320 for detection).").within(8, 4096)
       .alias("data.img_size");
   key("data.frame_size", c.data.frame_size, "auto",
@@ -249,7 +250,8 @@ std::vector<Key> bind_keys(Config& config) {
       "Use only deterministic kernels. Without it, runs on a GPU do not repeat bit for bit.")
       .on_resume(kReported);
   key("train.own_kernels", c.train.own_kernels, true,
-      "On the CPU, use Cairn's kernels where they are faster than LibTorch's.").on_resume(kReported);
+      "On the CPU, use Cairn's kernels where they are faster than LibTorch's. If it is false, an exported "
+      "model runs exactly as it was saved, on any device.").on_resume(kReported);
   key("train.gpu_kernels", c.train.gpu_kernels, "auto",
       "Whether a GPU uses Cairn's fused kernels. `auto` means the checkpoint's choice, or else "
       "false, because they have not run on a GPU.").on_resume(kReported);

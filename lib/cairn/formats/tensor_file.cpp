@@ -50,6 +50,20 @@ void TensorFile::rename(const std::function<std::string(const std::string&)>& ne
   }
 }
 
+bool TensorView::lies_within(uint64_t elements) const {
+  if (strides.size() != shape.size() || offset < 0) return false;
+  if (std::ranges::count(shape, 0) > 0) return true;
+  int64_t last = offset;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    int64_t reach = 0;
+    if (strides[i] < 0 || __builtin_mul_overflow(strides[i], shape[i] - 1, &reach) ||
+        __builtin_add_overflow(last, reach, &last)) {
+      return false;
+    }
+  }
+  return std::cmp_less(last, elements);
+}
+
 uint64_t bytes_for_shape(const std::vector<int64_t>& shape, at::ScalarType type) {
   auto bytes = static_cast<int64_t>(c10::elementSize(type));
   // Even an empty tensor needs strides, so its other lengths must multiply too.

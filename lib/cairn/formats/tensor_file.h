@@ -53,6 +53,16 @@ class TensorFile {
   std::map<std::string, Entry> entries_;
 };
 
+/// Where a tensor's elements are in a storage.
+struct TensorView {
+  /// Whether a storage of that many elements has them all. No length may be negative.
+  bool lies_within(uint64_t elements) const;
+
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+};
+
 /// Throws if a length is negative, or the lengths are too large to multiply.
 uint64_t bytes_for_shape(const std::vector<int64_t>& shape, at::ScalarType type);
 

@@ -1,12 +1,12 @@
 #include "cairn/formats/torch_file.h"
 
 #include <ATen/ops/from_blob.h>
-#include <caffe2/serialize/inline_container.h>
 
 #include <algorithm>
 #include <array>
 
 #include "cairn/formats/bytes.h"
+#include "cairn/formats/torch_archive.h"
 
 namespace cairn {
 
@@ -69,57 +69,14 @@ const Pickled* tensor_arguments(const Pickled& value) {
 
 class ArchiveStorages final : public TorchFile::Storages {
  public:
-  explicit ArchiveStorages(std::shared_ptr<ReadableFile> file)
-      : file_bytes_(file->size()), archive_(std::make_shared<Adapter>(std::move(file))) {}
+  explicit ArchiveStorages(std::shared_ptr<ReadableFile> file) : archive(std::move(file)) {}
 
-  uint64_t size_of(const std::string& key) override { return record_size("data/" + key); }
+  uint64_t size_of(const std::string& key) override { return archive.size_of("data/" + key); }
   void read(const std::string& key, std::span<char> whole) override {
-    if (!whole.empty()) archive_.getRecord("data/" + key, whole.data(), whole.size());
+    archive.read("data/" + key, whole);
   }
 
-  std::string record(const std::string& name) {
-    if (record_size(name) > kMaxPickleBytes) fail(name, " is over ", format_bytes(kMaxPickleBytes));
-    std::string bytes(record_size(name), '\0');
-    archive_.getRecord(name, bytes.data(), bytes.size());
-    return bytes;
-  }
-
-  bool has(const std::string& name) { return archive_.hasRecord(name); }
-
- private:
-  class Adapter final : public caffe2::serialize::ReadAdapterInterface {
-   public:
-    explicit Adapter(std::shared_ptr<ReadableFile> file) : file_(std::move(file)) {}
-    size_t size() const override { return file_->size(); }
-
-    /// Called from C, which takes a short count for an error.
-    size_t read(uint64_t at, void* into, size_t count, const char* /*what*/) const override {
-      try {
-        if (at > size() || count > size() - at) return 0;
-        file_->read(at, {static_cast<char*>(into), count});
-        return count;
-      } catch (const Error&) {
-        return 0;
-      }
-    }
-
-   private:
-    std::shared_ptr<ReadableFile> file_;
-  };
-
-  uint64_t record_size(const std::string& name) {
-    if (!has(name)) fail("the archive lacks ", in_quotes(name));
-    // PyTorch does not compress, but an archive that was packed again may be.
-    constexpr uint64_t kMaxInflation = 8;
-    const uint64_t bytes = archive_.getRecordSize(name);
-    if (bytes > file_bytes_ * kMaxInflation) {
-      fail(name, " claims to be far larger than the archive");
-    }
-    return bytes;
-  }
-
-  uint64_t file_bytes_;
-  caffe2::serialize::PyTorchStreamReader archive_;
+  TorchArchive archive;
 };
 
 /// The old format has the storages after the pickles, each behind its count of elements.
@@ -195,15 +152,17 @@ TorchFile::TorchFile(FileSystem& files, const Path& path) : TensorFile(path) {
 TorchFile::~TorchFile() = default;
 
 void TorchFile::open_archive(std::shared_ptr<ReadableFile> file) {
-  auto archive = std::make_unique<ArchiveStorages>(std::move(file));
-  if (archive->has("constants.pkl")) fail("it is TorchScript; name it as model.script");
-  if (archive->has("byteorder") && archive->record("byteorder") != "little") {
+  auto storages = std::make_unique<ArchiveStorages>(std::move(file));
+  const TorchArchive& archive = storages->archive;
+  if (archive.has("constants.pkl")) fail("it is TorchScript; name it as model.script");
+  if (archive.has("models/model.json")) fail("it is an exported model; name it as model.name");
+  if (archive.has("byteorder") && archive.text("byteorder", kMaxPickleBytes) != "little") {
     fail("it is big-endian");
   }
-  const std::string bytes = archive->record("data.pkl");
+  const std::string bytes = archive.text("data.pkl", kMaxPickleBytes);
   std::string_view unread = bytes;
   pickle_ = std::make_unique<Pickle>(unread);
-  storages_ = std::move(archive);
+  storages_ = std::move(storages);
 }
 
 void TorchFile::open_stream(const std::shared_ptr<ReadableFile>& file) {
@@ -232,22 +191,11 @@ void TorchFile::adopt(const std::string& name, const Pickled& tensor) {
                 .offset = views_.size()};
     entry.bytes = bytes_for_shape(entry.shape, entry.type);
     View view{.storage = item_of(id, 2).text,
-              .offset = item_of(arguments, 1).integer,
-              .strides = integers_of(item_of(arguments, 3))};
-
-    if (view.strides.size() != entry.shape.size()) fail(name, " has strides unlike its shape");
-    int64_t last = view.offset;
-    bool inside = view.offset >= 0;
-    for (size_t i = 0; inside && entry.bytes > 0 && i < view.strides.size(); ++i) {
-      int64_t reach = 0;
-      inside = view.strides[i] >= 0 &&
-               !__builtin_mul_overflow(view.strides[i], entry.shape[i] - 1, &reach) &&
-               !__builtin_add_overflow(last, reach, &last);
-    }
+              .place = {.shape = entry.shape,
+                        .strides = integers_of(item_of(arguments, 3)),
+                        .offset = item_of(arguments, 1).integer}};
     const uint64_t elements = storages_->size_of(view.storage) / c10::elementSize(entry.type);
-    if (!inside || (entry.bytes > 0 && std::cmp_greater_equal(last, elements))) {
-      fail(name, " lies outside its storage");
-    }
+    if (!view.place.lies_within(elements)) fail(name, " lies outside its storage");
     views_.push_back(std::move(view));
     add(name, std::move(entry));
   });
@@ -274,11 +222,11 @@ void TorchFile::read_bytes(const Entry& entry, uint64_t skipped, std::span<char>
       cached_view_.reset();
       cache_.resize(entry.bytes);
       char* first =
-          storage.data() + static_cast<size_t>(view.offset) * c10::elementSize(entry.type);
+          storage.data() + static_cast<size_t>(view.place.offset) * c10::elementSize(entry.type);
       // Bytes and not booleans, since the file's need not be 0 or 1.
       const at::ScalarType type = entry.type == at::kBool ? at::kByte : entry.type;
       at::from_blob(cache_.data(), entry.shape, type)
-          .copy_(at::from_blob(first, entry.shape, view.strides, type));
+          .copy_(at::from_blob(first, entry.shape, view.place.strides, type));
     });
     cached_view_ = entry.offset;
   }

@@ -37,8 +37,7 @@ class TorchFile final : public TensorFile {
  private:
   struct View {
     std::string storage;
-    int64_t offset = 0;
-    std::vector<int64_t> strides;
+    TensorView place;
   };
 
   void open_archive(std::shared_ptr<ReadableFile> file);

@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <memory>
 
+#include "cairn/core/file_system.h"
 #include "cairn/core/host.h"
 #include "cairn/core/text_file.h"
 #include "cairn/core/version.h"
@@ -27,6 +28,12 @@ class Transfer {
     if (!request.token.empty()) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
+    }
+    // A copy of the library that came with Cairn has the certificates' path of where it was built.
+    const char* const built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+    for (const char* bundle : {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
+                               "/etc/ssl/certs/ca-certificates.crt", built_in}) {
+      if (bundle != nullptr && local_file_system().is_file(bundle)) set(CURLOPT_CAINFO, bundle);
     }
     // The library, unlike the curl program, does not look at these. The last that is set wins.
     for (const char* name : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {

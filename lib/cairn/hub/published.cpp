@@ -55,7 +55,8 @@ void take_unset(Config& config, const Json& values, const std::string& source,
   }
 }
 
-/// The registered keys on which the weights may depend, by their full names.
+/// The registered keys on which the weights may depend, and the checksum of a model from Python, by
+/// their full names.
 Json custom_settings(Config config) {
   std::vector<Key> keys;
   bind_custom_keys(config, keys);
@@ -63,6 +64,7 @@ Json custom_settings(Config config) {
   for (const Key& key : keys) {
     if (key.on_resume != OnResume::kFree) settings[key.name] = key.get();
   }
+  if (config.model.script_hash) settings["model.script_hash"] = *config.model.script_hash;
   return settings;
 }
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <vector>
 
+#include "cairn/core/error.h"
 #include "cairn/kernels/gpu/layers.h"
 #include "cairn/kernels/support.h"
 
@@ -167,19 +168,23 @@ struct FusedNorm : torch::autograd::Function<FusedNorm> {
   }
 };
 
+bool fits_channels(const at::Tensor& input, const NormState& state) {
+  return std::ranges::all_of(
+      std::array{state.weight, state.bias, state.running_mean, state.running_var},
+      [&input](const at::Tensor& values) {
+        return values.defined() && values.scalar_type() == at::kFloat && values.is_contiguous() &&
+               values.device() == input.device() && values.dim() == 1 &&
+               values.numel() == input.size(1);
+      });
+}
+
 bool suits_gpu_kernels(const at::Tensor& input, const NormState& state, bool training,
                        const at::Tensor& residual) {
   if (!uses_gpu_kernels(input.device()) || !gpu::takes(input)) return false;
-  const auto fits_channels = [&input](const at::Tensor& values) {
-    return values.defined() && values.scalar_type() == at::kFloat && values.is_contiguous() &&
-           values.device() == input.device() && values.numel() == input.size(1);
-  };
   const auto wants_gradient = [](const at::Tensor& tensor) {
     return c10::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
   };
-  return std::ranges::all_of(
-             std::array{state.weight, state.bias, state.running_mean, state.running_var},
-             fits_channels) &&
+  return fits_channels(input, state) &&
          (!residual.defined() ||
           (gpu::takes(residual) && residual.options().type_equal(input.options()) &&
            residual.sizes() == input.sizes())) &&
@@ -205,7 +210,7 @@ at::Tensor batch_norm(const at::Tensor& input, const NormState& state, bool trai
                         residual.sizes() == input.sizes() && activation != Activation::kHardSwish);
   // ATen sums a single pixel, and fewer rows than threads, in another order.
   if (training && can_vectorise(input) && can_add && !input.is_contiguous() &&
-      input.numel() / input.size(1) > part_count()) {
+      input.numel() / input.size(1) > part_count() && fits_channels(input, state)) {
     return FusedNorm::apply(input, state.weight, state.bias,
                             residual.defined() ? std::optional(residual) : std::nullopt, &state,
                             activation);
@@ -214,6 +219,13 @@ at::Tensor batch_norm(const at::Tensor& input, const NormState& state, bool trai
       at::batch_norm(input, state.weight, state.bias, state.running_mean, state.running_var,
                      training, state.momentum, state.eps, /*cudnn_enabled=*/true);
   return activate(residual.defined() ? x.add_(residual) : x, activation);
+}
+
+void require_several_values(const at::Tensor& input) {
+  if (input.numel() == input.size(1)) {
+    refuse("BatchNorm cannot train on one value per channel, which a micro-batch of one image ",
+           "comes to at this size; raise train.micro_batch, train.global_batch or data.image_size");
+  }
 }
 
 at::Tensor activate(const at::Tensor& input, Activation activation) {

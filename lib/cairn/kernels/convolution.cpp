@@ -85,6 +85,14 @@ struct Convolution : torch::autograd::Function<Convolution> {
   }
 };
 
+/// Both sides are spelt out, because ONNX takes a trace of this call as it is.
+at::Tensor plain_convolution(const at::Tensor& input, const at::Tensor& weight,
+                             const at::Tensor& bias, int64_t stride, int64_t groups) {
+  const int64_t padding = weight.size(2) / 2;
+  return at::conv2d(input, lowered(weight), bias, {stride, stride}, {padding, padding}, {1, 1},
+                    groups);
+}
+
 }  // namespace
 
 at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, int64_t stride,
@@ -101,7 +109,16 @@ at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, int64_t s
       return Convolution::apply(input, weight.to(type), stride, groups);
     }
   }
-  return at::conv2d(input, lowered(weight), {}, stride, weight.size(2) / 2, 1, groups);
+  return plain_convolution(input, weight, {}, stride, groups);
+}
+
+at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                    int64_t stride, int64_t groups) {
+  // The bias then takes passes of its own, which only the depthwise kernel makes up for.
+  if (groups > 1 && weight.size(1) == 1 && input.requires_grad() && can_vectorise(input)) {
+    return convolve(input, weight, stride, groups).add_(bias.view({-1, 1, 1}));
+  }
+  return plain_convolution(input, weight, lowered(bias), stride, groups);
 }
 
 }  // namespace cairn::kernels

@@ -31,6 +31,9 @@ struct NormState {
   at::Tensor batches{};  ///< If it is defined, training adds one to it.
 };
 
+/// Refuses a batch that BatchNorm cannot train on.
+void require_several_values(const at::Tensor& input);
+
 /// Returns the activation of the input, which it may overwrite.
 at::Tensor activate(const at::Tensor& input, Activation activation);
 
@@ -41,6 +44,10 @@ at::Tensor batch_norm(const at::Tensor& input, const NormState& state, bool trai
 /// Returns a square convolution without a bias, padded by half its kernel.
 at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, int64_t stride,
                     int64_t groups);
+
+/// Returns such a convolution with a bias.
+at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                    int64_t stride, int64_t groups);
 
 /// Returns the mean over height and width, as N x C x 1 x 1.
 at::Tensor global_average(const at::Tensor& input);

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <deque>
 
-#include "cairn/core/file_system.h"
+#include "cairn/models/model_file.h"
 
 namespace cairn {
 namespace {
-
-constexpr const char* kScriptName = "torchscript";
 
 std::deque<Architecture>& architectures() {
   const auto from_timm = [](const char* name, NetworkBuilder build,
@@ -45,9 +43,13 @@ std::deque<Architecture>& architectures() {
        .task = "detection",
        .published_as = {"ssdlite_mobilenetv3", "mobilenetv3_large_100",
                         "mobilenetv3_large_100_miil"}},
-      {.name = kScriptName,
+      {.name = kTorchScriptName,
        .build = build_script,
        .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"}},
+      {.name = kExportedName,
+       .build = build_exported,
+       .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"},
+       .task = ""},
   };
   return all;
 }
@@ -70,7 +72,7 @@ const Architecture& find_architecture(const Config& config) {
   std::vector<std::string> keys = keys_of_others(architectures(), found);
   for (const std::string& key : found.ignored_keys) keys.push_back("model." + key);
   refuse_unless_default(config, keys, found.name);
-  if (found.name == kScriptName && config.memory.activation_checkpointing) {
+  if (found.name == kTorchScriptName && config.memory.activation_checkpointing) {
     config.refuse_key("memory.activation_checkpointing",
                       "cannot see the blocks of a TorchScript model; remove it");
   }
@@ -80,10 +82,11 @@ const Architecture& find_architecture(const Config& config) {
 void expand_script_name(Config& config) {
   const std::string extension = Path(config.model.name).extension();
   if (extension != ".pt" && extension != ".pth" && extension != ".ts" &&
-      extension != ".torchscript") {
+      extension != ".torchscript" && extension != ".pt2") {
     return;
   }
-  config.model.script = absolute_path(std::exchange(config.model.name, kScriptName));
+  config.model.script = absolute_path(
+      std::exchange(config.model.name, extension == ".pt2" ? kExportedName : kTorchScriptName));
   config.origins["model.script"] = config.origins["model.name"];
 }
 
@@ -91,9 +94,10 @@ void resolve_model_settings(Config& config) {
   expand_script_name(config);
   const Architecture& architecture = find_architecture(config);
   if (architecture.uses("width") && !config.model.width) config.model.width = 32;
-  if (architecture.name == kScriptName && !config.model.script_hash) {
-    config.model.script_hash = hash_of_script(config);
-  }
+  const bool is_exported = architecture.name == kExportedName;
+  if (config.model.script_hash || (!is_exported && architecture.name != kTorchScriptName)) return;
+  config.model.script_hash = hash_model_file(config);
+  if (is_exported) take_exported_settings(config);
 }
 
 }  // namespace cairn

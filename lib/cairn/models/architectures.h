@@ -26,7 +26,7 @@ struct Architecture {
   // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
   /// Cairn's keys in the section `model` that it does not use, such as "width". They are refused.
   std::vector<std::string> ignored_keys = {};
-  /// The task that it is for.
+  /// The task that it is for. If it is empty, `build` refuses the tasks that do not suit.
   std::string task = "classification";
   /// The full names of the registered keys that it uses. They are refused for other models.
   std::vector<std::string> own_keys = {};
@@ -50,9 +50,10 @@ const Architecture& architecture_named(const Config& config);
 const Architecture& find_architecture(const Config& config);
 
 /// Gives `model.width` and `model.script_hash` values, if they are `auto` and the model uses them.
+/// With the hash come the settings that an exported model was saved for.
 void resolve_model_settings(Config& config);
 
-/// Turns a `model.name` that is the path of a TorchScript file into `model.script`.
+/// Turns a `model.name` that is the path of a model from Python into `model.script`.
 void expand_script_name(Config& config);
 
 // The builders of the built-in models.
@@ -65,6 +66,10 @@ std::shared_ptr<Network> build_conv_autoencoder(const Config& config, int64_t cl
 std::shared_ptr<Network> build_ssdlite(const Config& config, int64_t classes);
 NetworkBuilder vit_of_width(int64_t width);
 std::shared_ptr<Network> build_script(const Config& config, int64_t classes);
-std::string hash_of_script(const Config& config);
+std::shared_ptr<Network> build_exported(const Config& config, int64_t classes);
+
+/// Gives the task and the size of the input the values that an exported model was saved for, unless
+/// they are set.
+void take_exported_settings(Config& config);
 
 }  // namespace cairn

@@ -5,18 +5,22 @@
 
 namespace cairn {
 
-BufferJournal::BufferJournal(const NamedTensors& buffers) {
-  std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
-  for (const NamedTensor& buffer : buffers) {
-    if (buffer.tensor.scalar_type() == at::kBool) continue;  // A mask, which does not change.
-    by_type[buffer.tensor.scalar_type()].push_back(buffer.tensor);
+BufferJournal::BufferJournal(const Model& model) {
+  std::map<std::pair<at::ScalarType, double>, std::vector<at::Tensor>> by_kind;
+  for (const NamedTensor& buffer : model.buffers()) {
+    if (const auto decay = model.decay_of(buffer)) {
+      by_kind[{buffer.tensor.scalar_type(), *decay}].push_back(buffer.tensor);
+    }
   }
-  for (const auto& [type, tensors] : by_type) {
+  for (const auto& [kind, tensors] : by_kind) {
     const FlatTensors flat(tensors);
     for (size_t i = 0; i < tensors.size(); ++i) {
       tensors[i].set_data(flat.views[i].copy_(tensors[i]));
     }
-    sections_.push_back({.live = flat.all, .before = flat.all.clone(), .offset = record_size_});
+    sections_.push_back({.live = flat.all,
+                         .before = flat.all.clone(),
+                         .offset = record_size_,
+                         .decay = kind.second});
     record_size_ += flat.all.numel();
   }
 }
@@ -26,8 +30,9 @@ void BufferJournal::begin_step() {
 }
 
 void BufferJournal::note(int64_t index, int64_t count, const at::Tensor& record) const {
-  const double remaining = std::pow(1 - kBatchNormMomentum, count - 1 - index);
   for (const Section& section : sections_) {
+    const double remaining = std::pow(section.decay, count - 1 - index);
+    if (remaining == 0) continue;
     const at::Tensor change = section.live.sub(section.before);
     // Rounded before it is added, as it is when another rank does the adding.
     if (change.is_floating_point()) change.mul_(remaining);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cairn/device/tensors.h"
+#include "cairn/models/model.h"
 
 namespace cairn {
 
@@ -13,13 +13,14 @@ inline constexpr double kBatchNormMomentum = 0.1;
 ///
 /// Every micro-batch starts from the buffers of the last step. Its change is recorded and undone.
 /// BatchNorm's update is r += m(s - r), so running K micro-batches in order adds up to the sum of
-/// (1 - m)^(K-1-i) times the change that micro-batch i makes alone. Integer buffers count, so their
-/// changes simply add. The sum can be taken over ranks, and gives each the buffers that one process
-/// would have had.
+/// (1 - m)^(K-1-i) times the change that micro-batch i makes alone. Each buffer has its own m,
+/// which is 0 for a counter. The sum can be taken over ranks, and gives each the buffers that one
+/// process would have had.
 class BufferJournal {
  public:
-  /// Moves the buffers into one allocation for each type, so that each call is a few kernels.
-  explicit BufferJournal(const NamedTensors& buffers);
+  /// Moves the buffers into one allocation for each type and momentum, so that each call is a few
+  /// kernels.
+  explicit BufferJournal(const Model& model);
 
   /// The number of floats in a record.
   int64_t record_size() const { return record_size_; }
@@ -39,6 +40,7 @@ class BufferJournal {
     at::Tensor live;
     at::Tensor before;
     int64_t offset = 0;
+    double decay = 1;
 
     at::Tensor part_of(const at::Tensor& record) const {
       return record.narrow(0, offset, live.numel());

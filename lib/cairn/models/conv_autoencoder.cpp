@@ -72,7 +72,8 @@ class ConvAutoencoder final : public Network {
   }
 
   at::Tensor forward(const at::Tensor& frames) override {
-    const at::Tensor map = from_latent_(encode(frames)).relu().unflatten(1, smallest_);
+    const at::Tensor map =
+        from_latent_(encode(frames)).relu().view({-1, smallest_[0], smallest_[1], smallest_[2]});
     return run_blocks(*doubling_, map.contiguous(at::MemoryFormat::ChannelsLast));
   }
 

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "cairn/core/error.h"
-#include "cairn/kernels/weight_casts.h"
 #include "cairn/models/buffer_journal.h"
 
 namespace cairn {
@@ -20,11 +18,9 @@ ConvImpl::ConvImpl(const ConvShape& shape)
 }
 
 at::Tensor ConvImpl::forward(const at::Tensor& input) {
-  if (options.bias()) {
-    return at::conv2d(input, kernels::lowered(weight), kernels::lowered(bias), options.stride(),
-                      weight.size(2) / 2, 1, options.groups());
-  }
-  return kernels::convolve(input, weight, options.stride()->front(), options.groups());
+  const int64_t stride = options.stride()->front();
+  return options.bias() ? kernels::convolve(input, weight, bias, stride, options.groups())
+                        : kernels::convolve(input, weight, stride, options.groups());
 }
 
 BatchNormImpl::BatchNormImpl(int64_t channels)
@@ -32,10 +28,7 @@ BatchNormImpl::BatchNormImpl(int64_t channels)
 
 at::Tensor BatchNormImpl::then(Activation activation, const at::Tensor& input,
                                const at::Tensor& residual) {
-  if (is_training() && input.numel() == input.size(1)) {
-    refuse("BatchNorm cannot train on one value per channel, which a micro-batch of one image ",
-           "comes to at this size; raise train.micro_batch, train.global_batch or data.image_size");
-  }
+  if (is_training()) kernels::require_several_values(input);
   const kernels::NormState state{.weight = weight,
                                  .bias = bias,
                                  .running_mean = running_mean,

@@ -1,26 +1,28 @@
 #include "cairn/models/model.h"
 
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/empty_like.h>
 
 #include <algorithm>
 
 #include "cairn/core/random.h"
 #include "cairn/device/device.h"
 #include "cairn/models/architectures.h"
+#include "cairn/models/buffer_journal.h"
 #include "cairn/models/layers.h"
 #include "cairn/models/network.h"
 
 namespace cairn {
 namespace {
 
-NamedTensors move_to(at::Device device, NamedTensors tensors) {
+NamedTensors move_to(at::Device device, NamedTensors tensors, bool keeps_strides) {
   for (const NamedTensor& named : tensors) {
     const at::Tensor values = named.tensor.detach();
     const auto layout =
         values.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
     const auto type = values.is_floating_point() ? at::kFloat : values.scalar_type();
-    const at::Tensor placed =
-        at::empty(values.sizes(), values.options().device(device).dtype(type), layout);
+    const at::Tensor placed = at::empty_like(values, values.options().device(device).dtype(type),
+                                             keeps_strides ? at::MemoryFormat::Preserve : layout);
     copy_from_host(values, placed);
     named.tensor.set_data(placed);
   }
@@ -68,8 +70,10 @@ Model::Model(const Config& config, int64_t classes, at::Device device) {
   seed_cpu_random(random_key(config.seed, Purpose::kInitialWeights));
   network_ = find_architecture(config).build(config, classes);
   network_->set_activation_checkpointing(config.memory.activation_checkpointing);
-  parameters_ = move_to(device, network_->parameters_by_name());
-  buffers_ = move_to(device, network_->buffers_by_name());
+  traits_ = network_->module_traits();
+  parameters_ = move_to(device, network_->parameters_by_name(), traits_.keeps_strides);
+  buffers_ = move_to(device, network_->buffers_by_name(), traits_.keeps_strides);
+  for (const at::Tensor& constant : traits_.constants) constant.set_data(constant.to(device));
   casts_.emplace(convolution_weights(*network_));
   head_ = choose_head(config, *network_, parameters_);
   for (const auto& [name, parameter] : parameters_) {
@@ -91,6 +95,23 @@ at::ScalarType Model::input_type() const {
 
 at::Tensor Model::encode(const at::Tensor& images) {
   return network_->encode(images);
+}
+
+bool Model::has_latents() const {
+  return network_->has_latents();
+}
+
+bool Model::has_own_loss() const {
+  return network_->has_own_loss();
+}
+
+std::vector<at::Tensor> Model::all_outputs(const at::Tensor& images) {
+  const kernels::WeightCasts::Scope casts(casts_.value());
+  return network_->all_outputs(images);
+}
+
+at::Tensor Model::own_loss(const std::vector<at::Tensor>& outputs, const at::Tensor& targets) {
+  return network_->own_loss(outputs, targets);
 }
 
 void Model::set_training(bool training) {
@@ -118,6 +139,22 @@ int64_t Model::parameter_count() const {
   int64_t count = 0;
   for (const NamedTensor& parameter : parameters_) count += parameter.tensor.numel();
   return count;
+}
+
+std::optional<double> Model::decay_of(const NamedTensor& buffer) const {
+  if (buffer.tensor.scalar_type() == at::kBool) return std::nullopt;  // A mask.
+  const auto found = traits_.decays.find(buffer.name);
+  if (found != traits_.decays.end()) return found->second;
+  return buffer.tensor.is_floating_point() ? 1 - kBatchNormMomentum : 1;
+}
+
+NamedTensors Model::for_file(NamedTensors tensors) const {
+  tensors.insert(tensors.end(), traits_.fixed.begin(), traits_.fixed.end());
+  for (const auto& [alias, name] : traits_.aliases) {
+    const auto tied = std::ranges::find(tensors, name, &NamedTensor::name);
+    if (tied != tensors.end()) tensors.push_back({.name = alias, .tensor = tied->tensor});
+  }
+  return tensors;
 }
 
 NamedTensors Model::tensors() const {

@@ -6,6 +6,7 @@
 #include "cairn/checkpoint/state.h"
 #include "cairn/config/config.h"
 #include "cairn/kernels/weight_casts.h"
+#include "cairn/models/module_traits.h"
 
 namespace cairn {
 
@@ -18,8 +19,8 @@ bool is_within_module(std::string_view name, std::string_view module);
 void require_module(const Config& config, const char* key, const std::string& module,
                     const NamedTensors& parameters);
 
-/// A `Network` on its device, in the channels-last memory format. Only the training thread may use
-/// it. It keeps `torch::nn`, which is slow to compile, out of the code that trains it.
+/// A `Network` on its device, usually in the channels-last memory format. Only the training thread
+/// may use it. It keeps `torch::nn`, which is slow to compile, out of the code that trains it.
 class Model final : public Stateful {
  public:
   /// Builds the network that `model.name` names, with that many outputs. The initial weights follow
@@ -30,6 +31,12 @@ class Model final : public Stateful {
   at::Tensor forward(const at::Tensor& images);
   /// Returns the network's `encode`.
   at::Tensor encode(const at::Tensor& images);
+  bool has_latents() const;
+
+  // These are the network's, for a model that brings its loss along.
+  bool has_own_loss() const;
+  std::vector<at::Tensor> all_outputs(const at::Tensor& images);
+  at::Tensor own_loss(const std::vector<at::Tensor>& outputs, const at::Tensor& targets);
 
   /// Returns the type in which `forward` would best be given its images, under this thread's
   /// autocast.
@@ -55,17 +62,29 @@ class Model final : public Stateful {
   const NamedTensors& buffers() const { return buffers_; }
   int64_t parameter_count() const;
 
+  /// Returns the share of the buffer's old value that a forward pass in training leaves, or nothing
+  /// if the buffer never changes.
+  std::optional<double> decay_of(const NamedTensor& buffer) const;
+
+  /// Whether the weights are those of a run that is under way, which a stricter check must not end.
+  bool is_resumed() const { return is_resumed_; }
+  void note_resumed() { is_resumed_ = true; }
+
   /// Returns the parameters, and then the buffers.
   NamedTensors tensors() const override;
+  /// Returns the whole `state_dict`, in which a tied tensor has each of its names.
+  NamedTensors for_file(NamedTensors tensors) const override;
 
  private:
   std::shared_ptr<Network> network_;
+  ModuleTraits traits_;
   NamedTensors parameters_;
   NamedTensors buffers_;
   std::optional<kernels::WeightCasts> casts_;
   std::string head_;
   std::vector<at::Tensor> backbone_;  ///< Its trainable parameters.
   bool frozen_ = false;
+  bool is_resumed_ = false;
   std::optional<bool> training_;  ///< Nothing while the modules' modes are out of date.
 };
 

@@ -17,6 +17,11 @@ at::Tensor Network::encode(const at::Tensor& /*images*/) {
   refuse("this model has no latents; its class must override `encode`");
 }
 
+at::Tensor Network::own_loss(const std::vector<at::Tensor>& /*outputs*/,
+                             const at::Tensor& /*targets*/) {
+  refuse("this model has no loss; its class must override `own_loss`");
+}
+
 std::string Network::head_module() const {
   const std::string last = parameters_by_name().back().name;
   return last.substr(0, last.rfind('.'));

@@ -4,6 +4,7 @@
 #include <torch/nn/modules/container/sequential.h>
 
 #include "cairn/device/tensors.h"
+#include "cairn/models/module_traits.h"
 #include "cairn/models/recompute.h"
 
 namespace cairn {
@@ -22,6 +23,18 @@ class Network : public torch::nn::Module {
 
   /// Returns an autoencoder's latents, with one row for each image.
   virtual at::Tensor encode(const at::Tensor& images);
+  /// Without latents, `cairn predict` gives an autoencoder's reconstruction.
+  virtual bool has_latents() const { return true; }
+
+  /// Whether it has a loss in its present mode, which then replaces that of a classifier or an
+  /// autoencoder.
+  virtual bool has_own_loss() const { return false; }
+  /// Returns what `own_loss` takes. The first is what `forward` returns.
+  virtual std::vector<at::Tensor> all_outputs(const at::Tensor& images) {
+    return {forward(images)};
+  }
+  /// Returns the mean loss of a batch as an fp32 scalar. The targets are the labels or the frames.
+  virtual at::Tensor own_loss(const std::vector<at::Tensor>& outputs, const at::Tensor& targets);
 
   /// Returns the module that `model.head: auto` stands for. By default it is the module of the last
   /// parameter.
@@ -35,9 +48,10 @@ class Network : public torch::nn::Module {
   /// may come already rounded.
   virtual bool begins_with_convolution() const { return false; }
 
-  // Only a network that is not made of `torch::nn` modules overrides these three.
+  // Only a network that is not made of `torch::nn` modules overrides these four.
   virtual NamedTensors parameters_by_name() const;
   virtual NamedTensors buffers_by_name() const;
+  virtual ModuleTraits module_traits() const { return {}; }
   /// `trains` says of each module's name whether it is to be in training mode.
   virtual void set_modes(const std::function<bool(const std::string&)>& trains);
 
@@ -45,11 +59,13 @@ class Network : public torch::nn::Module {
   void set_activation_checkpointing(bool enabled) { recomputes_ = enabled; }
 
  protected:
+  /// Whether blocks are now to be run again in the backward pass.
+  bool recomputes() const { return recomputes_ && c10::GradMode::is_enabled(); }
+
   /// Returns `block(input)`, and makes that call one unit of activation checkpointing. `block` must
   /// not overwrite its input.
   at::Tensor run_block(const BlockFunction& block, const at::Tensor& input) const {
-    return recomputes_ && c10::GradMode::is_enabled() ? run_and_recompute(block, input)
-                                                      : block(input);
+    return recomputes() ? run_and_recompute(block, input) : block(input);
   }
 
   /// Runs the members of `blocks` in order, each as one unit of activation checkpointing.

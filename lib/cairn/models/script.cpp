@@ -6,23 +6,14 @@
 #include <set>
 #include <sstream>
 
-#include "cairn/core/file_system.h"
-#include "cairn/core/hash.h"
+#include "cairn/core/log.h"
 #include "cairn/device/device.h"
 #include "cairn/models/architectures.h"
+#include "cairn/models/model_file.h"
 #include "cairn/models/network.h"
 
 namespace cairn {
 namespace {
-
-std::string read_script(const Config& config) {
-  const Path path = config.model.script.value_or("");
-  if (!standard_file_system().is_file(path)) {
-    config.refuse_key("model.script", "must name a file that torch.jit.save wrote",
-                      path.empty() ? "" : cat(", not ", path));
-  }
-  return read_file(standard_file_system(), path, uint64_t{16} << 30U);
-}
 
 /// Python's traceback comes first in an error, and the cause last.
 std::string last_line_of(std::string text) {
@@ -32,12 +23,8 @@ std::string last_line_of(std::string text) {
 
 class ScriptNetwork final : public Network {
  public:
-  explicit ScriptNetwork(const Config& config) : path_(config.model.script.value()) {
-    std::istringstream bytes(read_script(config));
-    if (hash_hex(bytes.view()) != config.model.script_hash) {
-      config.refuse_key("model.script", "(", path_,
-                        ") is not the file that this run has on rank 0 or was trained with");
-    }
+  explicit ScriptNetwork(const Config& config) : path_(checked_model_file(config)) {
+    std::istringstream bytes(read_file(standard_file_system(), path_, uint64_t{16} << 30U));
     try {
       module_ = torch::jit::load(bytes, at::Device(at::kCPU));
     } catch (const std::exception&) {
@@ -47,6 +34,12 @@ class ScriptNetwork final : public Network {
                         last_line_of(describe_failure(std::current_exception()).message), ")");
     }
     torch::jit::setAutocastMode(false);  // The interpreter's calls then meet the ordinary autocast.
+    list_tensors();
+    static std::set<std::string> warned;  // A run builds its model several times.
+    if (looks_traced() && warned.insert(path_).second) {
+      log::warn(path_, " was traced, so its dropout and BatchNorm stay in one mode for both ",
+                "training and validation, which spoils one of them; save it with cairn.save_model");
+    }
   }
 
   at::Tensor forward(const at::Tensor& images) override {
@@ -70,8 +63,9 @@ class ScriptNetwork final : public Network {
     return output.toTensor();
   }
 
-  NamedTensors parameters_by_name() const override { return each_once(module_.named_parameters()); }
-  NamedTensors buffers_by_name() const override { return each_once(module_.named_buffers()); }
+  NamedTensors parameters_by_name() const override { return parameters_; }
+  NamedTensors buffers_by_name() const override { return buffers_; }
+  ModuleTraits module_traits() const override { return traits_; }
 
   void set_modes(const std::function<bool(const std::string&)>& trains) override {
     for (auto named : module_.named_modules()) {
@@ -85,31 +79,68 @@ class ScriptNetwork final : public Network {
            text.find("out of memory") != std::string_view::npos;
   }
 
-  /// Tied weights are listed under each of their names.
-  template <class List>
-  static NamedTensors each_once(const List& list) {
-    NamedTensors tensors;
-    std::set<const void*> seen;
-    for (const auto& named : list) {
-      if (seen.insert(named.value.unsafeGetTensorImpl()).second) {
-        tensors.push_back({.name = named.name, .tensor = named.value});
+  /// TorchScript does not record which buffers are persistent. In timm's layers, only those of
+  /// normalisations and a few others are, and the tables and masks are not.
+  static bool is_persistent(const torch::jit::Module& owner, const std::string& buffer) {
+    static const std::set<std::string> kept{"running_mean", "running_var", "num_batches_tracked",
+                                            "weight",       "bias",        "weights",
+                                            "input_min",    "input_max",   "output_min",
+                                            "output_max",   "std_bias",    "std_scale"};
+    return !owner.type()->repr_str().starts_with("__torch__.timm.") || kept.contains(buffer);
+  }
+
+  void list_tensors() {
+    std::map<const void*, std::string> first_names;
+    const auto is_new = [&](const std::string& name, const at::Tensor& tensor) {
+      const auto [first, added] = first_names.emplace(tensor.unsafeGetTensorImpl(), name);
+      if (!added) traits_.aliases[name] = first->second;
+      return added;
+    };
+    for (const auto& [name, tensor] : module_.named_parameters()) {
+      if (is_new(name, tensor)) parameters_.push_back({.name = name, .tensor = tensor});
+    }
+    for (const auto& [path, owner] : module_.named_modules()) {
+      const auto momentum = owner.type()->findConstant("momentum");
+      for (const auto& [own_name, tensor] : owner.named_buffers(/*recurse=*/false)) {
+        const std::string name = path.empty() ? own_name : cat(path, ".", own_name);
+        if (!is_persistent(owner, own_name)) {
+          traits_.constants.push_back(tensor);
+        } else if (is_new(name, tensor) && !traits_.keep_apart(name, tensor)) {
+          buffers_.push_back({.name = name, .tensor = tensor});
+        }
+        if (momentum && momentum->isDouble() && own_name.starts_with("running_")) {
+          traits_.decays[name] = 1 - momentum->toDouble();
+        }
       }
     }
-    return tensors;
+  }
+
+  /// A traced module has layers that depend on the mode, and never asks which mode it is in.
+  bool looks_traced() const {
+    bool has_modes = false;
+    for (const torch::jit::Module& module : module_.modules()) {
+      for (const torch::jit::Method& method : module.get_methods()) {
+        const std::string code = method.graph()->toString(/*print_source_locations=*/false);
+        if (code.find("[name=\"training\"]") != std::string::npos) return false;
+        for (const char* sign : {"aten::batch_norm", "dropout", "aten::bernoulli"}) {
+          has_modes = has_modes || code.find(sign) != std::string::npos;
+        }
+      }
+    }
+    return has_modes;
   }
 
   std::string path_;
   torch::jit::Module module_;
+  NamedTensors parameters_;
+  NamedTensors buffers_;
+  ModuleTraits traits_;
 };
 
 }  // namespace
 
 std::shared_ptr<Network> build_script(const Config& config, int64_t /*classes*/) {
   return std::make_shared<ScriptNetwork>(config);
-}
-
-std::string hash_of_script(const Config& config) {
-  return hash_hex(read_script(config));
 }
 
 }  // namespace cairn

@@ -73,7 +73,8 @@ class SsdLite final : public MobileNetBackbone {
       std::vector<at::Tensor> levels;
       for (torch::nn::AnyModule& block : blocks) {
         const at::Tensor cells = block.forward(maps[levels.size()]).permute({0, 2, 3, 1});
-        levels.push_back(cells.reshape({cells.size(0), -1, cells.size(3) / kAnchorsInCell}));
+        levels.push_back(cells.reshape(
+            {-1, cells.size(1) * cells.size(2) * kAnchorsInCell, cells.size(3) / kAnchorsInCell}));
       }
       return at::cat(levels, 1);
     };

@@ -44,11 +44,12 @@ class EncoderBlock : public torch::nn::Module {
  private:
   at::Tensor attend(const at::Tensor& x) {
     // Queries, keys and values, each N x heads x tokens x 64.
-    const auto parts =
-        qkv_(x).view({x.size(0), x.size(1), 3, -1, kHeadWidth}).permute({2, 0, 3, 1, 4}).unbind();
-    return projection_(at::scaled_dot_product_attention(parts[0], parts[1], parts[2])
-                           .transpose(1, 2)
-                           .reshape(x.sizes()));
+    const auto parts = qkv_(x)
+                           .view({-1, x.size(1), 3, x.size(2) / kHeadWidth, kHeadWidth})
+                           .permute({2, 0, 3, 1, 4})
+                           .unbind();
+    return projection_(
+        at::scaled_dot_product_attention(parts[0], parts[1], parts[2]).transpose(1, 2).flatten(2));
   }
 
   double drop_path_;
@@ -88,7 +89,8 @@ class VisionTransformer final : public Network {
 
   at::Tensor forward(const at::Tensor& images) override {
     const at::Tensor patches = patches_(images).flatten(2).transpose(1, 2);
-    const at::Tensor tokens = at::cat({class_token_.expand({images.size(0), -1, -1}), patches}, 1);
+    const at::Tensor tokens =
+        at::cat({class_token_.expand_as(patches.narrow(1, 0, 1)), patches}, 1);
     const at::Tensor features = norm_(run_blocks(*blocks_, tokens + positions_).select(1, 0));
     return head_(at::dropout(features, dropout_, is_training()));
   }

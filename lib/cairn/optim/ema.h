@@ -30,6 +30,9 @@ class Ema final : public Stateful {
   bool is_mostly_early() const;
 
   NamedTensors tensors() const override { return average_.tensors(); }
+  NamedTensors for_file(NamedTensors tensors) const override {
+    return average_.for_file(std::move(tensors));
+  }
   Json scalars() const override { return {{"updates", updates_}}; }
   void restore_scalars(const Json& saved) override { saved.at("updates").get_to(updates_); }
 

@@ -6,6 +6,7 @@
 #include "cairn/data/sources/source_description.h"
 #include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
+#include "cairn/models/model_file.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
 #include "cairn/tasks/tasks.h"
@@ -60,9 +61,10 @@ Config finish_config(Config config, const std::vector<std::string>& overrides,
   apply_overrides(config, overrides);
   resolve_optimizer_settings(config);
   validate(config, source);
+  expand_script_name(config);
+  if (config.model.name == kExportedName) resolve_model_settings(config);  // It knows its task.
   find_task(config);
   find_sampler(config);
-  expand_script_name(config);
   require_model_for_task(config);
   resolve_model_settings(config);
   [[maybe_unused]] const Schedule known(config, 1);
@@ -113,6 +115,12 @@ Config saved_config(const Checkpoint& checkpoint) {
       config_from_json(checkpoint.manifest.at("config"), checkpoint.folder / kManifestName);
   resolve_reading_settings(config, &config);
   resolve_kernel_settings(config, &config);
+  return config;
+}
+
+Config usable_config(FileSystem& files, const Checkpoint& checkpoint) {
+  Config config = saved_config(checkpoint);
+  recover_model_file(files, config, checkpoint.folder.parent_path().parent_path());
   return config;
 }
 

@@ -41,4 +41,7 @@ Config resolve_for_data(Config config, const Dataset* train);
 /// The resolved config that the checkpoint's run had.
 Config saved_config(const Checkpoint& checkpoint);
 
+/// Returns that config, with the run's own copy of a model from Python if the original is lost.
+Config usable_config(FileSystem& files, const Checkpoint& checkpoint);
+
 }  // namespace cairn

@@ -89,7 +89,7 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
   }
   std::optional<Checkpoint> checkpoint = choose_checkpoint(files, kind, *folder, source);
   if (!config) {
-    config = finish_config(saved_config(checkpoint.value()), request.overrides,
+    config = finish_config(usable_config(files, checkpoint.value()), request.overrides,
                            checkpoint.value().folder);
   }
   config->output = folder->root();
@@ -177,8 +177,8 @@ RunSetup open_run(FileSystem& files, ProcessGroup& group, const TrainRequest& re
 RunSetup open_for_evaluation(FileSystem& files, ProcessGroup& group, const EvalRequest& request) {
   return open_and_broadcast(group, [&] {
     Checkpoint checkpoint = find_checkpoint(files, request.path);
-    Config config = finish_config(saved_config(checkpoint), on_this_machine(request.overrides),
-                                  checkpoint.folder);
+    Config config = finish_config(usable_config(files, checkpoint),
+                                  on_this_machine(request.overrides), checkpoint.folder);
     log::info("checkpoint: ", checkpoint.folder);
     return RunSetup{.kind = StartKind::kResume,
                     .config = std::move(config),

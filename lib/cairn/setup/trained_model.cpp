@@ -4,6 +4,7 @@
 #include "cairn/config/reader.h"
 #include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
+#include "cairn/models/model_file.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
 
@@ -25,12 +26,14 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source, bo
     }
     const Json own = description.value("cairn_config", Json::object());
     for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);
+    if (!is_hub_name(source)) recover_model_file(files, config, source);
     take_preprocessing(config, description, source, find_task(config).own_keys);
     if (find_task(config).labels != Labels::kNone) trained.classes = published_classes(description);
     trained.weights = open_weights(files, source, ema);
   } else {
     auto [checkpoint, weights] = open_saved_weights(files, source, ema);
-    config = saved_config(checkpoint);
+    config = usable_config(files, checkpoint);
+    trained.checkpoint = checkpoint;
     trained.classes = checkpoint.manifest.at("classes").get<ClassList>();
     trained.weights = std::move(weights);
   }

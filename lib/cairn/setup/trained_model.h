@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cairn/checkpoint/checkpoint.h"
 #include "cairn/data/dataset.h"
 #include "cairn/formats/tensor_file.h"
 
@@ -10,6 +11,7 @@ struct TrainedModel {
   Config config;
   ClassList classes;
   std::unique_ptr<TensorFile> weights;
+  std::optional<Checkpoint> checkpoint;  ///< Nothing for a published model.
 };
 
 /// `source` is a run folder, a checkpoint, an exported folder or a hub name.

@@ -1,5 +1,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/mse_loss.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -37,26 +38,32 @@ class AutoencoderTask final : public Task {
 
   at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
     const at::Tensor frames = levels_of(batch.front());
-    return at::mse_loss(reconstruct(model, frames), frames);
+    const std::vector<at::Tensor> outputs = run(model, frames);
+    return model.has_own_loss() ? model.own_loss(outputs, frames)
+                                : at::mse_loss(outputs.front(), frames);
   }
 
   at::Tensor eval_step(Model& model, const Batch& batch) const override {
     const at::Tensor frames = levels_of(batch.front());
-    return reconstruct(model, frames).sub_(frames).square_().mean({1, 2, 3}).unsqueeze(1);
+    const std::vector<at::Tensor> outputs = run(model, frames);
+    const at::Tensor own =
+        model.has_own_loss() ? own_loss_of_each(model, outputs, frames, batch) : at::Tensor();
+    const at::Tensor errors = outputs.front().sub_(frames).square_().mean({1, 2, 3});
+    return at::stack({own.defined() ? own : errors, errors}, 1);
   }
-  int64_t eval_width() const override { return 1; }
+  int64_t eval_width() const override { return 2; }
 
   std::vector<std::string> metric_names() const override { return {"loss", "mse", "psnr"}; }
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
-    const double mse = outputs.mean(0);
-    return {mse, mse, -10 * std::log10(std::max(mse, 1e-12))};
+    const double mse = outputs.mean(1);
+    return {outputs.mean(0), mse, -10 * std::log10(std::max(mse, 1e-12))};
   }
 
   bool has_visualization() const override { return true; }
 
   std::vector<Image> visualize(Model& model, const Batch& batch) const override {
     const at::Tensor levels =
-        reconstruct(model, levels_of(batch.front())).mul_(255).round_().clamp_(0, 255);
+        run(model, levels_of(batch.front())).front().mul_(255).round_().clamp_(0, 255);
     return images_of(at::cat({batch.front(), levels.permute({0, 2, 3, 1}).to(at::kByte)}, 2));
   }
 
@@ -64,6 +71,14 @@ class AutoencoderTask final : public Task {
     const at::Tensor bytes = at::tensor(frame_of(image, /*mirrored=*/false))
                                  .view({1, height_, width_, channels_})
                                  .to(device_);
+    if (!model.has_latents()) {
+      const auto mse =
+          at::mse_loss(run(model, levels_of(bytes)).front(), levels_of(bytes)).item<double>();
+      return {.answer = {{"mse", mse}},
+              .summary = cat("mse ", mse),
+              .picture = Prediction::Picture{.suffix = "reconstruction",
+                                             .image = visualize(model, {bytes}).front()}};
+    }
     const at::Tensor latent = model.encode(levels_of(bytes)).to(at::kCPU, at::kFloat).contiguous();
     const float* values = row_of<float>(latent, 0);
     const std::vector<float> numbers(values, values + latent.numel());
@@ -82,13 +97,15 @@ class AutoencoderTask final : public Task {
     return bytes.to(at::kFloat).div_(255).permute({0, 3, 1, 2});
   }
 
-  static at::Tensor reconstruct(Model& model, const at::Tensor& frames) {
-    at::Tensor result = model.forward(frames).to(at::kFloat);
+  /// The first output is the reconstruction, in fp32.
+  static std::vector<at::Tensor> run(Model& model, const at::Tensor& frames) {
+    std::vector<at::Tensor> outputs = model.all_outputs(frames);
+    const at::Tensor& result = outputs.front() = outputs.front().to(at::kFloat);
     if (result.sizes() != frames.sizes()) {
       refuse("the model gives ", result.sizes(), " for frames of ", frames.sizes(),
              ", but an autoencoder must give the same shape");
     }
-    return result;
+    return outputs;
   }
 
   at::Device device_;

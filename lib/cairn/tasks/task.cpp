@@ -55,6 +55,19 @@ std::unique_ptr<SampleSource> Task::source(const Dataset& dataset, Split split) 
   return std::make_unique<TaskSamples>(*this, dataset, split);
 }
 
+at::Tensor Task::own_loss_of_each(Model& model, std::vector<at::Tensor> outputs, at::Tensor targets,
+                                  const Batch& batch) const {
+  const int64_t count = targets.size(0);
+  const at::Tensor rows = skips_bad_images_ ? batch.back().nonzero().flatten() : at::Tensor();
+  if (rows.defined() && rows.numel() > 0 && rows.numel() < count) {
+    targets = targets.index_select(0, rows);
+    for (at::Tensor& output : outputs) {
+      if (output.dim() > 0 && output.size(0) == count) output = output.index_select(0, rows);
+    }
+  }
+  return model.own_loss(outputs, targets).expand({count});
+}
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides take the image over
 Prediction Task::predict(Model& /*model*/, Image /*image*/,
                          const PredictOptions& /*options*/) const {

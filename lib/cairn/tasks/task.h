@@ -76,7 +76,8 @@ class Task {
     at::ScalarType type = at::kByte;
   };
 
-  explicit Task(const Config& config) : bad_images_(config.data.bad_images == "skip") {}
+  explicit Task(const Config& config)
+      : skips_bad_images_(config.data.bad_images == "skip"), bad_images_(skips_bad_images_) {}
   virtual ~Task() = default;
 
   /// Returns the tensors of a sample, in the order in which a `Batch` has them. A sample of all
@@ -135,7 +136,14 @@ class Task {
   /// The images that this task's sources have skipped.
   BadImages& bad_images() const { return bad_images_; }
 
+ protected:
+  /// Returns the model's own loss of a validation batch, once for each sample. Samples that could
+  /// not be decoded do not enter it.
+  at::Tensor own_loss_of_each(Model& model, std::vector<at::Tensor> outputs, at::Tensor targets,
+                              const Batch& batch) const;
+
  private:
+  bool skips_bad_images_;
   mutable BadImages bad_images_;
 };
 

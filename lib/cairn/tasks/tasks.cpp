@@ -32,7 +32,7 @@ const TaskFactory& find_task(const Config& config) {
 
 void require_model_for_task(const Config& config) {
   const std::string& wanted = architecture_named(config).task;
-  if (wanted != config.task && wanted != find_task(config).shares_models_with) {
+  if (!wanted.empty() && wanted != config.task && wanted != find_task(config).shares_models_with) {
     config.refuse_key("model.name", "is ", config.model.name, ", which is for task: ", wanted,
                       ", but the task is ", config.task);
   }

@@ -7,6 +7,7 @@
 #include "cairn/core/stopwatch.h"
 #include "cairn/launch/restart_note.h"
 #include "cairn/launch/watchdog.h"
+#include "cairn/models/model_file.h"
 #include "cairn/report/metrics_log.h"
 
 namespace cairn {
@@ -43,6 +44,7 @@ RunWriter::RunWriter(FileSystem& files, ProcessGroup& group, const Config& confi
     folder_->rewind_to(step);
     tidy_up(best_step());
     write_config();
+    keep_model_file(files_, config_, folder_->root());
     sinks_ = make_metric_sinks({.files = files_,
                                 .config = config_,
                                 .folder = folder_->root(),

@@ -12,7 +12,7 @@ namespace cairn {
 
 TrainState::TrainState(const Config& config, const Splits& data, at::Device device)
     : model(config, count_outputs(config, data.classes), device),
-      journal(model.buffers()),
+      journal(model),
       gradients(model.parameters(), std::llround(std::ceil(config.dist.bucket_mb * (1 << 20)))),
       optimizer(make_optimizer(model, config)),
       callbacks(config),
@@ -43,7 +43,7 @@ void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config
         config.refuse_key("model.weights", "is ", source, ", which does not exist");
       }
     });
-    load_weights(files, group, config.model, model.tensors(), model.head() + ".");
+    load_weights(files, group, config.model, model, model.head() + ".");
     log::info("weights: from ", source);
   } else {
     // The seed gives the same draws everywhere, but processors may round them differently.
@@ -63,6 +63,7 @@ void TrainState::restore(FileSystem& files, ProcessGroup& group, const Checkpoin
       ema->copy_live();  // This resume turned it on.
     }
   }
+  model.note_resumed();
   optimizer->check_strides();
   log::info("restore: ", join(restored, ", "), " of step ", progress.step());
 }

@@ -54,7 +54,12 @@ void Trainer::allocate(const Inputs& inputs) {
   group_.on_leader([this] { replica_->allocate_snapshot(); });
   log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
             " parameters, ", config_.optimizer.name, ", ", config_.train.precision,
-            state().ema ? ", EMA" : "");
+            state().ema ? ", EMA" : "",
+            state().model.has_own_loss() ? ", the model's own loss" : "");
+  if (config_.train.freeze_epochs > 0 || config_.optimizer.backbone_lr_scale != 1) {
+    log::info("head: ", state().model.head(), "; the rest is the backbone, and model.head can ",
+              "name another module");
+  }
 
   if (const std::string order = train_step().sum_order(); !order.empty()) {
     layout_.details[kSumOrder] = order;

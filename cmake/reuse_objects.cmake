@@ -1,5 +1,5 @@
 # Lets a CUDA build take the objects of a finished CPU build, for every folder that has no CUDA code.
-# Both builds must have the same compiler and the same version of LibTorch, as the conda ones do.
+# Both builds must have the same compiler and the same version of LibTorch.
 #
 # usage: -DCMAKE_PROJECT_INCLUDE=THIS_FILE -DCAIRN_CPU_BUILD=FOLDER
 

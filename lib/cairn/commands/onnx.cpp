@@ -1,0 +1,115 @@
+#include "cairn/commands/onnx.h"
+
+#include <ATen/ops/rand.h>
+#include <c10/core/GradMode.h>
+
+#include "cairn/checkpoint/restore.h"
+#include "cairn/core/host.h"
+#include "cairn/core/log.h"
+#include "cairn/core/temporary_files.h"
+#include "cairn/device/device.h"
+#include "cairn/formats/torch_file.h"
+#include "cairn/kernels/kernels.h"
+#include "cairn/launch/helper_process.h"
+#include "cairn/models/model_file.h"
+#include "cairn/models/tracing.h"
+#include "cairn/tasks/tasks.h"
+
+namespace cairn {
+namespace {
+
+constexpr const char* kOnnxScript =
+#include "to_onnx.inc"
+    ;
+
+/// How an image becomes the input: it is resized, scaled to 0..1, and normalised.
+Json describe_input(const Config& config) {
+  const DataConfig& data = config.data;
+  if (config.task == "autoencoder") {
+    const auto channels = static_cast<size_t>(data.channels.value());
+    return {{"input_size", {channels, data.frame_height(), data.frame_width()}},
+            {"resize", "stretch"},
+            {"interpolation", data.interpolation},
+            {"mean", std::vector(channels, 0.0)},
+            {"std", std::vector(channels, 1.0)}};
+  }
+  if (!data.image_size) refuse("task: ", config.task, " has no data.image_size, which ONNX needs");
+  const bool crops = config.task != "detection";
+  Json input = {{"input_size", {3, *data.image_size, *data.image_size}},
+                {"resize", crops ? "center_crop" : "stretch"},
+                {"interpolation", data.interpolation},
+                {"mean", data.mean},
+                {"std", data.std}};
+  if (crops) input["crop_pct"] = data.crop_pct.value_or(1);
+  return input;
+}
+
+/// Leaves in `folder` all that to_onnx.py reads.
+void prepare_for_python(const TrainedModel& trained, const Json& description, const Path& folder) {
+  const Config& config = trained.config;
+  FileSystem& files = local_file_system();
+  kernels::set_enabled(false);
+  Model model(config, count_outputs(config, trained.classes), at::kCPU);
+  ProcessGroup alone{DistEnv()};
+  require_fit(*trained.weights, model.tensors(), model.for_file(model.tensors()));
+  read_and_broadcast(alone, trained.weights.get(), model.tensors());
+  model.set_training(false);
+  const c10::AutoGradMode no_graph(false);
+
+  // The graph is made with two images, and is checked with three.
+  const Json input = describe_input(config);
+  auto shape = input.at("input_size").get<std::vector<int64_t>>();
+  shape.insert(shape.begin(), 3);
+  seed_cpu_random(0);
+  const at::Tensor images = at::rand(shape);
+  NamedTensors tensors{{.name = "images", .tensor = images},
+                       {.name = "expected", .tensor = model.forward(images.clone())}};
+  if (config.model.name == kExportedName) {
+    copy_file(standard_file_system(), config.model.script.value(), folder / "model.pt2");
+    for (const NamedTensor& named : model.for_file(model.tensors())) {
+      tensors.push_back({.name = "model." + named.name, .tensor = named.tensor});
+    }
+  } else {
+    save_trace(model, images.narrow(0, 0, 2).clone(), folder / "model.pt");
+  }
+  const Json metadata = {{"task", config.task},
+                         {"classes", json_text(trained.classes)},
+                         {"preprocessing", json_text(input)},
+                         {"config", json_text(description)}};
+  const auto file = files.write(folder / "inputs.pth", 0);
+  write_torch_file({{"metadata", metadata}}, tensors,
+                   [&file](std::string_view piece) { file->append(piece); });
+  write_file(files, folder / "to_onnx.py", kOnnxScript);
+}
+
+}  // namespace
+
+void write_onnx(FileSystem& files, const TrainedModel& trained, const Json& description,
+                const Path& output) {
+  constexpr uint64_t kMaxLogBytes = uint64_t{64} << 20U;
+  const TemporaryFolder temporary("cairn-onnx-");
+  const Path& folder = temporary.path();
+  prepare_for_python(trained, description, folder);
+
+  const std::string python = environment_variable("CAIRN_PYTHON").value_or("python3");
+  log::info("writing ONNX with ", python);
+  const auto succeeded = run_helper({python, folder / "to_onnx.py"}, folder / "log");
+  FileSystem& local = local_file_system();
+  if (!succeeded || local.exists(folder / "missing")) {
+    refuse("writing ONNX needs Python with torch, onnx, onnxscript and onnxruntime, and ", python,
+           succeeded ? " lacks " + read_file(local, folder / "missing", kMaxLogBytes)
+                     : " cannot be started",
+           "; install the package cairn-train, or name another Python in CAIRN_PYTHON");
+  }
+  const bool has_answer = local.exists(folder / "answer");
+  const std::string answer =
+      read_file(local, folder / (has_answer ? "answer" : "log"), kMaxLogBytes);
+  if (!*succeeded)
+    fail("cannot write ", output, ": ", answer.empty() ? python + " failed" : answer);
+  const auto written = local.open(folder / "model.onnx");
+  replace_file(files, output,
+               [&written](WritableFile& out) { append_file(*written, written->size(), out); });
+  log::info(answer);
+}
+
+}  // namespace cairn

@@ -1,0 +1,84 @@
+"""Turns the model in this script's folder into model.onnx, for `cairn export`.
+
+The folder has inputs.pth, and either an exported program or a trace. The script leaves a sentence
+for the user in the file `answer`, or the name of a package that it lacks in the file `missing`.
+"""
+
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+OUTPUT = FOLDER / "model.onnx"
+TOLERANCE = 1e-4
+
+try:
+    import onnx
+    import onnxruntime
+    import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
+    import torch
+except ModuleNotFoundError as missing:
+    (FOLDER / "missing").write_text(str(missing.name))
+    sys.exit(1)
+
+
+def convert_program(tensors: dict[str, torch.Tensor]) -> None:
+    program = torch.export.load(FOLDER / "model.pt2")
+    for name, tensor in program.state_dict.items():
+        tensor.detach().copy_(tensors[f"model.{name}"])
+    torch.onnx.export(
+        program,
+        f=OUTPUT,
+        input_names=["images"],
+        output_names=["output"],
+        dynamic_shapes=({0: "batch"},),
+        external_data=False,
+    )
+
+
+def convert_trace(images: torch.Tensor) -> None:
+    torch.onnx.export(
+        torch.jit.load(FOLDER / "model.pt"),  # type: ignore[no-untyped-call]
+        (images[:2],),
+        OUTPUT,
+        input_names=["images"],
+        output_names=["output"],
+        dynamic_axes={"images": {0: "batch"}, "output": {0: "batch"}},
+        opset_version=18,
+        dynamo=False,
+    )
+
+
+def largest_error(images: torch.Tensor, expected: torch.Tensor) -> float:
+    """Where the outputs go above 1, it is relative to the largest."""
+    session = onnxruntime.InferenceSession(OUTPUT, providers=["CPUExecutionProvider"])
+    found = torch.from_numpy(session.run(["output"], {"images": images.numpy()})[0])
+    if found.shape != expected.shape:
+        raise ValueError("the model's code fixes the batch size; reshape with -1 in its place")
+    return float((found - expected).abs().max() / expected.abs().max().clamp(min=1))
+
+
+def convert() -> str:
+    inputs = torch.load(FOLDER / "inputs.pth")
+    tensors = inputs["state_dict"]
+    if (FOLDER / "model.pt2").exists():
+        convert_program(tensors)
+    else:
+        convert_trace(tensors["images"])
+    model = onnx.load(OUTPUT)
+    onnx.helper.set_model_props(model, inputs["metadata"])
+    onnx.save(model, OUTPUT)
+    error = largest_error(tensors["images"], tensors["expected"])
+    if not error <= TOLERANCE:
+        raise ValueError(f"ONNX Runtime's outputs differ from Cairn's by {error:.1e}")
+    return f"ONNX Runtime's outputs are within {error:.1e} of Cairn's"
+
+
+if __name__ == "__main__":
+    try:
+        (FOLDER / "answer").write_text(convert())
+    except Exception as failure:
+        cause: BaseException = failure
+        while cause.__cause__:
+            cause = cause.__cause__
+        (FOLDER / "answer").write_text(f"{type(cause).__name__}: {cause}"[:2000])
+        sys.exit(1)

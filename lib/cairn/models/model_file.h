@@ -1,0 +1,26 @@
+#pragma once
+
+#include "cairn/config/config.h"
+#include "cairn/core/file_system.h"
+
+// The file of a model that was written in Python, which `model.script` names.
+namespace cairn {
+
+/// The values of `model.name` for such a model.
+inline constexpr const char* kTorchScriptName = "torchscript";
+inline constexpr const char* kExportedName = "exported";
+
+/// Returns the checksum of the file. It refuses `model.script` if that names none.
+std::string hash_model_file(const Config& config);
+
+/// Returns the file's path. It refuses a file that does not have `model.script_hash`.
+Path checked_model_file(const Config& config);
+
+/// Puts a copy of the file into the folder of a run or an export, unless it has one or the model is
+/// not from a file.
+void keep_model_file(FileSystem& files, const Config& config, const Path& folder);
+
+/// Points `model.script` at that copy, if the file that it names is gone or has changed.
+void recover_model_file(FileSystem& files, Config& config, const Path& folder);
+
+}  // namespace cairn
