@@ -8,6 +8,8 @@ import math
 import os
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +24,22 @@ from contenders import CORES, Cairn, Peer, Work, peak_pss
 ROOT = Path(__file__).resolve().parents[1]
 EAGER = {"channels_last": True, "compile": False, "workers": 0}
 Measure = Callable[[], float]
+BUILT_IN = ["resnet50", "mobilenetv3_large_100", "vit_tiny_patch16_224"]
+EXPORTED = [
+    *BUILT_IN,
+    "convnext_tiny",
+    "efficientnet_b0",
+    "regnety_008",
+    "densenet121",
+    "resnet50_gn",
+    "nf_resnet26",
+    "poolformer_s12",
+    "mobilevit_xs",
+    "swin_tiny_patch4_window7_224",
+]
+SAVE = """import sys, cairn, timm, torch
+model = timm.create_model(sys.argv[1], num_classes=10)
+cairn.save_model(model, sys.argv[2], torch.zeros(1, 3, 224, 224))"""
 
 
 def write_photographs(folder: Path, width: int, height: int, count: int) -> str:
@@ -104,7 +122,9 @@ class Bench:
                 flush=True,
             )
 
-    def train(self, title: str, work: Work, steps: int) -> None:
+    def train(
+        self, title: str, work: Work, steps: int, variants: dict[str, list[str]] | None = None
+    ) -> None:
         steps = 2 if self.args.quick else steps
         steps, warmup = (50, 10) if self.on_gpu else (steps, 1 + steps // 10)
 
@@ -132,7 +152,8 @@ class Bench:
                 if (rate := theirs(best | change, max(steps // 2, 2))()) > fastest:
                     best, fastest = best | change, rate
             measures: dict[str, Measure] = {
-                name: functools.partial(ours, settings) for name, settings in self.tunings().items()
+                name: functools.partial(ours, settings)
+                for name, settings in (variants or self.tunings()).items()
             }
             measures[f"timm {best}"] = theirs(best)
             if not self.args.no_compile:
@@ -152,6 +173,17 @@ class Bench:
     def resnet50(self) -> None:
         work = self.work(224, 256 if self.on_gpu else 16, model="resnet50", ema=False)
         self.train(f"ResNet-50, 224 px, batch {work['batch']}", work, 2)
+
+    def exported(self) -> None:
+        for name in self.args.model or EXPORTED:
+            path = self.folder / "model.pt2"
+            environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+            subprocess.run([sys.executable, "-c", SAVE, name, path], env=environment, check=True)
+            variants = {"Cairn, exported": [f"model.name={path}"]}
+            if name in BUILT_IN:
+                variants["Cairn, built in"] = []
+            work = self.work(224, 128 if self.on_gpu else 16, model=name, ema=False)
+            self.train(f"{name}, 224 px, batch {work['batch']}", work, 3, variants)
 
     def loader(self) -> None:
         for rand in (False, True):
@@ -266,7 +298,10 @@ def main() -> None:
         "flat",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"by default all: {' '.join(cases)}")
+    parser.add_argument(
+        "cases", nargs="*", help=f"`exported`, or by default all of: {' '.join(cases)}"
+    )
+    parser.add_argument("--model", action="append", help="one of timm's, for the case `exported`")
     parser.add_argument("--cairn", type=Path, default=ROOT / "build/cpu/bin/cairn")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], default="fp32")
@@ -279,7 +314,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.quick:
         args.repeats, args.no_compile = 1, True
-    if unknown := set(args.cases) - set(cases):
+    if unknown := set(args.cases) - {*cases, "exported"}:
         parser.error(f"no such case: {', '.join(unknown)}")
     if args.device == "cuda" and len(list(Path("/dev").glob("nvidia[0-9]*"))) < 2:
         cases.remove("two_ranks")

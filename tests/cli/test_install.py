@@ -8,14 +8,18 @@ import subprocess
 
 import pytest
 
-from harness import CAIRN, CONFIG, FASHION, ROOT, assert_same_run, fashion, write_folder
+from harness import (
+    CAIRN,
+    CONFIG,
+    FASHION,
+    ROOT,
+    assert_same_run,
+    cmake_setting,
+    fashion,
+    write_folder,
+)
 
 BUILD = CAIRN.parents[1]
-
-
-def cached(name):
-    found = re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
-    return found[1] if found else ""
 
 
 def call(*command, cwd=None):
@@ -24,14 +28,14 @@ def call(*command, cwd=None):
 
 
 def from_prefix(folder):
-    call(cached("CMAKE_COMMAND"), "--install", BUILD, "--prefix", folder / "prefix")
+    call(cmake_setting("CMAKE_COMMAND"), "--install", BUILD, "--prefix", folder / "prefix")
     call(folder / "prefix/bin/cairn", "--version")
     return [f"-DCMAKE_PREFIX_PATH={folder / 'prefix'}"]
 
 
 def from_archive(folder):
     call(
-        cached("CMAKE_CPACK_COMMAND"),
+        cmake_setting("CMAKE_CPACK_COMMAND"),
         "--config",
         BUILD / "CPackConfig.cmake",
         "-B",
@@ -52,7 +56,7 @@ def from_git(folder):
     for words in (["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "All"]):
         call("git", *words, cwd=repository)
     libraries = [
-        f"-D{name}={cached(name)}"
+        f"-D{name}={cmake_setting(name)}"
         for name in ("CMAKE_PREFIX_PATH", "CAIRN_CUDA", "CUDAToolkit_ROOT")
     ]
     return [f"-DCAIRN_GIT_URL={repository.as_uri()}", *libraries]
@@ -60,10 +64,10 @@ def from_git(folder):
 
 def build(project, source, target, obtain=from_prefix):
     toolchain = [
-        f"-D{name}={cached(name)}" for name in ("CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM")
+        f"-D{name}={cmake_setting(name)}" for name in ("CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM")
     ]
-    cmake, folder = cached("CMAKE_COMMAND"), project.path / "build"
-    generator = ["-G", cached("CMAKE_GENERATOR")]
+    cmake, folder = cmake_setting("CMAKE_COMMAND"), project.path / "build"
+    generator = ["-G", cmake_setting("CMAKE_GENERATOR")]
     call(cmake, "-S", source, "-B", folder, *generator, *toolchain, *obtain(project.path))
     call(cmake, "--build", folder, "--parallel", "2", "--target", target)
     return folder / target
@@ -96,7 +100,7 @@ target_compile_options(headers PRIVATE -fsyntax-only -Wall -Wextra -Werror)
     assert not (project.path / "prefix/include/cairn/train/trainer.h").exists()
 
 
-@pytest.mark.long(but=["from_archive"])
+@pytest.mark.long(but=["from_prefix"])
 @pytest.mark.parametrize("obtain", [from_git, from_prefix, from_archive])
 def test_a_model_of_ones_own_gets_every_subcommand_ranks_and_an_exact_resume(project, obtain):
     options = build_example(project, "own_model", "stripes", obtain)

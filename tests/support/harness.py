@@ -9,6 +9,7 @@ import functools
 import gzip
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -49,6 +50,13 @@ schedule: {{warmup_epochs: 1}}
 ema: {{decay: 0.9, warmup: true}}
 log: {{every_steps: 1}}
 """
+
+
+def cmake_setting(name):
+    """A variable of the build that the program comes from."""
+    cache = (CAIRN.parents[1] / "CMakeCache.txt").read_text()
+    found = re.search(rf"^{name}:\w+=(.*)", cache, re.MULTILINE)
+    return found[1] if found else ""
 
 
 def skip_for_want_of(what):
