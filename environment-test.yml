@@ -18,6 +18,7 @@ dependencies:
   - pyarrow-core=24.0.0
   - libparquet=24.0.0
   - webdataset=1.0.2
+  - scikit-learn=1.9.1
   - onnx=1.21.0
   - onnxruntime=1.24.2=*cpu
   - onnxscript=0.5.6

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Compare accuracy on the slice of Fashion-MNIST in data/.
 
-finetune: the pretrained ResNet-18 against one from scratch, on 1,000 images.
-recipe:   Cairn against timm's loader, Mixup, optimizer and schedule, with all augmentation on.
+finetune:  the pretrained ResNet-18 against one from scratch, on 1,000 images.
+imbalance: class weights and balanced sampling, with 19 T-shirts for each shirt.
+recipe:    Cairn against timm's loader, Mixup, optimizer and schedule, with all augmentation on.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,13 +42,17 @@ def write_images(folder: Path, split: str, count: int) -> Path:
     return folder / split
 
 
-def cairn_top1(cairn: Path, settings: Mapping[str, object], *flags: str) -> float:
+def last_scores(cairn: Path, settings: Mapping[str, object], *flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as run:
         words = [f"--set={key}={value}" for key, value in settings.items()]
         command = [str(cairn), "train", "--output", run, *flags, *words]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         events = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
-    return float([event["top1"] for event in events if event["event"] == "eval"][-1])
+    return dict([event for event in events if event["event"] == "eval"][-1])
+
+
+def cairn_top1(cairn: Path, settings: Mapping[str, object], *flags: str) -> float:
+    return float(last_scores(cairn, settings, *flags)["top1"])
 
 
 def smallnet() -> nn.Module:
@@ -144,6 +150,28 @@ def compare_finetuning(cairn: Path, folder: Path) -> None:
         print(f"{name}: {top1:.1f}", flush=True)
 
 
+def compare_imbalance(cairn: Path, folder: Path) -> None:
+    for split, counts in {"train": {0: 551, 6: 29}, "t10k": {0: None, 6: None}}.items():
+        images = write_images(folder, split, 10000)
+        rows = [
+            f"{path},{label}\n"
+            for label, count in counts.items()
+            for path in sorted((images / str(label)).iterdir())[:count]
+        ]
+        (folder / f"{split}.csv").write_text("path,label\n" + "".join(rows))
+    settings: dict[str, object] = {
+        "threads": 1,
+        "model": f"{{name: smallnet, width: {WIDTH}}}",
+        "data": f"{{train: {folder}/train.csv, val: {folder}/t10k.csv, image_size: 28}}",
+        "train": f"{{epochs: {EPOCHS}, global_batch: {BATCH}}}",
+        "optimizer": "{name: adamw, lr: 3e-3}",
+    }
+    for remedy in ({}, {"train.balance_classes": "true"}, {"data.sampler": "balanced"}):
+        runs = [last_scores(cairn, {**settings, **remedy, "seed": seed}) for seed in (1, 2, 3)]
+        common, rare = ([round(run["per_class"][i]["recall"], 1) for run in runs] for i in (0, 1))
+        print(f"{remedy or 'plain'}: recall of shirts {rare}, of T-shirts {common}", flush=True)
+
+
 def run_comparison(
     description: str | None, comparisons: Mapping[str, Callable[[Path, Path], None]]
 ) -> None:
@@ -159,4 +187,4 @@ def run_comparison(
 
 
 if __name__ == "__main__":
-    run_comparison(__doc__, {"finetune": compare_finetuning, "recipe": compare_recipe})
+    run_comparison(__doc__, {"finetune": compare_finetuning, "imbalance": compare_imbalance, "recipe": compare_recipe})

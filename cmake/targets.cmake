@@ -10,6 +10,14 @@ function(cairn_configure_target target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${CAIRN_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
+# cairn_embed_text(TARGET FILE) lets the target's sources include FILE.inc, a string with its text.
+function(cairn_embed_text target name)
+  file(READ "${name}" text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${name}")
+  file(CONFIGURE OUTPUT "embedded/${name}.inc" CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  target_include_directories(${target} SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/embedded")
+endfunction()
+
 # cairn_folder(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) makes the library cairn_NAME.
 function(cairn_folder name)
   cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})

@@ -61,6 +61,7 @@ use_conda() {
     toolkit=$deps/nvcc$cuda
     [[ -z $cuda ]] || conda_packages "nvcc$cuda" "cuda-nvcc-impl=$(torch_cuda_release "$torch")" cuda-cudart-dev
   fi
+  conda_plotly
   # Flags meant for another compiler, as an activated environment leaves them, do not apply.
   unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS LIBRARY_PATH CPATH LD_LIBRARY_PATH
   export PATH=$prefix/bin:$PATH CCACHE_DIR=${CCACHE_DIR:-$deps/ccache}
@@ -75,7 +76,7 @@ install_system_packages() {
   for package in g++ cmake make libcli11-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev \
     libxxhash-dev libjpeg-dev libpng-dev libwebp-dev libcurl4-openssl-dev libhdf5-dev libpugixml-dev \
     zlib1g-dev libfmt-dev libutfcpp-dev libisal-dev libfreetype-dev fonts-dejavu-core catch2 \
-    libtiff-dev libarchive-dev libssl-dev libutf8proc-dev; do
+    libtiff-dev libarchive-dev libssl-dev libutf8proc-dev python3-plotly; do
     has "$package" || [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done

@@ -96,6 +96,9 @@ conda_packages() {
   echo "$wanted" >"$prefix/.installed"
 }
 
+# Only its JavaScript is used, for the pages of `cairn report`.
+conda_plotly() { conda_packages plotly --no-deps plotly=7.1.0; }
+
 # wheel_environment PACKAGE...: installs them into the virtual environment .deps/wheel.
 wheel_environment() {
   if [[ ! -x $deps/wheel/bin/pip ]]; then
@@ -132,7 +135,7 @@ test_tools() {
     [[ $(cuda_version 2>/dev/null) != 12 ]] || torch=(torch==2.10.0 torchvision==0.25.0)
     wheel_environment "${torch[@]}" timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
       pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11 \
-      pyarrow==24.0.0 webdataset==1.0.2 onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 hatchling==1.32.4
+      pyarrow==24.0.0 webdataset==1.0.2 scikit-learn==1.9.1 onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 hatchling==1.32.4
     echo "$deps/wheel/bin"
   fi
 }

@@ -17,6 +17,7 @@ carried=$deps/carry
 prepare() {
   [[ -n $(conda_tool) ]] || die "--prepare needs micromamba, mamba or conda"
   conda_environment cpu environment.yml environment-cpu.yml
+  conda_plotly
   local packages
   packages=$("$(test_tools)/python" -c 'import site; print(site.getsitepackages()[0])')
   rm -rf "$carried"
@@ -27,6 +28,7 @@ prepare() {
     include/{libpng16,png*.h,webp,pugi*.hpp} lib/cmake/{spdlog,fmt,yaml-cpp} share/cmake/{CLI11,nlohmann_json} \
     include/{freetype2,isa-l,utf8,utf8.h,utf8proc.h} fonts/DejaVuSans.ttf lib/lib{freetype,isal,utf8proc}.so* \
     lib/lib{spdlog,fmt,yaml-cpp,xxhash,jpeg,png,png16,webp,sharpyuv,pugixml,z,stdc++}.so* lib/libgcc_s.so.1)
+  (cd "$deps/plotly" && cp -a --parents -t "$carried" plotly/package_data/plotly.min.js)
   strip --strip-debug "$carried"/lib/libstdc++.so.6.*
   (cd "$packages" && cp -a -t "$carried/python" pytest _pytest py.py pluggy iniconfig packaging pygments)
   find "$carried" -name __pycache__ -prune -exec rm -r {} +

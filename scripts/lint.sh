@@ -26,7 +26,7 @@ scripts/build.sh cpu "${lint_build[@]}" --into "$root/build/lint-cpu"
 scripts/build.sh cuda "${lint_build[@]}" --into "$root/build/lint-cuda" \
   -DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON -DCMAKE_DISABLE_FIND_PACKAGE_HDF5=ON \
   -DCMAKE_DISABLE_FIND_PACKAGE_AWS=ON -DCMAKE_DISABLE_FIND_PACKAGE_TIFF=ON \
-  -DCMAKE_DISABLE_FIND_PACKAGE_LibArchive=ON
+  -DCMAKE_DISABLE_FIND_PACKAGE_LibArchive=ON -DCMAKE_DISABLE_FIND_PACKAGE_Plotly=ON
 # clang-tidy allocates gigabytes in small pieces, which is faster in huge pages.
 export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 python scripts/tidy.py build/lint-cpu build/lint-cuda --cache "${CAIRN_TIDY_CACHE:-$deps/tidy-cache}"

@@ -8,6 +8,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 CAIRN=$("$root/scripts/build.sh" --tests)
 tools=$(test_tools)
+# MLflow needs older libraries than the other tools do, so it has an environment of its own.
+if [[ -n $(conda_tool) ]]; then conda_packages mlflow python=3.12 mlflow=3.10.1; fi
 cd "$root"
 export CAIRN CUDA_VISIBLE_DEVICES='' PATH=$tools:$PATH
 

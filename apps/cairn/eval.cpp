@@ -12,6 +12,7 @@ Subcommand add_eval(CLI::App& app) {
     EvalRequest request;
     std::string path;
     std::optional<std::string> data;
+    std::optional<std::string> coco;
     bool json = false;
   };
   const auto args = std::make_shared<Arguments>();
@@ -20,6 +21,8 @@ Subcommand add_eval(CLI::App& app) {
   parser->add_option("--data", args->data, "Other data than the run's validation set")
       ->type_name("DIR");
   add_overrides(*parser, args->request.overrides);
+  parser->add_option("--coco", args->coco, "Write a detector's boxes as COCO's JSON of results")
+      ->type_name("FILE");
   parser->add_flag("--json", args->json, "Print one JSON object");
 
   return {.parser = parser, .run = [args] {
@@ -31,11 +34,12 @@ Subcommand add_eval(CLI::App& app) {
               overrides.insert(overrides.begin(), {"data.val_images=null", "data.val_labels=null"});
               overrides.emplace_back("data.val_split=null");
             }
+            if (args->coco) args->request.coco_results = absolute_path(*args->coco);
             const Json event = evaluate(standard_file_system(), args->request);
             if (!event.is_null()) {
-              std::cout << (args->json
-                                ? event.dump()
-                                : cat("step ", event.at("step"), ": ", describe_scores(event)))
+              std::cout << (args->json ? json_text(event)
+                                       : cat("step ", event.at("step"), ": ",
+                                             describe_scores(event), describe_classes(event)))
                         << '\n';
             }
             return ExitCode::kDone;

@@ -8,9 +8,12 @@ Subcommand add_import(CLI::App& app) {
   CLI::App* parser = app.add_subcommand(
       "import", "Turn a timm training checkpoint into a run that --resume continues");
   const auto path = std::make_shared<std::string>();
-  parser->add_option("path", *path, "A checkpoint of timm's train.py, such as last.pth.tar")
+  parser
+      ->add_option("path", *path,
+                   "A checkpoint of timm's train.py, such as last.pth.tar, or its args.yaml")
       ->required();
-  parser->add_option("-o,--output", *output, "The new run folder")->type_name("DIR");
+  parser->add_option("-o,--output", *output, "The new run folder, or for args.yaml the new config")
+      ->type_name("DIR");
   add_config(*parser, *request);
   return {.parser = parser, .run = [request, path, output] {
             request->path = absolute_path(*path);

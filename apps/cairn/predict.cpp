@@ -26,7 +26,7 @@ Subcommand add_predict(CLI::App& app) {
               "The folder for a detector's pictures, by default predictions, or the CSV file for "
               "an autoencoder's latents, by default latents.csv")
           ->type_name("PATH");
-  parser->add_flag("--ema", request->ema, "Use the moving average, and not the live weights");
+  add_choice_of_weights(*parser, *request);
   add_overrides(*parser, request->overrides);
   const CLI::Option* json = parser->add_flag("--json")->description(
       "Print one JSON object a line, and write files only with -o");

@@ -32,9 +32,10 @@ ExitCode dispatch(int argc, const char* const* argv) {
   app.set_version_flag("--version", cat("cairn ", version()));
   app.require_subcommand(0, 1);
   const std::vector<Subcommand> commands{
-      add_train(app),  add_run(app),    add_eval(app),    add_predict(app), add_import(app),
-      add_export(app), add_data(app),   add_inspect(app), add_verify(app),  add_replay(app),
-      add_plan(app),   add_doctor(app), add_keys(app),    add_metrics(app), add_quickstart(app)};
+      add_train(app),  add_run(app),     add_eval(app),      add_predict(app), add_import(app),
+      add_export(app), add_data(app),    add_inspect(app),   add_verify(app),  add_replay(app),
+      add_plan(app),   add_doctor(app),  add_keys(app),      add_metrics(app), add_status(app),
+      add_report(app), add_lr_find(app), add_quickstart(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

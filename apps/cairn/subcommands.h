@@ -33,6 +33,9 @@ Subcommand add_replay(CLI::App& app);
 Subcommand add_plan(CLI::App& app);
 Subcommand add_doctor(CLI::App& app);
 Subcommand add_keys(CLI::App& app);
+Subcommand add_status(CLI::App& app);
+Subcommand add_report(CLI::App& app);
+Subcommand add_lr_find(CLI::App& app);
 Subcommand add_metrics(CLI::App& app);
 Subcommand add_quickstart(CLI::App& app);
 
@@ -55,6 +58,16 @@ inline void add_config(CLI::App& parser, ConfigSource& source) {
   add_overrides(parser, source.overrides);
 }
 
+/// Adds `--ema` and `--no-ema`.
+template <class Request>
+void add_choice_of_weights(CLI::App& parser, Request& request) {
+  CLI::Option* ema =
+      parser.add_flag("--ema", request.ema, "Take the moving average of the weights");
+  parser
+      .add_flag("--no-ema", request.live, "Take the live weights, even where the EMA earned `best`")
+      ->excludes(ema);
+}
+
 /// For a flag that stands for a key, and wins over `--set`.
 inline void add_path_override(std::vector<std::string>& overrides, const char* key,
                               const std::optional<std::string>& path) {
@@ -64,6 +77,13 @@ inline void add_path_override(std::vector<std::string>& overrides, const char* k
 /// A hub name as it is, and a path made absolute.
 inline std::string model_source(const std::string& text) {
   return is_hub_name(text) ? text : absolute_path(text).string();
+}
+
+inline Path page_path(const std::string& text) {
+  const std::string extension = lowercase(Path(text).extension().string());
+  if (extension != ".html" && extension != ".htm")
+    refuse("-o is ", text, ", but must end in .html");
+  return absolute_path(text);
 }
 
 inline std::string own_program() {

@@ -21,16 +21,18 @@ def read_metrics(run: StrPath, event: str | None = None) -> list[dict[str, Any]]
     return [entry for entry in map(json.loads, lines) if event in (None, entry["event"])]
 
 
-def load_weights(module: Module, source: StrPath, *, ema: bool = False) -> Module:
+def load_weights(module: Module, source: StrPath, *, ema: bool | None = None) -> Module:
     """Loads trained weights into `module`, whose names must all match, and returns it.
 
-    `source` is a run folder, its `best`, a checkpoint or an exported folder.
+    `source` is a run folder, its `best`, a checkpoint or an exported folder. Unless `ema` says,
+    `best` gives the weights that earned that place, and the others their live weights.
     """
     import torch
 
+    flags = [] if ema is None else ["--ema" if ema else "--no-ema"]
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "weights.pth")
-        run_program("export", "-o", file, *(["--ema"] if ema else []), "--", source)
+        run_program("export", "-o", file, *flags, "--", source)
         saved = torch.load(file, weights_only=True)["state_dict"]
     # TorchScript cannot tell which buffers a state_dict leaves out.
     for name in dict(module.named_buffers()).keys() - module.state_dict().keys():

@@ -5,7 +5,7 @@ import fnmatch
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from cairn.program import StrPath
 from cairn.tracing import Trace, replace_forward, run_aside, trace
 
 Loss = Callable[[Any, Tensor], Tensor]
-Task = Literal["classification", "autoencoder"]
+Task = Literal["classification", "multilabel", "autoencoder"]
 Programs = dict[str, torch.export.ExportedProgram]
 
 
@@ -33,6 +33,7 @@ def save_model(
 
     `example` is a batch of inputs, N x C x H x W, which fixes all but N. `loss(outputs, targets)`
     returns the mean loss of a batch, where the targets are the labels, or an autoencoder's inputs.
+    For `task="multilabel"` they are N x classes zeros and ones.
     Without `task`, a module is an autoencoder if its first output has the shape of its input.
     It raises CairnError, and writes nothing, if the file would not train as the module does.
     """
@@ -40,8 +41,8 @@ def save_model(
         raise CairnError(f"{os.fspath(path)} must end in .pt2, by which Cairn knows such a file")
     if not isinstance(example, Tensor) or example.dim() != 4 or len(example) == 0:
         raise CairnError("the example must be a batch of images, as in torch.randn(2, 3, 224, 224)")
-    if task not in (None, "classification", "autoencoder"):
-        raise CairnError(f'task must be "classification" or "autoencoder", not {task!r}')
+    if task not in (None, *get_args(Task)):
+        raise CairnError(f"task must be one of {get_args(Task)}, not {task!r}")
     module = getattr(module, "_orig_mod", module)  # From torch.compile.
     require_trainable(module)
     # The graphs are made for the first batch, and are checked on the others.
@@ -110,7 +111,7 @@ class Outputs:
                 "tuple, a list or a dictionary"
             )
         channels, height, width = images.shape[1:]
-        if task == "classification" and (channels != 3 or height != width):
+        if task != "autoencoder" and (channels != 3 or height != width):
             raise CairnError(
                 f"Cairn gives a classifier square images with 3 channels, and the example is "
                 f"{channels} x {height} x {width}; a model for grey images can begin with "
@@ -135,6 +136,8 @@ class Outputs:
             tensors = pytree.tree_leaves(run_aside(self.module, images))
         labels = torch.arange(len(images), device=images.device) % max(tensors[0].shape[1], 2)
         targets = images if self.task == "autoencoder" else labels
+        if self.task == "multilabel":
+            targets = (labels[:, None] == torch.arange(tensors[0].shape[1]).to(labels)).float()
         return (*(tensor.contiguous().clone() for tensor in tensors), targets.clone())
 
 
@@ -216,6 +219,16 @@ def choose_head(module: nn.Module, program: torch.export.ExportedProgram, names:
     return last.rpartition(".")[0] or last
 
 
+def number_layers(module: nn.Module) -> dict[str, int]:
+    """Returns the layer of each parameter by timm's rules, if the module is one of timm's."""
+    if not hasattr(module, "group_matcher"):
+        return {}
+    from timm.models import group_parameters
+
+    matcher: Any = module.group_matcher
+    return dict(group_parameters(module, matcher(coarse=False), reverse=True))
+
+
 def describe(module: nn.Module, programs: Programs, untrained: list[str]) -> dict[str, Any]:
     """Returns what the graphs do not say. docs/python-models.md lists the fields."""
     state = module.state_dict(keep_vars=True)
@@ -240,6 +253,7 @@ def describe(module: nn.Module, programs: Programs, untrained: list[str]) -> dic
         "aliases": aliases,
         "untrained": untrained,
         "no_weight_decay": [n for n in parameters if any(fnmatch.fnmatch(n, p) for p in patterns)],
+        "layers": number_layers(module),
         "mean": published.get("mean", []),
         "std": published.get("std", []),
     }

@@ -163,7 +163,6 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
 
 
 def coco_scores(path, answers):
-    truth = COCO(path)
     found = [
         {
             "image_id": image,
@@ -174,11 +173,17 @@ def coco_scores(path, answers):
         for image, answer in enumerate(answers)
         for box in answer["boxes"]
     ]
+    judge = judge_by_coco(path, found)
+    return {"map50": judge.stats[1], "map50_95": judge.stats[0]}
+
+
+def judge_by_coco(path, found):
+    truth = COCO(path)
     judge = COCOeval(truth, truth.loadRes(found), "bbox")
     judge.evaluate()
     judge.accumulate()
     judge.summarize()
-    return {"map50": judge.stats[1], "map50_95": judge.stats[0]}
+    return judge
 
 
 def test_it_learns_and_its_scores_are_pycocotools_on_any_ranks(project):
@@ -211,6 +216,16 @@ def test_it_learns_and_its_scores_are_pycocotools_on_any_ranks(project):
         for name, theirs in coco_scores(scenes / "train.json", answers).items():
             assert 0.2 < theirs < 0.999
             assert scores[prefix + name] == pytest.approx(theirs, abs=1e-4)
+
+    project.cairn(*words, "--coco", "found.json")
+    judge = judge_by_coco(scenes / "train.json", str(project.path / "found.json"))
+    assert judge.stats[0] == pytest.approx(scores["map50_95"], abs=1e-6)
+    precision = judge.eval["precision"][..., 0, -1]
+    assert [row["boxes"] == 0 for row in scores["per_class"]].count(True) == 1
+    for index, row in enumerate(scores["per_class"]):
+        theirs = [precision[0, :, index].mean(), precision[..., index].mean()]
+        ours = [-1 if row[name] is None else row[name] for name in ("ap50", "ap50_95")]
+        assert ours == pytest.approx(theirs, abs=1e-6)
 
     path = scenes / "images/train/00000.png"
     text = project.cairn("predict", "run", path, path).stdout

@@ -5,7 +5,9 @@ import argparse
 import pytest
 import timm
 import torch
+import yaml
 from safetensors.torch import load_file
+from timm.loss import BinaryCrossEntropy
 from timm.optim import create_optimizer_v2
 from timm.scheduler import create_scheduler_v2
 from timm.utils import CheckpointSaver, ModelEmaV3, NativeScaler
@@ -55,9 +57,13 @@ class TimmRun:
         self.model = timm.create_model(args.model, num_classes=10, **extra)
         self.model.to(memory_format=torch.channels_last)
         settings = {"lr": args.lr, "weight_decay": args.weight_decay, "momentum": args.momentum}
+        settings["layer_decay"] = getattr(args, "layer_decay", None)
         self.optimizer = create_optimizer_v2(self.model, args.opt, eps=args.opt_eps, **settings)
         self.schedule, _ = create_scheduler_v2(self.optimizer, num_epochs=EPOCHS, warmup_epochs=1)
         self.ema = ModelEmaV3(self.model, decay=0.9, use_warmup=True)
+        self.loss = torch.nn.CrossEntropyLoss(label_smoothing=0.1)
+        if getattr(args, "bce_loss", False):
+            self.loss = BinaryCrossEntropy(0.1)
         self.scaler = NativeScaler("cpu") if args.amp else None
         for step in range(EPOCHS_DONE * STEPS_PER_EPOCH):
             self.step(step)
@@ -79,7 +85,7 @@ class TimmRun:
             self.batches[f"{epoch}.{p}"][index * BATCH :][:BATCH] for p in ("images", "labels")
         )
         logits = self.model(images.contiguous(memory_format=torch.channels_last))
-        loss = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
+        loss = self.loss(logits, labels)
         self.optimizer.zero_grad()
         if self.scaler:
             self.scaler(loss, self.optimizer)
@@ -98,13 +104,16 @@ class TimmRun:
         {"opt": "adamw"},
         {"opt": "adamw", "model": "vit_tiny_patch16_224", "lr": 0.001},
         {"opt": "rmsproptf", "model": "mobilenetv3_large_100"},
+        {"opt": "lamb", "bce_loss": True},
+        {"opt": "adamw", "model": "vit_tiny_patch16_224", "layer_decay": 0.75},
     ],
     ids=str,
 )
 @pytest.mark.long(
     but=[
         "{'opt': 'sgd'}",
-        "{'opt': 'adamw', 'model': 'vit_tiny_patch16_224', 'lr': 0.001}",
+        "{'opt': 'adamw', 'model': 'vit_tiny_patch16_224', 'layer_decay': 0.75}",
+        "{'opt': 'lamb', 'bce_loss': True}",
         "{'opt': 'rmsproptf', 'model': 'mobilenetv3_large_100'}",
     ]
 )
@@ -119,7 +128,7 @@ def test_the_next_step_is_pythons(project, changes, threads):
 
     run = project.folder("run")
     assert run.column("loss") == [pytest.approx(theirs.step(done), rel=1e-5)]
-    assert run.column("lr") == [pytest.approx(theirs.optimizer.param_groups[0]["lr"])]
+    assert run.column("lr") == [pytest.approx(theirs.optimizer.param_groups[-1]["lr"])]
     for name, model in {"model": theirs.model, "ema": theirs.ema.module}.items():
         ours = load_file(run.checkpoint() / f"{name}.safetensors")
         torch.testing.assert_close(ours, dict(model.state_dict()), rtol=1e-4, atol=1e-5)
@@ -142,12 +151,12 @@ def test_the_scaler_and_the_recipe_come_along_and_the_rest_is_named(project):
         "mixup": 0.2,
         "drop_path": 0.1,
         "lr_noise": [0.42, 0.9],
-        "bce_loss": True,
+        "jsd_loss": True,
         "color_jitter": 0.4,
     }
     theirs = TimmRun(project, arguments(project, **recipe))
     result = project.cairn("import", "timm/last.pth.tar", "-o", "run", "--set=train.epochs=9")
-    assert "--bce-loss true" in result.stderr
+    assert "--jsd-loss true" in result.stderr
     manifest = project.folder("run").manifest()
     assert manifest["scaler"] == {"scale": theirs.scaler.state_dict()["scale"], "growth_counter": 6}
     assert manifest["progress"]["epochs_done"] == EPOCHS_DONE
@@ -173,3 +182,30 @@ def test_the_scaler_and_the_recipe_come_along_and_the_rest_is_named(project):
     assert "exp_avg is missing" in wrong.stderr
     torch.save(theirs.model.state_dict(), project.path / "bare.pth")
     assert "model.weights" in project.cairn("import", "bare.pth", "-c", "run.yaml", code=2).stderr
+
+
+def test_args_yaml_becomes_a_config_and_leaves_out_what_would_mean_something_else(project):
+    write_folder(project.path / "set/train", *fashion("train", 40))
+    recipe = {"no_aug": False, "opt": "lamb", "lr": None, "lr_base": 0.005, "lr_base_size": 48}
+    recipe |= {"bce_loss": True, "bce_target_thresh": 0.2, "aug_repeats": 3.0, "vflip": 0.5}
+    recipe |= {"clip_grad": 0.01, "clip_mode": "agc", "mixup": 0.1, "mixup_off_epoch": 4}
+    recipe |= {"reprob": 0.3, "remode": "const", "cutmix": 1.0, "cutmix_minmax": [0.2, 0.8]}
+    recipe |= {"cooldown_epochs": 2, "model_kwargs": {}, "dataset": ""}
+    args = vars(arguments(project, **recipe))
+    del args["world_size"]
+    (project.path / "args.yaml").write_text(yaml.safe_dump(args))
+    result = project.cairn("import", "args.yaml", "-o", "a2.yaml", "--set=train.global_batch=3")
+    assert '--remode "const" (and so without augment.erase)' in result.stderr
+    project.cairn("train", "-c", "a2.yaml", "--stop-at-step", 1)
+    config = project.folder("a2").manifest()["config"]
+    wanted = {
+        "optimizer": {"name": "lamb", "lr": 0.005 * (3 / 48) ** 0.5},
+        "train": {"loss": "bce", "bce_threshold": 0.2, "clip_grad": 0.01, "clip_mode": "agc"},
+        "augment": {"repeats": 3, "vflip": 0.5, "mixup_off_epoch": 4, "erase": 0, "cutmix": 0},
+        "schedule": {"cooldown_epochs": 2},
+    }
+    assert {
+        name: {key: config[name][key] for key in keys} for name, keys in wanted.items()
+    } == wanted
+    assert "already exists" in project.cairn("import", "args.yaml", "-o", "a2.yaml", code=2).stderr
+    assert "does not hold the arguments" in project.cairn("import", "run.yaml", code=2).stderr

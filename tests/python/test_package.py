@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from datasets_on_disk import picture, require_parquet
+from datasets_on_disk import encoded, picture, require_parquet
 from harness import CAIRN, ROOT, assert_same_run, cmake_setting, skip_for_want_of
 
 BUILD = CAIRN.parents[1]
@@ -33,7 +33,7 @@ def hiding_the_checkout(project, program):
 def shard_words(project):
     """Settings that make the program load its module for Parquet."""
     require_parquet()
-    images = [{"bytes": picture(f"{index}.png"), "path": f"{index}.png"} for index in range(50)]
+    images = [{"bytes": encoded(picture(index)), "path": f"{index}.png"} for index in range(50)]
     (project.path / "shards").mkdir()
     pq.write_table(
         pa.table({"image": images, "label": [0, 1] * 25}), project.path / "shards/a.parquet"

@@ -5,7 +5,7 @@ foreach(folder core storage device formats image checkpoint data tasks report tr
   set(original cairn_${folder})
   get_target_property(sources ${original} SOURCES)
   get_target_property(source_folder ${original} SOURCE_DIR)
-  list(REMOVE_ITEM sources font.cpp)  # It has settings of its own, and no shared state.
+  list(REMOVE_ITEM sources font.cpp plotly.cpp)  # They have settings of their own, and no shared state.
   list(TRANSFORM sources PREPEND "${source_folder}/")
   add_library(${original}_tsan OBJECT EXCLUDE_FROM_ALL ${sources})
   target_compile_options(${original}_tsan PRIVATE "$<TARGET_PROPERTY:${original},COMPILE_OPTIONS>" -w)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cairn/checkpoint/adapt_weights.h"
 #include "cairn/checkpoint/restore.h"
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/core/log.h"
@@ -90,28 +91,38 @@ void use_other_names(TensorFile& file, const NamedTensors& into, const NamedTens
   });
 }
 
-/// Which of `into` the file is to give, as a letter for each.
+/// Which of `into` the file is to give as they are, as a letter for each. Those that it gives in
+/// another form are filled here.
 std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
-                           const NamedTensors& known, const std::string& head) {
+                           const NamedTensors& known, const std::string& head,
+                           const HeadClasses& classes) {
   NamedTensors in_head;
   for (const NamedTensor& named : into) {
     if (named.name.starts_with(head)) in_head.push_back(named);
   }
-  const bool keeps_head = file.mismatches(in_head).empty() || in_head.size() == into.size();
+  const bool keeps_head =
+      !classes.differ() && (file.mismatches(in_head).empty() || in_head.size() == into.size());
   std::string choices;
   NamedTensors taken;
   for (const NamedTensor& named : into) {
     // BatchNorm has had this counter only since PyTorch 0.4.1.
     const bool is_optional =
         named.name.ends_with("num_batches_tracked") && !file.entries().contains(named.name);
-    const bool takes = !is_optional && (keeps_head || !named.name.starts_with(head));
+    const bool takes = !is_optional && (keeps_head || !named.name.starts_with(head)) &&
+                       !resize_positions(file, named);
     choices += takes ? 'y' : 'n';
     if (takes) taken.push_back(named);
   }
   require_fit(file, taken, known);
-  if (!keeps_head) {
-    log::info("weights: starting a new head, since ", join_some(file.mismatches(in_head)));
-  }
+  if (keeps_head) return choices;
+  const int64_t rows =
+      classes.differ() ? take_rows_by_class(file, in_head, classes.theirs, classes.ours) : 0;
+  const std::vector<std::string> mismatches = file.mismatches(in_head);
+  log::info("weights: starting a new head, since ",
+            mismatches.empty() ? "it is for other classes" : join_some(mismatches),
+            rows == 0
+                ? ""
+                : cat("; it keeps the rows of ", counted(rows, "class", "classes"), " by name"));
   return choices;
 }
 
@@ -155,7 +166,7 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
 }
 
 void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
-                  const Stateful& network, const std::string& head) {
+                  const Stateful& network, const std::string& head, const HeadClasses& classes) {
   const NamedTensors into = network.tensors();
   const NamedTensors known = network.for_file(into);
   std::unique_ptr<TensorFile> file;
@@ -180,7 +191,7 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
       });
     }
     use_other_names(*file, into, known);
-    choices = choose_tensors(*file, into, known, head);
+    choices = choose_tensors(*file, into, known, head, classes);
   });
   choices = group.broadcast_text(choices);
   NamedTensors taken;

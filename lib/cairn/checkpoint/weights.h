@@ -19,11 +19,21 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
 /// Without what DistributedDataParallel and torch.compile put into a tensor's name.
 std::string without_wrappers(const std::string& name);
 
+/// The classes that a file's head is for, and those of the new run. Only rank 0 needs them.
+struct HeadClasses {
+  std::vector<std::string> theirs;
+  std::vector<std::string> ours;
+
+  bool differ() const { return !theirs.empty() && !ours.empty() && theirs != ours; }
+};
+
 /// Reads the tensors of `network` from `model.weights` on rank 0, for all ranks. Those whose names
 /// begin with `head` keep rank 0's values if the source has none, or has them for another number of
-/// classes.
+/// classes. If both lists of classes are known and differ, only the rows of shared classes are
+/// taken.
 void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
-                  const Stateful& network, const std::string& head);
+                  const Stateful& network, const std::string& head,
+                  const HeadClasses& classes = {});
 
 /// Opens the weights of a run folder or a checkpoint. Only their own file is verified.
 std::pair<Checkpoint, std::unique_ptr<TensorFile>> open_saved_weights(FileSystem& files,

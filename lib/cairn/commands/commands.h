@@ -80,12 +80,31 @@ struct ReplayRequest {
 /// it has compared. It throws with exit code 1, and names the first step, if anything differs.
 void replay(FileSystem& files, const ReplayRequest& request, const Path& program);
 
+/// Returns what `cairn status --json` prints for a run folder.
+Json run_status(FileSystem& files, const Path& run);
+
+/// Writes one HTML page about the runs, which needs no network.
+void write_report(FileSystem& files, const std::vector<Path>& runs, const Path& output);
+
+/// The arguments of `cairn lr-find`.
+struct LrFindRequest : ConfigSource {
+  double start = 1e-7;
+  double end = 10;
+  int64_t steps = 100;
+  std::optional<Path> plot;  ///< An HTML page.
+};
+
+/// Trains from the start with a rising learning rate until the loss explodes, and saves nothing.
+/// Returns the `lr`, the `loss` and the `smooth_loss` of each step, and the `suggestion`.
+Json find_lr(FileSystem& files, const LrFindRequest& request, Gpus& gpus = system_gpus());
+
 /// The arguments of `cairn import`.
 struct ImportRequest : ConfigSource {
   Path path;  ///< A checkpoint of timm's. The config file and the overrides win over its arguments.
 };
 
-/// Writes a run folder that continues a checkpoint of timm's.
+/// Writes a run folder that continues a checkpoint of timm's. For timm's args.yaml it writes only a
+/// config: `output` itself if that is a YAML file's name, and otherwise config.yaml within it.
 void import_checkpoint(FileSystem& files, const ImportRequest& request);
 
 /// The arguments of `cairn export`.
@@ -93,6 +112,10 @@ struct ExportRequest {
   std::string source;  ///< A run folder, a checkpoint, an exported folder or a hub name.
   Path output;
   bool ema = false;
+  /// If neither this nor `ema` is set, a run's `best` gives the weights that earned that place.
+  bool live = false;
+
+  std::optional<bool> wants_ema() const { return ema || live ? std::optional(ema) : std::nullopt; }
 };
 
 /// Writes a model's weights in the format that the output's name asks for. For ONNX it starts
@@ -110,6 +133,10 @@ struct PredictRequest {
   /// Whether a detector's pictures and an autoencoder's latents are written, and where.
   bool writes_files = false;
   std::optional<Path> output = std::nullopt;
+  /// If neither this nor `ema` is set, a run's `best` gives the weights that earned that place.
+  bool live = false;
+
+  std::optional<bool> wants_ema() const { return ema || live ? std::optional(ema) : std::nullopt; }
 };
 
 /// Calls `use` on this thread with an object for each image. The object has the image's `path`, and

@@ -17,15 +17,6 @@
 namespace cairn {
 namespace {
 
-/// The image's class, or those of its boxes.
-std::vector<int64_t> classes_in(const Dataset& dataset, int64_t index, Labels labels) {
-  std::vector<int64_t> found;
-  if (labels == Labels::kClass && !dataset.classes().empty()) found.push_back(dataset.label(index));
-  if (labels != Labels::kBoxes) return found;
-  for (const Box& box : dataset.boxes(index)) found.push_back(box.label);
-  return found;
-}
-
 /// `first` is the number that the audit gives to the dataset's first sample.
 Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, int64_t first) {
   std::mutex mutex;

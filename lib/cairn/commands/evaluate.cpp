@@ -5,6 +5,7 @@
 #include "cairn/setup/open_run.h"
 #include "cairn/setup/rank_context.h"
 #include "cairn/setup/splits.h"
+#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
 #include "cairn/train/validator.h"
 
@@ -39,9 +40,17 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   // The run's own batch size, on any number of ranks, gives the logged score to the last bit.
   validator.allocate_loader(saved_layout(checkpoint).value().micro_batch);
   group.expect_progress();
-  const Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
+  Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
+  if (group.is_leader()) validator.add_details(event);
   for (const std::string& problem : gather_bad_images(group, *task)) log::warn(problem);
   group.shutdown();
+  if (const auto& path = request.coco_results; path && group.is_leader()) {
+    const bool of_ema = ema && is_best_by_ema(request.path, checkpoint);
+    const Json results = task->coco_results(validator.outputs(of_ema));
+    make_lasting_folders(files, path->parent_path());
+    replace_file(files, *path, json_text(results) + "\n");
+    log::info("wrote the boxes of the ", of_ema ? "EMA" : "live", " weights to ", *path);
+  }
   return group.is_leader() ? event : Json();
 }
 

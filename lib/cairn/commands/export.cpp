@@ -63,20 +63,11 @@ void write_weights(FileSystem& files, const TensorFile& weights, const Json& des
   });
 }
 
-/// Returns words such as " at step 500 (the best score was at step 300)".
-std::string describe_step(const std::optional<Checkpoint>& checkpoint) {
-  if (!checkpoint) return "";
-  const Json best = checkpoint->manifest.at("progress").value("best", Json());
-  const bool is_other = !best.is_null() && best.at("step") != checkpoint->step();
-  return cat(" at step ", checkpoint->step(),
-             is_other ? cat(" (the best score was at step ", best.at("step"), ")") : "");
-}
-
 }  // namespace
 
 void export_weights(FileSystem& files, const ExportRequest& request) {
   const ExportFormat format = choose_format(files, request.output);
-  const TrainedModel trained = open_trained_model(files, request.source, request.ema);
+  const TrainedModel trained = open_trained_model(files, request.source, request.wants_ema());
   const Json description = find_task(trained.config).exports_for_timm
                                ? describe_for_timm(trained.config, trained.classes)
                                : describe_for_cairn(trained.config, trained.classes);
@@ -93,8 +84,7 @@ void export_weights(FileSystem& files, const ExportRequest& request) {
     write_weights(files, *trained.weights, description, file, format == ExportFormat::kTorch);
   }
   if (is_folder) replace_file(files, request.output / "config.json", description.dump(2) + "\n");
-  log::info("exported the ", request.ema ? "EMA" : "live", " weights of ",
-            trained.config.model.name, describe_step(trained.checkpoint), " to ", request.output);
+  log::info("exported ", trained.describe(), " to ", request.output);
 }
 
 }  // namespace cairn

@@ -4,8 +4,10 @@
 #include "cairn/checkpoint/weights.h"
 #include "cairn/commands/commands.h"
 #include "cairn/commands/timm_arguments.h"
+#include "cairn/config/print.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/setup/load_config.h"
 #include "cairn/train/run_writer.h"
 
 namespace cairn {
@@ -73,28 +75,43 @@ class TimmCheckpoint {
   }
 
   /// PyTorch numbers the parameters through its groups. timm's are those without decay and those
-  /// with it, or one for all.
-  std::vector<std::string> parameters_by_number(const Model& model,
+  /// with it, or one for all. With layer decay each layer has both, in the order of their first
+  /// parameters.
+  std::vector<std::string> parameters_by_number(const Model& model, const Config& config,
                                                 const std::vector<std::string>& order,
                                                 size_t groups) const {
-    if (groups > 2) {
-      refuse(file_.path(), " has ", groups,
-             " groups of parameters, as --layer-decay makes, and only two can be imported");
-    }
     NamedTensors parameters = model.parameters();
     std::ranges::sort(parameters, {}, [&](const NamedTensor& named) {
-      return std::pair(groups == 2 && model.decays(named), std::ranges::find(order, named.name));
+      return std::ranges::find(order, named.name);
     });
-    std::vector<std::string> names(parameters.size());
-    std::ranges::transform(parameters, names.begin(), &NamedTensor::name);
+    const std::map<std::string, int64_t> depths = model.layers_to_head();
+    std::map<std::pair<int64_t, bool>, size_t> places;
+    std::map<size_t, std::vector<std::string>> members;
+    for (const NamedTensor& named : parameters) {
+      const bool decays = model.decays(named);
+      size_t place = groups == 2 && decays ? 1 : 0;
+      if (config.optimizer.layer_decay) {
+        place =
+            places.emplace(std::pair(depths.at(named.name), decays), places.size()).first->second;
+      }
+      members[place].push_back(named.name);
+    }
+    if (members.size() != groups) {
+      refuse(file_.path(), " has ", groups, " groups of parameters, but these settings make ",
+             members.size(), "; check optimizer.layer_decay");
+    }
+    std::vector<std::string> names;
+    for (const auto& group : members) std::ranges::copy(group.second, std::back_inserter(names));
     return names;
   }
 
   void fill_optimizer(TrainState& state, const std::vector<std::string>& order,
                       const Config& config, int64_t updates, ProcessGroup& alone) {
     const Pickled& saved = need(file_.root(), "optimizer");
-    const auto names =
-        parameters_by_number(state.model, order, need(saved, "param_groups").items.size());
+    const std::vector<const Pickled*>& groups = need(saved, "param_groups").items;
+    const auto names = parameters_by_number(state.model, config, order, groups.size());
+    // LAMB counts its steps by group.
+    if (const Pickled* step = groups.front()->find("step")) updates = step->integer;
     const std::vector<const Pickled*>& items = need(saved, "state").items;
     file_.forget_entries();
     for (size_t i = 0; i + 1 < items.size(); i += 2) {
@@ -109,7 +126,7 @@ class TimmCheckpoint {
       }
     }
     NamedTensors slots = state.optimizer->tensors();
-    if (config.optimizer.momentum == 0) {
+    if (config.optimizer.momentum == 0 && config.optimizer.name != "muon") {
       std::erase_if(
           slots, [](const NamedTensor& slot) { return slot.name.ends_with(".momentum_buffer"); });
     }
@@ -124,24 +141,62 @@ class TimmCheckpoint {
   TorchFile file_;
 };
 
+bool is_yaml(const Path& path) {
+  return path.extension() == ".yaml" || path.extension() == ".yml";
+}
+
+/// The config file and the overrides win over timm's arguments.
+Config merge_settings(FileSystem& files, const ImportRequest& request, Config given,
+                      const Json& args) {
+  if (request.config_file) given = read_config(files, *request.config_file, std::move(given));
+  apply_overrides(given, request.overrides);
+  if (args.is_object()) scale_timm_rate(given, args);
+  return finish_config(std::move(given), {}, request.path);
+}
+
+void import_arguments(FileSystem& files, const ImportRequest& request) {
+  const Json args = read_timm_arguments(files, request.path);
+  Config config = merge_settings(files, request, config_from_timm(files, args, request.path), args);
+  Path file = Path(config.output) / "config.yaml";
+  if (is_yaml(config.output))
+    file = std::exchange(config.output, Path(config.output).replace_extension());
+  if (files.exists(file)) refuse(file, " already exists; choose another --output");
+  if (!args.contains("world_size")) {
+    log::warn(request.path,
+              " does not say how many GPUs timm had, so check train.global_batch, which is ",
+              config.train.global_batch, "; pass it with --set, so that a scaled rate follows it");
+  }
+  make_lasting_folders(files, file.parent_path());
+  replace_file(files, file, config_to_yaml(config));
+  log::info("wrote the config; train with: cairn train -c ", file);
+}
+
 }  // namespace
 
 void import_checkpoint(FileSystem& files, const ImportRequest& request) {
   if (!files.is_file(request.path)) refuse(request.path, " is not a file");
+  if (is_yaml(request.path)) {
+    import_arguments(files, request);
+    return;
+  }
   TimmCheckpoint source(files, request.path);
+  const Path beside = request.path.parent_path() / "args.yaml";
   Config given;
-  if (const Pickled* args = source.find("args")) {
-    given = config_from_timm(files, *args, cat(request.path, "'s args"));
+  Json args;
+  if (const Pickled* pickled = source.find("args")) {
+    args = TorchFile::fields_of(*pickled);
+    given = config_from_timm(files, args, cat(request.path, "'s args"));
+  } else if (files.is_file(beside)) {
+    args = read_timm_arguments(files, beside);
+    given = config_from_timm(files, args, beside);
   } else if (!request.config_file) {
     log::warn(request.path,
               " has no args, so the settings are Cairn's defaults and those of --set");
     if (const Pickled* arch = source.find("arch")) given.model.name = arch->text;
   }
-  if (request.config_file) given = read_config(files, *request.config_file, std::move(given));
-  RunSetup setup{
-      .config = resolve_defaults(finish_config(std::move(given), request.overrides, request.path)),
-      .checkpoint = {},
-      .folder = {}};
+  RunSetup setup{.config = resolve_defaults(merge_settings(files, request, std::move(given), args)),
+                 .checkpoint = {},
+                 .folder = {}};
 
   ProcessGroup alone{DistEnv()};
   const auto [config, data] = open_training_data(files, alone, setup.config);
@@ -160,8 +215,9 @@ void import_checkpoint(FileSystem& files, const ImportRequest& request) {
   RunWriter writer(files, alone, config, setup, state, data, layout);
   writer.prepare_commit()(state.parts());
   writer.finish();
+  writer.end("stopped");
   log::info("imported ", config.model.name, " after ", counted(source.epochs_done(), "epoch"),
-            " of ", config.train.epochs, "; continue with: cairn train --resume ", config.output);
+            " of ", config.total_epochs(), "; continue with: cairn train --resume ", config.output);
 }
 
 }  // namespace cairn

@@ -19,7 +19,7 @@ namespace cairn {
 namespace {
 
 constexpr const char* kOnnxScript =
-#include "to_onnx.inc"
+#include "to_onnx.py.inc"
     ;
 
 /// How an image becomes the input: it is resized, scaled to 0..1, and normalised.

@@ -5,7 +5,10 @@
 namespace cairn {
 
 PlanReport plan(FileSystem& files, const PlanRequest& request, Gpus& gpus) {
-  const Config given = resolve_defaults(load_config(files, request));
+  Config given = load_config(files, request);
+  // A plan needs no network, and the settings of a model on the hub do not change its size.
+  const bool has_local_weights = given.model.weights && !is_hub_name(*given.model.weights);
+  given = has_local_weights ? resolve_for_run(files, given, std::nullopt) : resolve_defaults(given);
   ProcessGroup alone{DistEnv()};
   DistEnv busiest;  // Rank 0 has the most micro-batches, and it saves.
   busiest.world_size = request.nodes * request.processes_per_node;

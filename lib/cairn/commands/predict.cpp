@@ -3,6 +3,7 @@
 #include "cairn/checkpoint/restore.h"
 #include "cairn/commands/commands.h"
 #include "cairn/commands/prediction_files.h"
+#include "cairn/core/log.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/setup/rank_context.h"
 #include "cairn/setup/trained_model.h"
@@ -62,7 +63,9 @@ void predict_with_text(FileSystem& files, const PredictRequest& request,
   std::vector<std::string> overrides =
       on_this_machine({"data.bad_images=skip", "train.precision=fp32"});
   overrides.insert(overrides.end(), request.overrides.begin(), request.overrides.end());
-  const TrainedModel trained = open_trained_model(files, request.source, request.ema, overrides);
+  const TrainedModel trained =
+      open_trained_model(files, request.source, request.wants_ema(), overrides);
+  if (trained.checkpoint) log::info("predicting with ", trained.describe());
   const Config& config = trained.config;
   ProcessGroup alone{DistEnv()};
   const RankContext context = set_up_single_process(config, alone.env(), gpus);

@@ -109,7 +109,7 @@ void train_again(FileSystem& files, const ReplayRequest& request, const Path& pr
       cat("threads=", layout.threads), cat("train.micro_batch=", layout.micro_batch),
       "train.time_limit_minutes=null", "checkpoint.every_steps=0",
       "checkpoint.every_minutes=0",    "checkpoint.keep=1",
-      "log.tensorboard=false"};
+      "log.tensorboard=false",         "log.mlflow_experiment=null"};
   overrides.insert(overrides.end(), request.overrides.begin(), request.overrides.end());
   for (const std::string& setting : overrides) command.insert(command.end(), {"--set", setting});
 

@@ -1,33 +1,38 @@
 #include "cairn/commands/timm_arguments.h"
 
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 
+#include "cairn/config/key.h"
 #include "cairn/config/reader.h"
+#include "cairn/config/yaml.h"
 #include "cairn/core/log.h"
+#include "cairn/core/text_file.h"
+#include "cairn/data/transforms/mixup.h"
 
 namespace cairn {
 namespace {
 
-/// Null for what is neither a plain value nor a short list of those.
-Json plain_value(const Pickled* value, bool may_be_list = true) {
-  using enum Pickled::Kind;
-  if (value == nullptr) return nullptr;
-  if (value->kind == kBoolean) return value->integer != 0;
-  if (value->kind == kInteger) return value->integer;
-  if (value->kind == kNumber) return value->number;
-  if (value->kind == kText && is_utf8(value->text)) return value->text;
-  if (value->kind == kDictionary && !value->items.empty()) return "{...}";
+/// Null for what is neither a plain value nor a short list of those. A mapping stands for itself.
+Json plain_value(const YAML::Node& node, bool may_be_list = true) {
+  if (node.IsMap()) return node.size() > 0 ? Json("{...}") : Json();
   Json list;
-  if (value->kind != kList || !may_be_list || value->items.size() > 100) return list;
-  for (const Pickled* item : value->items) list.push_back(plain_value(item, false));
-  return list;
+  if (node.IsSequence() && may_be_list && node.size() <= 100) {
+    for (const YAML::Node& item : node) list.push_back(plain_value(item, false));
+  }
+  if (!node.IsScalar()) return list;
+  const std::string& text = node.Scalar();
+  if (node.Tag() == "!") return text;  // It is in quotes.
+  if (text == "true" || text == "false") return text == "true";
+  if (const auto whole = parse_integer(text)) return *whole;
+  if (const auto real = parse_real(text)) return *real;
+  return text;
 }
 
 class TimmTranslator {
  public:
-  TimmTranslator(const Pickled& args, std::string origin)
-      : args_(args), origin_(std::move(origin)) {}
+  TimmTranslator(const Json& args, std::string origin) : args_(args), origin_(std::move(origin)) {}
 
   Config translate(FileSystem& files) {
     static const std::map<std::string, std::string> kSame{
@@ -39,6 +44,7 @@ class TimmTranslator {
         {"scale", "augment.scale"},
         {"ratio", "augment.ratio"},
         {"hflip", "augment.flip"},
+        {"vflip", "augment.vflip"},
         {"reprob", "augment.erase"},
         {"mixup", "augment.mixup"},
         {"cutmix", "augment.cutmix"},
@@ -50,6 +56,7 @@ class TimmTranslator {
         {"smoothing", "train.label_smoothing"},
         {"clip_grad", "train.clip_grad"},
         {"lr", "optimizer.lr"},
+        {"layer_decay", "optimizer.layer_decay"},
         {"weight_decay", "optimizer.weight_decay"},
         {"momentum", "optimizer.momentum"},
         {"opt_eps", "optimizer.eps"},
@@ -68,12 +75,13 @@ class TimmTranslator {
     take_data(files);
     take_augmentation();
     take_training();
+    take_loss_and_clipping();
     warn_of_the_rest();
     return config_;
   }
 
  private:
-  Json get(const std::string& name) const { return plain_value(args_.find(name)); }
+  Json get(const std::string& name) const { return args_.value(name, Json()); }
 
   std::string word(const std::string& name, const std::string& otherwise = "") const {
     const Json value = get(name);
@@ -110,6 +118,14 @@ class TimmTranslator {
       log::warn("check data.mean, data.std and data.crop_pct: timm took its defaults from ", name);
     }
     set("model.drop_path", get("drop_connect"));
+    if (!word("initial_checkpoint").empty()) set("model.weights", get("initial_checkpoint"));
+    if (get("pretrained") == true && !config_.model.weights) {
+      if (name.find('.') == std::string::npos) {
+        unsupported_.emplace_back("--pretrained without a tag in --model; set model.weights");
+      } else {
+        set("model.weights", "hf:timm/" + name);
+      }
+    }
   }
 
   void take_data(FileSystem& files) {
@@ -125,9 +141,19 @@ class TimmTranslator {
   }
 
   void take_augmentation() {
+    if (count("mixup_off_epoch", 0) > 0) set("augment.mixup_off_epoch", get("mixup_off_epoch"));
+    if (get("aug_repeats").is_number() && get("aug_repeats") > 1) {
+      const auto repeats = get("aug_repeats").get<double>();
+      if (repeats == std::floor(repeats)) {
+        set("augment.repeats", std::llround(repeats));
+      } else {
+        unsupported_.push_back(cat("--aug-repeats ", repeats));
+      }
+    }
     if (get("no_aug") == true) {
       set("augment.crop", "none");
       set("augment.flip", 0);
+      set("augment.vflip", 0);
       set("augment.erase", 0);
       return;
     }
@@ -173,49 +199,57 @@ class TimmTranslator {
     set("schedule.noise",
         noise.is_array() && noise.size() == 1 ? Json::array({noise[0], 1}) : noise);
     if (get("model_ema") == true) set("ema.decay", get("model_ema_decay"));
-    if (config_.schedule.warmup_prefix && config_.schedule.name == "cosine") {
-      log::warn("timm would add the warmup's epochs to the run, and Cairn ends after train.epochs");
+    if (config_.schedule.name == "cosine") set("schedule.cooldown_epochs", get("cooldown_epochs"));
+    if (word("eval_metric", "top1") != "top1") set("train.best_metric", get("eval_metric"));
+  }
+
+  void take_loss_and_clipping() {
+    if (get("bce_loss") == true) {
+      set("train.loss", "bce");
+      set("train.bce_threshold", get("bce_target_thresh"));
+      set("train.bce_sum", get("bce_sum"));
+      // timm takes the plain cross-entropy unless there is smoothing or mixing.
+      if (config_.train.label_smoothing == 0 && !mixes(config_.augment)) {
+        for (const char* key : {"train.loss", "train.bce_threshold", "train.bce_sum"}) reset(key);
+      }
     }
+    if (config_.train.clip_grad) set("train.clip_mode", get("clip_mode"));
+  }
+
+  void reset(const std::string& name) {
+    for (const Key& key : bind_keys(config_)) {
+      if (key.name == name) key.set(key.default_value);
+    }
+    config_.origins.erase(name);
   }
 
   void warn_of_the_rest() {
-    static const Json kDefaults = {{"bce_loss", false},
-                                   {"jsd_loss", false},
-                                   {"aug_splits", 0},
-                                   {"aug_repeats", 0},
-                                   {"vflip", 0},
-                                   {"remode", "pixel"},
-                                   {"recount", 1},
-                                   {"resplit", false},
-                                   {"mixup_mode", "batch"},
-                                   {"mixup_off_epoch", 0},
-                                   {"cutmix_minmax", nullptr},
-                                   {"grayscale_prob", nullptr},
-                                   {"gaussian_blur_prob", nullptr},
-                                   {"color_jitter_prob", nullptr},
-                                   {"train_crop_mode", nullptr},
-                                   {"drop_block", nullptr},
-                                   {"gp", nullptr},
-                                   {"layer_decay", nullptr},
-                                   {"clip_mode", "norm"},
-                                   {"cooldown_epochs", 0},
-                                   {"lr_cycle_limit", 1},
-                                   {"lr_k_decay", 1},
-                                   {"lr_noise_pct", 0.67},
-                                   {"epoch_repeats", 0},
-                                   {"sync_bn", false},
-                                   {"bn_momentum", nullptr},
-                                   {"bn_eps", nullptr},
-                                   {"class_map", ""},
-                                   {"dataset", ""},
-                                   {"model_kwargs", nullptr},
-                                   {"opt_kwargs", nullptr}};
-    for (const auto& [name, usual] : kDefaults.items()) {
-      const Json value = get(name);
-      if (value.is_null() || value == usual) continue;
-      std::string flag = "--" + name;
-      std::ranges::replace(flag, '_', '-');
-      unsupported_.push_back(cat(flag, " ", value.dump()));
+    // An argument, its default, and the keys that would mean something else without it.
+    static const Json kLacking = Json::parse(R"([
+        ["jsd_loss", false], ["aug_splits", 0], ["bce_pos_weight", null],
+        ["remode", "pixel", "augment.erase"], ["recount", 1, "augment.erase"],
+        ["resplit", false, "augment.erase"],
+        ["mixup_mode", "batch", "augment.mixup", "augment.cutmix"],
+        ["cutmix_minmax", null, "augment.cutmix"],
+        ["grayscale_prob", null], ["gaussian_blur_prob", null],
+        ["color_jitter_prob", null, "augment.color_jitter"],
+        ["train_crop_mode", "rrc", "augment.scale", "augment.ratio"],
+        ["drop_block", null], ["gp", null], ["in_chans", 3], ["head_init_scale", null],
+        ["head_init_bias", null], ["layer_decay_min_scale", 0], ["layer_decay_no_opt_scale", null],
+        ["lr_cycle_limit", 1], ["lr_k_decay", 1], ["lr_noise_pct", 0.67, "schedule.noise"],
+        ["epoch_repeats", 0], ["sync_bn", false], ["bn_momentum", null], ["bn_eps", null],
+        ["class_map", ""], ["dataset", ""], ["model_kwargs", null], ["opt_kwargs", null]])");
+    for (const Json& entry : kLacking) {
+      const Json value = get(entry[0]);
+      if (value.is_null() || value == entry[1]) continue;
+      std::string text = cat("--", entry[0].get<std::string>());
+      std::ranges::replace(text, '_', '-');
+      text += " " + value.dump();
+      for (size_t i = 2; i < entry.size(); ++i) {
+        reset(entry[i]);
+        text += cat(" (and so without ", entry[i].get<std::string>(), ")");
+      }
+      unsupported_.push_back(text);
     }
     if (!unsupported_.empty()) {
       log::warn("the run goes on without these of timm's arguments, which Cairn lacks: ",
@@ -223,7 +257,7 @@ class TimmTranslator {
     }
   }
 
-  const Pickled& args_;
+  const Json& args_;
   std::string origin_;
   Config config_;
   std::vector<std::string> unsupported_;
@@ -231,8 +265,35 @@ class TimmTranslator {
 
 }  // namespace
 
-Config config_from_timm(FileSystem& files, const Pickled& args, const std::string& origin) {
+Config config_from_timm(FileSystem& files, const Json& args, const std::string& origin) {
+  if (!args.is_object()) refuse(origin, " does not hold the arguments of timm's train.py");
   return TimmTranslator(args, origin).translate(files);
+}
+
+Json read_timm_arguments(FileSystem& files, const Path& path) {
+  constexpr uint64_t kMaxBytes = uint64_t{256} << 10U;
+  Json args;
+  try {
+    const YAML::Node all = load_yaml(read_text_file(files, path, kMaxBytes, {})).front();
+    if (!all.IsMap()) return args;
+    for (const auto& entry : all) args[entry.first.Scalar()] = plain_value(entry.second);
+  } catch (const YAML::Exception& error) {
+    refuse(path, ":", error.mark.line + 1, ": this is not YAML: ", error.msg);
+  }
+  return args.contains("model") && args.at("model") != "{...}" ? args : Json();
+}
+
+void scale_timm_rate(Config& config, const Json& args) {
+  const Json base = args.value("lr_base", Json());
+  const Json size = args.value("lr_base_size", Json(256));
+  if (config.optimizer.lr || !base.is_number() || !size.is_number()) return;
+  const std::string& name = config.optimizer.name;
+  const Json scale = args.value("lr_base_scale", Json());
+  const bool takes_root =
+      scale == "sqrt" || (scale != "linear" && (name == "adamw" || name == "lamb"));
+  const double ratio = static_cast<double>(config.train.global_batch) / size.get<double>();
+  assign_key(config, "optimizer.lr", base.get<double>() * (takes_root ? std::sqrt(ratio) : ratio),
+             "timm's --lr-base");
 }
 
 }  // namespace cairn

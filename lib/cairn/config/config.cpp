@@ -1,9 +1,10 @@
 #include "cairn/config/config.h"
 
 #include <algorithm>
-#include "cairn/core/file_system.h"
+#include <cmath>
 
 #include "cairn/config/key.h"
+#include "cairn/core/file_system.h"
 
 namespace cairn {
 namespace {
@@ -25,6 +26,12 @@ void require_rising(const Config& config, const std::string& key, const std::vec
 
 Config::Config() {
   for (const Key& key : bind_keys(*this)) key.set(key.default_value);
+}
+
+int64_t Config::total_epochs() const {
+  const bool adds_warmup = schedule.warmup_prefix && schedule.warmup_extends.value_or(true);
+  const double warmup = adds_warmup ? std::min(std::ceil(schedule.warmup_epochs), 1e6) : 0;
+  return train.epochs + static_cast<int64_t>(warmup) + schedule.cooldown_epochs;
 }
 
 Json config_to_json(const Config& config) {
@@ -89,6 +96,15 @@ void validate(const Config& config, const std::string& source) {
   }
   if (config.train.patience && !config.data.val && !config.data.val_split) {
     config.refuse_key("train.patience", "needs scores; set data.val or data.val_split");
+  }
+  if (config.train.loss != "bce") {
+    refuse_unless_default(config, {"train.bce_threshold", "train.bce_sum"}, "this train.loss");
+  }
+  if (!config.train.clip_grad) {
+    refuse_unless_default(config, {"train.clip_mode"}, "a run without train.clip_grad");
+  }
+  if (config.schedule.name != "cosine") {
+    refuse_unless_default(config, {"schedule.cooldown_epochs"}, "this schedule.name");
   }
   if (config.train.cuda_graphs && config.memory.activation_checkpointing) {
     config.refuse_key("train.cuda_graphs", "does not go with activation checkpointing");

@@ -43,6 +43,7 @@ struct DataConfig {
   std::optional<std::string> class_names;
   std::optional<std::string> image_column;
   std::optional<std::string> label_column;
+  std::optional<std::string> label_separator;
   std::optional<std::string> encoding;
   std::optional<int64_t> reader_version;
   std::optional<double> val_split;
@@ -78,6 +79,8 @@ struct AugmentConfig {
   std::vector<double> ratio;
   int64_t padding{};
   std::optional<double> flip;
+  double vflip{};
+  int64_t repeats{};
   bool random_interpolation{};
   double color_jitter{};
   int64_t rand_ops{};
@@ -98,19 +101,27 @@ struct AugmentConfig {
     double mixup_switch_prob{};
     double cutmix_share;
   };
+  std::optional<int64_t> mixup_off_epoch;
 };
 
 struct TrainConfig {
   int64_t epochs{};
   int64_t freeze_epochs{};
   std::optional<int64_t> patience;
+  std::optional<std::string> best_metric;
   int64_t global_batch{};
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> val_batch;
   std::string precision;
   std::string tf32;
   double label_smoothing{};
+  std::string loss;
+  std::optional<double> bce_threshold;
+  bool bce_sum{};
+  std::map<std::string, double> class_weights;
+  bool balance_classes{};
   std::optional<double> clip_grad;
+  std::string clip_mode;
   bool deterministic{};
   bool own_kernels{};
   std::optional<bool> gpu_kernels;
@@ -127,6 +138,7 @@ struct OptimizerConfig {
   std::optional<double> lr;
   double backbone_lr_scale{};
   std::map<std::string, double> lr_scales;
+  std::optional<double> layer_decay;
   double weight_decay{};
   double momentum{};
   std::vector<double> betas;
@@ -139,6 +151,8 @@ struct ScheduleConfig {
   double warmup_epochs{};
   double warmup_lr{};
   bool warmup_prefix{};
+  std::optional<bool> warmup_extends;
+  int64_t cooldown_epochs{};
   double min_lr{};
   double decay_epochs{};
   double decay_rate{};
@@ -185,6 +199,7 @@ struct DistConfig {
 struct LogConfig {
   int64_t every_steps{};
   bool tensorboard{};
+  std::optional<std::string> mlflow_experiment;
 };
 
 /// The value of every key. Cairn does not change a config after it has passed it to your code as
@@ -211,6 +226,9 @@ struct Config {
   MemoryConfig memory;
   DistConfig dist;
   LogConfig log;
+
+  /// Returns `train.epochs` with those that the schedule adds before and after them.
+  int64_t total_epochs() const;
 
   /// The values of the keys that `register_key` has added, by their full names.
   std::map<std::string, Json> custom;

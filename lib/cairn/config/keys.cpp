@@ -32,7 +32,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of compute threads of each rank. `auto` means the checkpoint's number, or else "
       "`OMP_NUM_THREADS`, or else the rank's share of the cores.").within(1, 1024).on_resume(kFree);
   key("task", c.task, "classification",
-      "What the model learns: `classification`, `autoencoder` or `detection`. An exported model "
+      "What the model learns: `classification`, `multilabel`, `autoencoder` or `detection`. An exported model "
       "sets it.").on_resume(kFixed);
 
   key("model.name", c.model.name, "",
@@ -50,7 +50,8 @@ std::vector<Key> bind_keys(Config& config) {
       "Where a new run takes its weights from: `hf:OWNER/NAME`, a safetensors or PyTorch file, an "
       "exported folder, a checkpoint or a run folder. A resume does not read it.").path().on_resume(kFree);
   key("model.weights_ema", c.model.weights_ema, false,
-      "Whether to take the moving average from `model.weights`, in place of the trained weights.")
+      "Whether to take the moving average from `model.weights`, in place of the trained weights. "
+      "Unless it is set, a run's `best` gives the weights that earned that place.")
       .on_resume(kFree);
   key("model.weights_prefix", c.model.weights_prefix, null,
       "Which weights to take from a `model.weights` file that holds several sets: the start of their "
@@ -102,6 +103,9 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.label_column", c.data.label_column, null,
       "The same for the labels. In a tar file, `json:NAME` is that field of each sample's JSON.")
       .on_resume(kFree);
+  key("data.label_separator", c.data.label_separator, null,
+      "The character between the classes in a cell of a `multilabel` table. Null means the first of `;`, `|` "
+      "and `,` that the labels have, or else a space.").on_resume(kFree);
   key("data.encoding", c.data.encoding, null,
       "The encoding of tables, lists and label files that are not Unicode, such as `GBK` or "
       "`Shift_JIS`. Null takes them for Windows-1252, with a warning.").on_resume(kFree);
@@ -118,8 +122,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.split_seed", c.data.split_seed, 0,
       "The seed that chooses the images of `data.val_split`. They do not depend on `seed`.");
   key("data.sampler", c.data.sampler, "shuffle",
-      "The order of the training samples. `shuffle` is a new random order in each epoch. A program "
-      "of your own can register other samplers.");
+      "The order of the training samples. `shuffle` is a new random order in each epoch, and "
+      "`balanced` draws each class equally often. A program of your own can register other samplers.");
   key("data.shuffle_window", c.data.shuffle_window, "auto",
       "How much of the shards is shuffled together. About twice as much is kept in memory. `auto` "
       "means 256 blocks, which is 256 MiB of tar files, and at most 1 GiB.").bytes();
@@ -189,6 +193,10 @@ std::vector<Key> bind_keys(Config& config) {
   key("augment.flip", c.augment.flip, "auto",
       "The probability of a horizontal flip. `auto` means 0.5, but 0 for an autoencoder.")
       .within(0, 1).alias("augment.hflip");
+  key("augment.vflip", c.augment.vflip, 0.0, "The probability of a vertical flip.").within(0, 1);
+  key("augment.repeats", c.augment.repeats, 1,
+      "How many times in a row each sample comes, each time augmented anew. An epoch keeps its length, "
+      "so it sees fewer different images.").within(1, 1024).alias("augment.aug_repeats");
   key("augment.random_interpolation", c.augment.random_interpolation, false,
       "Whether each crop and warp uses bilinear or bicubic filtering at random, in place of "
       "`data.interpolation`.");
@@ -216,6 +224,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("augment.mixup_switch_prob", c.augment.mixup_switch_prob, 0.5,
       "The probability of choosing CutMix when both Mixup and CutMix are on.")
       .within(0, 1).alias("augment.cutmix_share");
+  key("augment.mixup_off_epoch", c.augment.mixup_off_epoch, null,
+      "The number of epochs after which Mixup and CutMix stop.").within(1, 1e6);
 
   key("train.epochs", c.train.epochs, 10,
       "The number of passes over the training data. A short last batch is dropped from each.")
@@ -225,7 +235,12 @@ std::vector<Key> bind_keys(Config& config) {
       "statistics do not change during them.").within(0, 1e6);
   key("train.patience", c.train.patience, null,
       "The number of epochs without a better score after which the run finishes early. Frozen "
-      "epochs do not count.").within(1, 1e6).on_resume(kFree);
+      "epochs, the warmup and the epochs before the first score above 0 do not count.")
+      .within(1, 1e6).on_resume(kFree);
+  key("train.best_metric", c.train.best_metric, "auto",
+      "The validation score that chooses `best` and drives `train.patience`, such as `f1` or `loss`. With "
+      "the prefix `ema_`, only the EMA's counts. `auto` means `top1`, `map`, `psnr` or `map50_95`, by the task.")
+      .on_resume(kFree).alias("train.eval_metric");
   key("train.global_batch", c.train.global_batch, 128,
       "The number of samples in one optimizer step, over all ranks.").within(1, 1e7);
   key("train.micro_batch", c.train.micro_batch, "auto",
@@ -243,9 +258,21 @@ std::vector<Key> bind_keys(Config& config) {
   key("train.label_smoothing", c.train.label_smoothing, 0.0,
       "The fraction of the target that is spread over all classes. Validation uses no smoothing.")
       .within(kBelowOne).alias("train.smoothing");
+  key("train.loss", c.train.loss, "cross_entropy",
+      "A classifier's loss in training. `bce` is timm's binary cross-entropy. Validation reports the "
+      "cross-entropy.").one_of({"cross_entropy", "bce"});
+  key("train.bce_threshold", c.train.bce_threshold, null,
+      "With `bce`, a target above this becomes 1 and any other 0, after smoothing and mixing.").within(kBelowOne);
+  key("train.bce_sum", c.train.bce_sum, false, "Whether `bce` sums over the classes, in place of their mean.");
+  key("train.class_weights", c.train.class_weights, Json::object(),
+      "The weights of the named classes in the loss, as in `{bee: 19}`. Other classes have 1.").within(kPositive);
+  key("train.balance_classes", c.train.balance_classes, false,
+      "Whether the loss weights each class by how rare it is in the training data.");
   key("train.clip_grad", c.train.clip_grad, null,
-      "The largest norm of the whole gradient. A larger gradient is scaled down to it.")
-      .within(kPositive);
+      "The limit to which gradients are clipped, in the way of `train.clip_mode`.").within(kPositive);
+  key("train.clip_mode", c.train.clip_mode, "norm",
+      "What `train.clip_grad` limits: the `norm` of the whole gradient, each `value`, or with `agc` the "
+      "ratio of each unit's gradient to its weights, outside the head.").one_of({"norm", "value", "agc"});
   key("train.deterministic", c.train.deterministic, true,
       "Use only deterministic kernels. Without it, runs on a GPU do not repeat bit for bit.")
       .on_resume(kReported);
@@ -271,25 +298,29 @@ std::vector<Key> bind_keys(Config& config) {
       "scale above 1 do not count.").within(1, 1e9).on_resume(kFree);
 
   key("optimizer.name", c.optimizer.name, "sgd",
-      "`sgd` (Nesterov), `momentum` (classical), `adamw` or `rmsproptf`, named as in timm.")
+      "`sgd` (Nesterov), `momentum` (classical), `adamw`, `lamb`, `muon` or `rmsproptf`, named as in timm.")
       .on_resume(kFixed);
   key("optimizer.lr", c.optimizer.lr, "auto",
-      "The peak learning rate. `auto` is 0.1, but 0.001 for `adamw` and 0.01 for `rmsproptf`.");
+      "The peak learning rate. `auto` is 0.1, but 0.001 for `adamw` and `lamb`, 0.02 for `muon` and 0.01 for `rmsproptf`.");
   key("optimizer.backbone_lr_scale", c.optimizer.backbone_lr_scale, 1.0,
       "A factor on the learning rate of every parameter outside the head.");
   key("optimizer.lr_scales", c.optimizer.lr_scales, Json::object(),
       "Factors on the learning rates of the named modules or parameters, as in `{layer1: 0.1, "
       "layer4.1: 0.5}`. They replace `backbone_lr_scale` for those parameters. If several names "
       "match, the longest counts.");
+  key("optimizer.layer_decay", c.optimizer.layer_decay, null,
+      "A factor on the learning rate for each block that lies between a parameter and the head, as in timm.")
+      .within(kUpToOne);
   key("optimizer.weight_decay", c.optimizer.weight_decay, 0.0,
       "The weight decay. It does not apply to biases, to tensors of fewer than two dimensions, or "
       "to a ViT's tokens.");
   key("optimizer.momentum", c.optimizer.momentum, 0.9,
-      "The momentum of every optimizer except `adamw`.").within(kBelowOne);
+      "The momentum of every optimizer except `adamw` and `lamb`.").within(kBelowOne);
   key("optimizer.betas", c.optimizer.betas, {0.9, 0.999},
-      "The decay rates of the two moments of `adamw`.").length(2).within(kBelowOne);
+      "The decay rates of the two moments of `adamw` and `lamb`, and of `muon` for what it leaves to "
+      "AdamW. With `muon` the second is 0.95 unless it is set.").length(2).within(kBelowOne);
   key("optimizer.eps", c.optimizer.eps, "auto",
-      "The term that keeps the denominator above 0. `auto` means 1e-8 for `adamw` and 1e-10 for "
+      "The term that keeps the denominator above 0. `auto` means 1e-8 for `adamw`, 1e-6 for `lamb`, 1e-7 for `muon` and 1e-10 for "
       "`rmsproptf`.").within(kPositive);
 
   key("schedule.name", c.schedule.name, "cosine",
@@ -302,6 +333,11 @@ std::vector<Key> bind_keys(Config& config) {
   key("schedule.warmup_prefix", c.schedule.warmup_prefix, false,
       "Whether the decay starts when the warmup ends. Otherwise its epochs are counted from the "
       "start of the run.");
+  key("schedule.warmup_extends", c.schedule.warmup_extends, "auto",
+      "Whether `warmup_prefix` adds the warmup's epochs to `train.epochs`, as timm does, so that the decay "
+      "comes to its end. `auto` means the checkpoint's choice, or else true.");
+  key("schedule.cooldown_epochs", c.schedule.cooldown_epochs, 0,
+      "The number of epochs at `schedule.min_lr` that follow the `cosine` schedule.").within(0, 1e6);
   key("schedule.min_lr", c.schedule.min_lr, 0.0,
       "The learning rate at which the `cosine` schedule ends.");
   key("schedule.decay_epochs", c.schedule.decay_epochs, 30.0,
@@ -376,6 +412,9 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of steps between progress lines when the output is not a terminal. "
       "`metrics.jsonl` has every step.").within(1, 1e9).on_resume(kFree);
   key("log.tensorboard", c.log.tensorboard, true, "Write event files to `tensorboard/` in the run folder.")
+      .on_resume(kFree);
+  key("log.mlflow_experiment", c.log.mlflow_experiment, null,
+      "The experiment under which the run is logged to the MLflow server in `MLFLOW_TRACKING_URI`.")
       .on_resume(kFree);
   // clang-format on
 

@@ -1,6 +1,6 @@
 cairn_folder(data
-  SOURCES bad_images.cpp block_shuffle.cpp dataset.cpp file_list.cpp holdout.cpp image_cache.cpp
-          image_store.cpp loader.cpp permutation.cpp sampler.cpp
+  SOURCES bad_images.cpp balanced_sampler.cpp block_shuffle.cpp dataset.cpp file_list.cpp holdout.cpp
+          image_cache.cpp image_store.cpp loader.cpp multilabel.cpp permutation.cpp sampler.cpp
           audit/copies.cpp audit/files.cpp audit/labels.cpp audit/pictures.cpp
           sources/change_watch.cpp sources/cifar_dataset.cpp sources/class_folders.cpp
           sources/class_names.cpp sources/csv_dataset.cpp sources/file_dataset.cpp

@@ -168,7 +168,7 @@ class BlockShuffle final : public Sampler {
       if (++next.number == std::ssize(windows_of(next.epoch, lane))) {
         next = {.epoch = next.epoch + 1, .lane = lane};
       }
-      if (uses.size() == 1 && next.epoch < config_.train.epochs) add(next);
+      if (uses.size() == 1 && next.epoch < config_.total_epochs()) add(next);
     }
     return wanted;
   }

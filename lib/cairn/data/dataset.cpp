@@ -1,5 +1,6 @@
 #include "cairn/data/dataset.h"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 
@@ -34,6 +35,36 @@ uint64_t Dataset::content_hash(int64_t index) const {
   return hash_of_pixels(image(index));
 }
 
+std::vector<int64_t> classes_in(const Dataset& data, int64_t index, Labels labels) {
+  std::vector<int64_t> found;
+  if (labels == Labels::kClass && !data.classes().empty()) {
+    found.push_back(data.label(index));
+  } else if (labels == Labels::kBoxes) {
+    for (const Box& box : data.boxes(index)) found.push_back(box.label);
+  } else if (labels == Labels::kClasses) {
+    for (int64_t label = 0; const float mark : data.targets(index)) {
+      if (mark > 0) found.push_back(label);
+      ++label;
+    }
+  }
+  return found;
+}
+
+std::vector<int64_t> count_classes(const Dataset& data, Labels labels) {
+  std::vector<int64_t> counts(data.classes().size());
+  const auto count = [&counts](int64_t label) {
+    if (label >= 0 && label < std::ssize(counts)) ++counts[static_cast<size_t>(label)];
+  };
+  for (int64_t index = 0; index < data.size(); ++index) {
+    if (labels != Labels::kBoxes) {
+      std::ranges::for_each(classes_in(data, index, labels), count);
+      continue;
+    }
+    for (const Box& box : data.boxes(index)) count(box.is_ignored ? -1 : box.label);
+  }
+  return counts;
+}
+
 DatasetSource configured_source(FileSystem& files, const Config& config, Split split,
                                 Labels labels) {
   const DataConfig& data = config.data;
@@ -44,9 +75,10 @@ DatasetSource configured_source(FileSystem& files, const Config& config, Split s
           .path = trains ? data.train : data.val.value(),
           .split = split,
           .classes = {},
-          .labels = labels,
+          .labels = labels == Labels::kClasses ? Labels::kClass : labels,
           .more_paths = {more.begin(), more.end()},
-          .class_names = data.class_names};
+          .class_names = data.class_names,
+          .has_label_lists = labels == Labels::kClasses};
 }
 
 void register_dataset_format(DatasetFormat format) {
@@ -75,7 +107,7 @@ const DatasetFormat& find_dataset_format(const DatasetSource& source) {
 
 std::unique_ptr<Dataset> open_dataset(const DatasetSource& source) {
   const DatasetFormat& format = find_dataset_format(source);
-  return format.open(source, format.list ? format.list(source) : "");
+  return format.open(source, format.listing_of(source));
 }
 
 void resolve_reading_settings(Config& config, const Config* saved) {

@@ -17,8 +17,9 @@ namespace cairn {
 /// Which part of the data a dataset is.
 enum class Split : uint8_t { kTraining, kValidation };
 
-/// What a task needs beside each image: a class, nothing, or boxes.
-enum class Labels : uint8_t { kClass, kNone, kBoxes };
+/// What a task needs beside each image: a class, nothing, boxes, or any number of classes. For the
+/// last, a format is asked for `kClass` with `DatasetSource::has_label_lists`.
+enum class Labels : uint8_t { kClass, kNone, kBoxes, kClasses };
 
 /// Samples that follow each other and are read from storage together.
 struct SampleBlock {
@@ -67,6 +68,10 @@ class Dataset {
   /// Returns the name by which a user knows the sample, such as its path within the dataset.
   virtual std::string sample_name(int64_t index) const { return cat(index); }
 
+  /// Return the ids that the sample and a class have in COCO's JSON. They are null in other data.
+  virtual Json coco_image_id(int64_t /*index*/) const { return nullptr; }
+  virtual Json coco_category_id(int64_t /*label*/) const { return nullptr; }
+
   /// Returns where the sample is, such as its file's whole path, for messages.
   virtual std::string sample_origin(int64_t index) const { return sample_name(index); }
 
@@ -103,6 +108,12 @@ class Dataset {
   virtual std::optional<int64_t> native_size() const { return std::nullopt; }
 };
 
+/// Returns the image's class, or each of its classes, or that of each of its boxes.
+std::vector<int64_t> classes_in(const Dataset& data, int64_t index, Labels labels);
+
+/// Counts the images of each class, or the boxes that are not ignored.
+std::vector<int64_t> count_classes(const Dataset& data, Labels labels);
+
 /// The dataset that Cairn asks a format for. The references outlive the dataset, but this struct
 /// does not. Keys that follow from the data may still be `auto` in the config.
 struct DatasetSource {
@@ -126,6 +137,8 @@ struct DatasetSource {
   // NOLINTEND(readability-redundant-member-init)
   /// Whether it is one of several sources, and so may have no labels.
   bool is_part = false;
+  /// Whether an image may have several classes, or none. Only tables can say so.
+  bool has_label_lists = false;
 
   bool is_training() const { return split == Split::kTraining; }
 
@@ -147,6 +160,9 @@ struct DatasetFormat {
   std::function<std::unique_ptr<Dataset>(const DatasetSource&, std::string listing)> open;
   /// Does slow work, such as listing files, once on rank 0 for all ranks. It is optional.
   std::function<std::string(const DatasetSource&)> list = nullptr;
+
+  /// Returns what `list` does, or "" if there is none.
+  std::string listing_of(const DatasetSource& source) const { return list ? list(source) : ""; }
 };
 
 /// Adds a format, which is tried before those that were there already. Call it before any command

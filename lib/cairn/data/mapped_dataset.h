@@ -27,6 +27,7 @@ class MappedDataset : public Dataset {
   std::string sample_origin(int64_t index) const override {
     return ask(&Dataset::sample_origin, index);
   }
+  Json coco_image_id(int64_t index) const override { return ask(&Dataset::coco_image_id, index); }
   uint32_t split_key(int64_t index) const override { return ask(&Dataset::split_key, index); }
   std::string image_file(int64_t index) const override { return ask(&Dataset::image_file, index); }
   uint32_t stored_bytes(int64_t index) const override { return ask(&Dataset::stored_bytes, index); }
@@ -53,6 +54,7 @@ class WrappedDataset : public MappedDataset {
 
   int64_t size() const override { return inner_->size(); }
   const ClassList& classes() const override { return inner_->classes(); }
+  Json coco_category_id(int64_t label) const override { return inner_->coco_category_id(label); }
   std::string fingerprint() const override { return inner_->fingerprint(); }
   bool has_image_stamps() const override { return inner_->has_image_stamps(); }
   std::optional<int64_t> native_size() const override { return inner_->native_size(); }

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "cairn/core/random.h"
+#include "cairn/data/balanced_sampler.h"
 #include "cairn/data/block_shuffle.h"
 #include "cairn/data/permutation.h"
 
@@ -45,21 +46,29 @@ void register_sampler(SamplerFactory factory) {
 }
 
 const SamplerFactory& find_sampler(const Config& config) {
-  return find_named(sampler_factories(), config.data.sampler, config, "data.sampler");
+  // It comes last, because programs had samplers of this name before Cairn did.
+  static const SamplerFactory kBalanced{.name = "balanced", .make = make_balanced_sampler};
+  const auto& all = sampler_factories();
+  if (config.data.sampler == kBalanced.name &&
+      std::ranges::count(all, kBalanced.name, &SamplerFactory::name) == 0) {
+    return kBalanced;
+  }
+  return find_named(all, config.data.sampler, config, "data.sampler");
 }
 
 SampleSequence::SampleSequence(const Config& config, const Dataset& data)
     : config_(config), size_(data.size()), sampler_(find_sampler(config).make(config, data)) {}
 
 SampleRef SampleSequence::at(int64_t epoch, int64_t position) const {
-  const int64_t index = sampler_->index(epoch, position);
+  const int64_t index = sampler_->index(epoch, position / config_.augment.repeats);
   if (index < 0 || index >= size_) {
     config_.refuse_key("data.sampler", "(", config_.data.sampler, ") chose sample ", index,
                        ", but the training data has ", counted(size_, "sample"));
   }
+  const bool comes_once = sampler_->is_permutation() && config_.augment.repeats == 1;
   return {.index = index,
           .random_key = random_key(config_.seed, Purpose::kAugmentation, epoch,
-                                   sampler_->is_permutation() ? index : position)};
+                                   comes_once ? index : position)};
 }
 
 std::vector<SampleRef> SampleSequence::take(int64_t epoch, int64_t position, int64_t count) {

@@ -10,7 +10,7 @@
 namespace cairn {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModuleDescription, task, input, max_batch, head, parameters,
-                                   buffers, aliases, untrained, no_weight_decay, mean, std)
+                                   buffers, aliases, untrained, no_weight_decay, layers, mean, std)
 
 namespace {
 

@@ -10,7 +10,7 @@ namespace cairn {
 
 /// What `cairn.save_model` found out about a module. docs/python-models.md has the format.
 struct ModuleDescription {
-  /// "classification" or "autoencoder".
+  /// "classification", "multilabel" or "autoencoder".
   std::string task;
   /// The channels, height and width of an input.
   std::vector<int64_t> input;
@@ -25,6 +25,8 @@ struct ModuleDescription {
   /// The parameters that get no gradient.
   std::vector<std::string> untrained;
   std::vector<std::string> no_weight_decay;
+  /// The number of each parameter's layer, if the module groups them as timm's models do.
+  std::map<std::string, int64_t> layers;
   /// The normalisation that the module was published with. They are empty if it is not known.
   std::vector<double> mean;
   std::vector<double> std;

@@ -121,7 +121,12 @@ SafetensorsReader::SafetensorsReader(FileSystem& files, const Path& path)
 
   const uint64_t data_start = prefix.size() + length;
   for (const auto& [name, json] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__") {
+      for (const auto& [key, value] : json.items()) {
+        if (value.is_string()) metadata_[key] = value.get<std::string>();
+      }
+      continue;
+    }
     try {
       add(name, parse_entry(json, data_start, file_->size() - data_start));
     } catch (const std::exception& error) {

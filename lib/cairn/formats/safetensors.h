@@ -22,10 +22,16 @@ class SafetensorsReader final : public TensorFile {
   /// Reads the header, of at most 16 MiB, and checks it against the file's length.
   SafetensorsReader(FileSystem& files, const Path& path);
 
+  /// Returns that entry of the header's metadata, or "".
+  std::string metadata(const std::string& key) const {
+    return metadata_.contains(key) ? metadata_.at(key) : "";
+  }
+
  private:
   void read_bytes(const Entry& entry, uint64_t skipped, std::span<char> into) const override;
 
   std::unique_ptr<ReadableFile> file_;
+  std::map<std::string, std::string> metadata_;
 };
 
 }  // namespace cairn

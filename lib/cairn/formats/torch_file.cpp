@@ -114,6 +114,32 @@ class StreamStorages final : public TorchFile::Storages {
   std::map<std::string, std::pair<uint64_t, uint64_t>> spans_;
 };
 
+/// Values may refer to each other, so `room` bounds the bytes of the whole result.
+Json plain_json(const Pickled& value, int depth, int64_t& room) {
+  using enum Pickled::Kind;
+  constexpr size_t kMaxKeys = 500;
+  room -= 16 + std::ssize(value.text);
+  if (room < 0) return nullptr;
+  if (value.kind == kBoolean) return value.integer != 0;
+  if (value.kind == kInteger) return value.integer;
+  if (value.kind == kNumber) return value.number;
+  if (value.kind == kText && is_utf8(value.text)) return value.text;
+  if (depth == 0) return nullptr;
+  if (value.kind == kCall && value.state != nullptr)
+    return plain_json(*value.state, depth - 1, room);
+  Json all;
+  const std::vector<const Pickled*>& items = value.items;
+  for (size_t i = 0; value.kind == kList && i < items.size() && room >= 0; ++i) {
+    all.push_back(plain_json(*items[i], depth - 1, room));
+  }
+  if (value.kind != kDictionary || items.size() > 2 * kMaxKeys) return all;
+  for (size_t i = 0; i + 1 < items.size(); i += 2) {
+    const Json key = plain_json(*items[i], 0, room);
+    if (key.is_string()) all[key.get<std::string>()] = plain_json(*items[i + 1], depth - 1, room);
+  }
+  return all;
+}
+
 template <class Read>
 void reading_torch_file(const Path& path, const Read& read) {
   try {
@@ -176,6 +202,11 @@ void TorchFile::open_stream(const std::shared_ptr<ReadableFile>& file) {
   const Pickle keys(unread);
   storages_ =
       std::make_unique<StreamStorages>(file, bytes.size() - unread.size(), *pickle_, keys.root());
+}
+
+Json TorchFile::fields_of(const Pickled& value) {
+  int64_t room = kMaxPickleBytes;
+  return plain_json(value, 3, room);
 }
 
 bool TorchFile::is_tensor(const Pickled& value) {

@@ -23,6 +23,11 @@ class TorchFile final : public TensorFile {
 
   const Pickled& root() const { return pickle_->root(); }
 
+  /// Returns the plain values in the file, or in one of its objects, to three levels. Tensors,
+  /// large dictionaries and whatever else JSON cannot hold are null.
+  Json fields() const { return fields_of(root()); }
+  static Json fields_of(const Pickled& value);
+
   static bool is_tensor(const Pickled& value);
 
   /// Makes a tensor of the pickle an entry.

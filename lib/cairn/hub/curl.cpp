@@ -29,6 +29,13 @@ class Transfer {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
     }
+    if (request.token.empty() && !request.login.empty())
+      set(CURLOPT_USERPWD, request.login.c_str());
+    if (request.should_abort) {
+      set(CURLOPT_XFERINFOFUNCTION, &Transfer::check_abort);
+      set(CURLOPT_XFERINFODATA, &request);
+      set(CURLOPT_NOPROGRESS, 0L);
+    }
     // A copy of the library that came with Cairn has the certificates' path of where it was built.
     const char* const built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
     for (const char* bundle : {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
@@ -89,6 +96,11 @@ class Transfer {
     std::exception_ptr* error;
   };
 
+  static int check_abort(void* request, curl_off_t /*to_get*/, curl_off_t /*got*/,
+                         curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+    return static_cast<const HttpRequest*>(request)->should_abort() ? 1 : 0;
+  }
+
   static size_t receive(const char* bytes, size_t /*one*/, size_t count, void* to) {
     const auto* receiver = static_cast<Receiver*>(to);
     try {
@@ -127,6 +139,18 @@ HttpReply http_get(const HttpRequest& request, const std::function<void(std::str
       skipped += count;
     }
     if (transfer.status() / 100 == 2) take(piece);
+  });
+}
+
+HttpReply http_post(const HttpRequest& request, const std::string& json, std::string& answer) {
+  constexpr size_t kMaxAnswerBytes = size_t{16} << 20U;
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
+      curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
+  Transfer transfer(request);
+  transfer.set(CURLOPT_HTTPHEADER, headers.get());
+  transfer.set(CURLOPT_POSTFIELDS, json.c_str());
+  return transfer.run([&answer](std::string_view piece) {
+    if (answer.append(piece).size() > kMaxAnswerBytes) fail("the answer is too long");
   });
 }
 

@@ -16,6 +16,11 @@ struct HttpRequest {
   std::string token;   ///< Sent only to the URL's own host.
   int timeout_s = 10;  ///< For connecting, and for a transfer that stalls.
   uint64_t first_byte = 0;
+  // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
+  std::string login = {};  ///< "USER:PASSWORD", for a server that takes no token.
+  /// It is asked about once a second, and the transfer fails if it says so.
+  std::function<bool()> should_abort = {};
+  // NOLINTEND(readability-redundant-member-init)
 };
 
 struct HttpReply {
@@ -29,7 +34,7 @@ class BrokenTransfer : public Error {
   explicit BrokenTransfer(const std::string& message) : Error(ExitCode::kFailed, message) {}
 };
 
-// Both throw `Error` if no whole reply comes.
+// These throw `Error` if no whole reply comes.
 
 /// It follows no redirect. The header `location` is made a whole URL.
 HttpReply http_head(const HttpRequest& request);
@@ -37,6 +42,9 @@ HttpReply http_head(const HttpRequest& request);
 /// It follows redirects, and passes on the file from `first_byte` on, unless the status is an
 /// error.
 HttpReply http_get(const HttpRequest& request, const std::function<void(std::string_view)>& take);
+
+/// Posts the JSON text, and leaves the body of the reply in `answer`, whatever its status.
+HttpReply http_post(const HttpRequest& request, const std::string& json, std::string& answer);
 
 /// Returns the SHA-256 of a file in hex digits, or nothing in a build that cannot download.
 std::optional<std::string> sha256_of(const ReadableFile& file);

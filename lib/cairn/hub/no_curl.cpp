@@ -12,6 +12,11 @@ HttpReply http_get(const HttpRequest& request,
   return http_head(request);
 }
 
+HttpReply http_post(const HttpRequest& request, const std::string& /*json*/,
+                    std::string& /*answer*/) {
+  return http_head(request);
+}
+
 std::optional<std::string> sha256_of(const ReadableFile& /*file*/) {
   return std::nullopt;
 }

@@ -108,6 +108,19 @@ void take_preprocessing(Config& config, const Config& saved, const std::string& 
   take_unset(config, config_to_json(saved).at("data"), source, task_keys);
 }
 
+Config config_of_published(const Json& description, const std::string& source) {
+  Config config;
+  assign_key(config, "model.name", description.at("architecture"), source);
+  const Json size = description.at("pretrained_cfg").value("input_size", Json());
+  if (size.is_array() && !size.empty()) assign_key(config, "data.image_size", size.back(), source);
+  if (description.contains("cairn_model")) {
+    assign_key(config, "model", description.at("cairn_model"), source);
+  }
+  const Json own = description.value("cairn_config", Json::object());
+  for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);
+  return config;
+}
+
 std::vector<std::string> published_classes(const Json& description) {
   constexpr int64_t kMaxClasses = 1'000'000;
   const Json count = description.value("num_classes", Json());
@@ -161,6 +174,7 @@ Json describe_for_timm(const Config& config, const std::vector<std::string>& cla
   }
   Json custom = custom_settings(config);
   if (config.data.white_level) custom["data.white_level"] = *config.data.white_level;
+  if (config.task != "classification") custom["task"] = config.task;
   if (!custom.empty()) description["cairn_config"] = custom;
   return description;
 }

@@ -26,6 +26,9 @@ void take_preprocessing(Config& config, const Json& description, const std::stri
 void take_preprocessing(Config& config, const Config& saved, const std::string& source,
                         const std::vector<std::string>& task_keys);
 
+/// Returns the settings of the model itself that a config.json records.
+Config config_of_published(const Json& description, const std::string& source);
+
 /// The names in a config.json, or else the numbers.
 std::vector<std::string> published_classes(const Json& description);
 

@@ -31,6 +31,10 @@ std::optional<PeerProcess> PeerProcess::find(const std::string& description) {
   return peer.has_ended() ? std::nullopt : std::optional(peer);
 }
 
+bool PeerProcess::is_gone(const std::string& description) {
+  return description.starts_with(process_space()) && !find(description);
+}
+
 bool PeerProcess::has_ended() const {
   // It loses its program before its connections close, and before its parent collects it.
   std::error_code error;

@@ -13,6 +13,9 @@ class PeerProcess {
   /// Nothing if that process is on another machine, in another container, or has ended.
   static std::optional<PeerProcess> find(const std::string& description);
 
+  /// Whether that process was on this machine, and is gone.
+  static bool is_gone(const std::string& description);
+
   bool has_ended() const;
   /// It has not ended, and no signal has stopped it.
   bool is_running() const;

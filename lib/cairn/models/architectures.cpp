@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "cairn/core/log.h"
 #include "cairn/models/model_file.h"
 
 namespace cairn {
@@ -54,6 +55,21 @@ std::deque<Architecture>& architectures() {
   return all;
 }
 
+/// For a registered model that does not list the keys that it ignores.
+void warn_of_unread_keys(const Config& config) {
+  const Json given = config_to_json(config).at("model");
+  const Json usual = config_to_json(Config()).at("model");
+  std::vector<std::string> keys;
+  for (const char* name : {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"}) {
+    if (given.at(name) != usual.at(name) && config.origins.contains(cat("model.", name))) {
+      keys.push_back(cat("model.", name));
+    }
+  }
+  if (keys.empty()) return;
+  log::warn(config.model.name, " does not say whether it reads ", join(keys, " and "),
+            ", which may have no effect; list the keys that it does not read in its ignored_keys");
+}
+
 }  // namespace
 
 void register_architecture(Architecture architecture) {
@@ -93,6 +109,9 @@ void expand_script_name(Config& config) {
 void resolve_model_settings(Config& config) {
   expand_script_name(config);
   const Architecture& architecture = find_architecture(config);
+  static bool has_warned = false;
+  if (architecture.ignored_keys.empty() && !std::exchange(has_warned, true))
+    warn_of_unread_keys(config);
   if (architecture.uses("width") && !config.model.width) config.model.width = 32;
   const bool is_exported = architecture.name == kExportedName;
   if (config.model.script_hash || (!is_exported && architecture.name != kTorchScriptName)) return;

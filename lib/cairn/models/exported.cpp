@@ -104,7 +104,10 @@ class ExportedNetwork final : public Network {
                         " is for task: ", module_.task);
     }
     if (file.has(Pt2File::kLoss)) {
-      refuse_unless_default(config, {"train.label_smoothing"}, "a model with a loss of its own");
+      refuse_unless_default(
+          config,
+          {"train.label_smoothing", "train.loss", "train.class_weights", "train.balance_classes"},
+          "a model with a loss of its own");
     }
     const DataConfig& data = config.data;
     const bool is_frames = data.frame_size && data.channels;
@@ -148,6 +151,7 @@ class ExportedNetwork final : public Network {
       traits_.decays[name] = decay == decays.end() ? std::nullopt : std::optional(decay->second);
     }
     traits_.aliases = module_.aliases;
+    traits_.layers = module_.layers;
     for (const auto& [alias, name] : module_.aliases) {
       if (!state_.contains(name))
         refuse(path_, ": ", alias, " is tied to ", name, ", which it lacks");

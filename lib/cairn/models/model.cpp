@@ -39,6 +39,18 @@ std::string choose_head(const Config& config, const Network& network,
   return head;
 }
 
+/// Returns the name up to the last number among its first three parts, as "layer1.0", or "".
+std::string block_of(const std::string& name) {
+  size_t length = 0;
+  for (size_t start = 0, part = 0; part < 3; ++part) {
+    const size_t end = name.find('.', start);
+    if (end == std::string::npos) break;
+    if (parse_integer(name.substr(start, end - start))) length = end;
+    start = end + 1;
+  }
+  return name.substr(0, length);
+}
+
 std::vector<at::Tensor> convolution_weights(const Network& network) {
   std::vector<at::Tensor> weights;
   for (const auto& module : network.modules(/*include_self=*/false)) {
@@ -133,6 +145,23 @@ void Model::set_frozen(bool frozen) {
 bool Model::decays(const NamedTensor& parameter) const {
   return parameter.tensor.dim() > 1 && !parameter.name.ends_with(".bias") &&
          std::ranges::count(network_->no_weight_decay(), parameter.name) == 0;
+}
+
+std::map<std::string, int64_t> Model::layers_to_head() const {
+  std::map<std::string, int64_t> depths;
+  int64_t layer = 0;
+  int64_t last = 0;
+  std::string current = block_of(parameters_.front().name);
+  for (const NamedTensor& parameter : parameters_) {
+    // As in timm, a transformer's last normalisation belongs to its last block.
+    const std::string block = block_of(parameter.name);
+    if (!parameter.name.starts_with("norm.") && std::exchange(current, block) != block) ++layer;
+    const auto given = traits_.layers.find(parameter.name);
+    depths[parameter.name] = given == traits_.layers.end() ? layer : given->second;
+    last = std::max(last, depths[parameter.name]);
+  }
+  for (auto& entry : depths) entry.second = last - entry.second;
+  return depths;
 }
 
 int64_t Model::parameter_count() const {

@@ -56,6 +56,10 @@ class Model final : public Stateful {
   /// Whether weight decay applies to the parameter, by timm's rules.
   bool decays(const NamedTensor& parameter) const;
 
+  /// Returns how many layers come after that of each parameter, for layer-wise decay. A layer is a
+  /// numbered block, or all that comes before or after the blocks.
+  std::map<std::string, int64_t> layers_to_head() const;
+
   /// Returns the live parameters. You may change their values in place, but not replace them.
   const NamedTensors& parameters() const { return parameters_; }
   /// Returns the live buffers, under the same rule.

@@ -27,6 +27,8 @@ struct ModuleTraits {
   /// For a buffer, the share of its old value that a forward pass leaves, or nothing if it never
   /// changes. One that is not listed is taken for a statistic or a counter of Cairn's BatchNorm.
   std::map<std::string, std::optional<double>> decays;
+  /// The number of each parameter's layer, counted from the input, if the module says.
+  std::map<std::string, int64_t> layers;
   /// Whether its tensors stay in their own layout, and do not become channels-last.
   bool keeps_strides = false;
 };

@@ -19,17 +19,19 @@ class AdamW final : public Optimizer {
   }
 
  protected:
-  void update(const ParameterGroup& group, double lr) override {
-    const at::Tensor step = at::full({}, updates_of(group), group.parameters.front().options());
-    const std::vector<at::Tensor> steps(group.parameters.size(), step);
-    at::_fused_adamw_(group.parameters, group.gradients, group.slots[0], group.slots[1],
-                      /*max_exp_avg_sqs=*/{}, steps, lr, config().betas[0], config().betas[1],
-                      group.weight_decay, config().eps.value(), /*amsgrad=*/false,
-                      /*maximize=*/false);
-  }
+  void update(const ParameterGroup& group, double lr) override { update_by_adamw(group, lr); }
 };
 
 }  // namespace
+
+void Optimizer::update_by_adamw(const ParameterGroup& group, double lr) const {
+  const at::Tensor step = at::full({}, updates_of(group), group.parameters.front().options());
+  const std::vector<at::Tensor> steps(group.parameters.size(), step);
+  at::_fused_adamw_(group.parameters, group.gradients, group.slots[0], group.slots[1],
+                    /*max_exp_avg_sqs=*/{}, steps, lr, config().betas[0], config().betas[1],
+                    group.weight_decay, config().eps.value(), /*amsgrad=*/false,
+                    /*maximize=*/false);
+}
 
 std::unique_ptr<Optimizer> make_adamw(const Model& model, const Config& config) {
   return std::make_unique<AdamW>(model, config);

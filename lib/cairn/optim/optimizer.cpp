@@ -5,42 +5,54 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <tuple>
 
 namespace cairn {
 
-Optimizer::Optimizer(const Model& model, const Config& config, std::vector<Slot> slots)
-    : model_(model), config_(config.optimizer), slots_(std::move(slots)) {
+Optimizer::Optimizer(const Model& model, const Config& config,
+                     const std::function<std::vector<Slot>(const at::Tensor&)>& slots_for)
+    : model_(model), config_(config.optimizer) {
   for (const auto& scale : config_.lr_scales) {
     require_module(config, "optimizer.lr_scales", scale.first, model.parameters());
+  }
+  const std::map<std::string, int64_t> depths = model.layers_to_head();
+  if (config_.layer_decay && std::ranges::max(depths | std::views::values) == 0) {
+    config.refuse_key("optimizer.layer_decay", "finds no numbered blocks in this model; ",
+                      "name its modules in optimizer.lr_scales");
   }
   for (const NamedTensor& named : model.parameters()) {
     const auto& [name, parameter] = named;
     if (!parameter.requires_grad()) continue;
-    ParameterGroup& group = group_for(named);
+    const std::vector<Slot> slots = slots_for(parameter);
+    ParameterGroup& group = group_for(named, slots, depths.at(name));
     group.names.push_back(name);
     group.parameters.push_back(parameter);
     group.gradients.push_back(parameter.grad());
-    group.slots.resize(slots_.size());
-    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    group.slots.resize(slots.size());
+    for (size_t slot = 0; slot < slots.size(); ++slot) {
       group.slots[slot].push_back(
           at::empty_strided(parameter.sizes(), parameter.strides(), parameter.options())
-              .fill_(slots_[slot].initial_value));
+              .fill_(slots[slot].initial_value));
     }
   }
   check_strides();
 }
 
-Optimizer::ParameterGroup& Optimizer::group_for(const NamedTensor& parameter) {
+Optimizer::ParameterGroup& Optimizer::group_for(const NamedTensor& parameter,
+                                                const std::vector<Slot>& slots,
+                                                int64_t layers_to_head) {
   ParameterGroup wanted;
+  for (const Slot& slot : slots) wanted.slot_names.push_back(slot.name);
   wanted.weight_decay = model_.decays(parameter) ? config_.weight_decay : 0;
   wanted.in_backbone = !is_within_module(parameter.name, model_.head());
   wanted.lr_scale = wanted.in_backbone ? config_.backbone_lr_scale : 1;
   for (const auto& [module, scale] : config_.lr_scales) {  // A module comes before its parts.
     if (is_within_module(parameter.name, module)) wanted.lr_scale = scale;
   }
+  wanted.lr_scale *= std::pow(config_.layer_decay.value_or(1), layers_to_head);
   const auto settings = [](const ParameterGroup& group) {
-    return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone);
+    return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone, group.slot_names);
   };
   const auto found = std::ranges::find(groups_, settings(wanted), settings);
   return found == groups_.end() ? groups_.emplace_back(std::move(wanted)) : *found;
@@ -54,6 +66,11 @@ void Optimizer::count_step() {
 void Optimizer::step(double lr) {
   const c10::AutoGradMode no_graph(false);
   count_step();
+  std::vector<at::Tensor> gradients;
+  for (const ParameterGroup& group : groups_) {
+    if (!is_frozen(group)) std::ranges::copy(group.gradients, std::back_inserter(gradients));
+  }
+  if (!gradients.empty()) before_updates(gradients);
   for (const ParameterGroup& group : groups_) {
     if (!is_frozen(group)) update(group, lr * group.lr_scale);
   }
@@ -70,7 +87,7 @@ std::vector<kernels::UpdatedTensor> Optimizer::flat_tensors() const {
           {.weights = group.parameters[i],
            .gradients = group.gradients[i],
            .momenta = method != grid::Method::kPlainSgd ? group.slots[momenta][i] : at::Tensor(),
-           .squares = slots_.size() > 1 ? group.slots[1 - momenta][i] : at::Tensor(),
+           .squares = group.slots.size() > 1 ? group.slots[1 - momenta][i] : at::Tensor(),
            .averages = {},
            .group = static_cast<int>(&group - groups_.data())});
     }
@@ -125,9 +142,9 @@ NamedTensors Optimizer::tensors() const {
   NamedTensors all;
   for (const ParameterGroup& group : groups_) {
     for (size_t i = 0; i < group.names.size(); ++i) {
-      for (size_t slot = 0; slot < slots_.size(); ++slot) {
-        all.push_back(
-            {.name = cat(group.names[i], ".", slots_[slot].name), .tensor = group.slots[slot][i]});
+      for (size_t slot = 0; slot < group.slots.size(); ++slot) {
+        all.push_back({.name = cat(group.names[i], ".", group.slot_names[slot]),
+                       .tensor = group.slots[slot][i]});
       }
     }
   }

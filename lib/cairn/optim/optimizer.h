@@ -44,15 +44,26 @@ class Optimizer : public Stateful {
     std::vector<std::string> names;
     std::vector<at::Tensor> parameters;
     std::vector<at::Tensor> gradients;
+    std::vector<std::string> slot_names;
     std::vector<std::vector<at::Tensor>> slots;
   };
 
   /// Each trainable parameter must already have its `grad`. The model must outlive it.
-  Optimizer(const Model& model, const Config& config, std::vector<Slot> slots);
+  Optimizer(const Model& model, const Config& config, const std::vector<Slot>& slots)
+      : Optimizer(model, config, [&slots](const at::Tensor& /*parameter*/) { return slots; }) {}
+  /// Parameters with different slots are in different groups.
+  Optimizer(const Model& model, const Config& config,
+            const std::function<std::vector<Slot>(const at::Tensor&)>& slots_for);
+
+  /// It comes once in each step, with the gradients of all groups that are then updated.
+  virtual void before_updates(const std::vector<at::Tensor>& /*gradients*/) {}
 
   /// May overwrite the gradients. It must allocate no more than scalars: running out of memory
   /// half-way through an update cannot be undone.
   virtual void update(const ParameterGroup& group, double lr) = 0;
+
+  /// For a group with AdamW's two slots.
+  void update_by_adamw(const ParameterGroup& group, double lr) const;
 
   const OptimizerConfig& config() const { return config_; }
   /// Including the one under way. Skipped steps do not count, nor those in which it was frozen.
@@ -65,11 +76,11 @@ class Optimizer : public Stateful {
   bool is_frozen(const ParameterGroup& group) const {
     return group.in_backbone && model_.is_frozen();
   }
-  ParameterGroup& group_for(const NamedTensor& parameter);
+  ParameterGroup& group_for(const NamedTensor& parameter, const std::vector<Slot>& slots,
+                            int64_t layers_to_head);
 
   const Model& model_;
   OptimizerConfig config_;
-  std::vector<Slot> slots_;
   std::vector<ParameterGroup> groups_;
   int64_t updates_ = 0;
   int64_t frozen_updates_ = 0;

@@ -15,6 +15,8 @@ std::unique_ptr<Optimizer> make_optimizer(const Model& model, const Config& conf
 std::unique_ptr<Optimizer> make_nesterov(const Model& model, const Config& config);
 std::unique_ptr<Optimizer> make_momentum(const Model& model, const Config& config);
 std::unique_ptr<Optimizer> make_adamw(const Model& model, const Config& config);
+std::unique_ptr<Optimizer> make_lamb(const Model& model, const Config& config);
+std::unique_ptr<Optimizer> make_muon(const Model& model, const Config& config);
 std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const Config& config);
 
 }  // namespace cairn

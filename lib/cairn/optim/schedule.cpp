@@ -11,6 +11,7 @@ namespace cairn {
 namespace {
 
 double cosine_curve(const Schedule::Decay& decay, double tick) {
+  if (tick >= decay.total_ticks) return decay.config.min_lr;
   const double share = (1 + std::cos(std::numbers::pi * tick / decay.total_ticks)) / 2;
   return decay.config.min_lr + (decay.peak_lr - decay.config.min_lr) * share;
 }

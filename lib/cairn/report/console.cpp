@@ -1,12 +1,48 @@
 #include "cairn/report/console.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iomanip>
 
 #include "cairn/core/log.h"
 
 namespace cairn {
+namespace {
+
+/// Returns the classes that occur, with the lowest of their last score first. The second field of
+/// each counts its samples.
+std::vector<const Json*> weakest_first(const Json& details) {
+  std::vector<const Json*> rows;
+  if (!details.contains("per_class")) return rows;
+  for (const Json& row : details.at("per_class")) {
+    if (row.back().is_number() && row.value("samples", 1) > 0) rows.push_back(&row);
+  }
+  std::ranges::stable_sort(rows, {}, [](const Json* row) { return row->back().get<double>(); });
+  return rows;
+}
+
+std::string name_in(const Json& row) {
+  return log::printable(row.at("name").get<std::string>());
+}
+
+std::string describe_confusions(const Json& details) {
+  constexpr size_t kMaxShown = 10;
+  std::vector<std::array<size_t, 3>> cells = details.value("confusion", Json::array());
+  const Json& classes = details.at("per_class");
+  std::erase_if(cells,
+                [&](const auto& cell) { return cell[0] == cell[1] || cell[1] >= classes.size(); });
+  std::ranges::stable_sort(cells, std::greater(), [](const auto& cell) { return cell[2]; });
+  cells.resize(std::min(cells.size(), kMaxShown));
+  std::string text = cells.empty() ? "" : "\n\nThe most frequent confusions:";
+  for (const auto& [label, predicted, count] : cells) {
+    text += cat('\n', std::setw(10), count, "  ", name_in(classes.at(label)), ", taken for ",
+                name_in(classes.at(predicted)));
+  }
+  return text;
+}
+
+}  // namespace
 
 Console::~Console() {
   log::set_status("");
@@ -57,6 +93,39 @@ std::string describe_scores(const Json& event) {
     text += describe_score(name, value.get<double>()) + "  ";
   }
   return cat(text, "(", counted(event.at("samples").get<int64_t>(), "image"), ")");
+}
+
+std::string describe_weakest(const Json& details) {
+  const std::vector<const Json*> rows = weakest_first(details);
+  if (rows.size() < 2) return "";
+  const auto score = std::prev(rows.front()->end());
+  return cat("; weakest class: ", name_in(*rows.front()), " (",
+             describe_score(score.key(), score->get<double>()), ")");
+}
+
+std::string describe_classes(const Json& details) {
+  constexpr size_t kMaxShown = 30;
+  const std::vector<const Json*> rows = weakest_first(details);
+  if (rows.empty()) return "";
+  std::ostringstream text;
+  text << "\n\n";
+  for (const auto& field : rows.front()->items()) {
+    if (field.key() != "name") text << std::setw(10) << field.key();
+  }
+  text << "  class, by the live weights";
+  for (size_t i = 0; i < std::min(rows.size(), kMaxShown); ++i) {
+    text << '\n' << std::showpoint << std::setprecision(4);
+    for (const Json& value : *rows[i]) {
+      if (value.is_number_integer()) text << std::setw(10) << value.get<int64_t>();
+      if (value.is_number_float()) text << std::setw(10) << value.get<double>();
+    }
+    text << "  " << name_in(*rows[i]);
+  }
+  if (rows.size() > kMaxShown) {
+    text << "\nThese are the weakest " << kMaxShown << " of " << rows.size()
+         << " classes; --json has all.";
+  }
+  return text.str() + describe_confusions(details);
 }
 
 }  // namespace cairn

@@ -40,4 +40,11 @@ std::string describe_score(const std::string& name, double value);
 /// The scores of an `eval` event in words: "loss 0.4123  top1 87.10  (1000 images)".
 std::string describe_scores(const Json& event);
 
+/// Returns words such as "; weakest class: bee (f1 12.50)" for a task's details, or "".
+std::string describe_weakest(const Json& details);
+
+/// Returns tables of the weakest classes and of the most frequent confusions in a task's details.
+/// Each line begins with a line break.
+std::string describe_classes(const Json& details);
+
 }  // namespace cairn

@@ -1,7 +1,9 @@
 #include "cairn/report/metric_sink.h"
 
+#include "cairn/config/print.h"
 #include "cairn/report/console.h"
 #include "cairn/report/metrics_log.h"
+#include "cairn/report/mlflow.h"
 #include "cairn/report/tensorboard.h"
 
 namespace cairn {
@@ -14,20 +16,22 @@ std::unique_ptr<MetricSink> make_metrics_log(const SinkContext& context) {
 
 std::unique_ptr<MetricSink> make_tensorboard_log(const SinkContext& context) {
   if (!context.config.log.tensorboard) return nullptr;
-  return std::make_unique<TensorBoardLog>(context.files, context.folder / "tensorboard",
-                                          context.step, context.repeats_validation,
-                                          context.can_append);
+  auto log =
+      std::make_unique<TensorBoardLog>(context.files, context.folder / "tensorboard", context.step,
+                                       context.repeats_validation, context.can_append);
+  log->write_config(context.step, config_to_yaml(context.config));
+  return log;
 }
 
 std::unique_ptr<MetricSink> make_console(const SinkContext& context) {
   return std::make_unique<Console>(
-      Console::Extent{.epochs = context.config.train.epochs,
+      Console::Extent{.epochs = context.config.total_epochs(),
                       .last_step = context.last_step,
                       .steps_per_line = context.config.log.every_steps});
 }
 
 std::vector<MetricSinkFactory>& sink_factories() {
-  static std::vector<MetricSinkFactory> all{make_console};
+  static std::vector<MetricSinkFactory> all{make_console, make_mlflow_sink};
   return all;
 }
 

@@ -26,6 +26,15 @@ class MetricSink {
   /// to a power cut makes its earlier writes durable here. The call may come from another thread,
   /// at the same time as a call of `write`.
   virtual void sync() {}
+
+  /// Called on the training thread with a PNG file that shows the validation of that step. The
+  /// `name` is "examples" or "mistakes".
+  virtual void write_picture(int64_t /*step*/, const std::string& /*name*/,
+                             const std::string& /*png*/) {}
+
+  /// Called on the training thread after the last event, unless the process is killed. `state` is
+  /// "finished", "stopped" or "failed". It must not throw.
+  virtual void end(const std::string& /*state*/) {}
 };
 
 /// Where a start of the run begins. The references outlive the sink.
@@ -44,6 +53,8 @@ struct SinkContext {
   int64_t last_step = 0;
   /// False on a mount where a file cannot grow once it has been synced or closed.
   bool can_append = true;
+  /// A name that all starts of the run share, and that no other run has.
+  std::string run_id = {};  // NOLINT(readability-redundant-member-init): it may be left out
 };
 
 /// Returns a new sink, which Cairn owns, or null if the config does not want one.

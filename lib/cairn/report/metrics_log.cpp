@@ -64,28 +64,32 @@ void MetricsLog::write(const Json& event) {
   file_.append(json_text(event) + "\n");
 }
 
+void for_each_event(FileSystem& files, const Path& path,
+                    const std::function<void(const Json&)>& use) {
+  if (!files.exists(path)) return;
+  for_each_logged_event(*files.open(path),
+                        [&use](const Json& event, const std::string& /*line*/, uint64_t /*end*/) {
+                          if (event.contains("event")) use(event);
+                        });
+}
+
 std::vector<Json> read_results(FileSystem& files, const Path& path, int64_t first, int64_t last) {
   std::vector<Json> events;
-  for_each_logged_event(*files.open(path),
-                        [&](const Json& event, const std::string& /*line*/, uint64_t /*end*/) {
-                          const Json kind = event.value("event", Json());
-                          if ((kind == "step" || kind == "eval") && event.at("step") >= first &&
-                              event.at("step") <= last) {
-                            events.push_back(event);
-                          }
-                        });
+  for_each_event(files, path, [&](const Json& event) {
+    const Json& kind = event.at("event");
+    if ((kind == "step" || kind == "eval") && event.at("step") >= first &&
+        event.at("step") <= last) {
+      events.push_back(event);
+    }
+  });
   return events;
 }
 
 int64_t last_logged_step(FileSystem& files, const Path& path) {
   int64_t last = 0;
-  if (!files.exists(path)) return last;
-  for_each_logged_event(*files.open(path),
-                        [&](const Json& event, const std::string& /*line*/, uint64_t /*end*/) {
-                          if (event.value("event", Json()) == "step") {
-                            last = event.at("step").get<int64_t>();
-                          }
-                        });
+  for_each_event(files, path, [&last](const Json& event) {
+    if (event.at("event") == "step") last = event.at("step").get<int64_t>();
+  });
   return last;
 }
 

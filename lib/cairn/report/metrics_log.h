@@ -29,6 +29,10 @@ class MetricsLog final : public MetricSink {
   LogFile file_;
 };
 
+/// Calls `use` with each whole event in the file, if there is a file.
+void for_each_event(FileSystem& files, const Path& path,
+                    const std::function<void(const Json&)>& use);
+
 /// Returns the `step` and `eval` events of the steps from `first` to `last`, in their order.
 std::vector<Json> read_results(FileSystem& files, const Path& path, int64_t first, int64_t last);
 

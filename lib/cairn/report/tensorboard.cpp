@@ -16,6 +16,7 @@ namespace {
 constexpr std::string_view kEventFilePrefix = "events.out.tfevents.";
 constexpr size_t kRecordHead = 12;
 constexpr size_t kRecordTail = 4;
+constexpr size_t kMaxRecordBytes = size_t{4} << 20U;
 
 template <class T>
 std::string raw_bytes(T value) {
@@ -66,7 +67,7 @@ uint64_t length_to_keep(const ReadableFile& file, const Goes& goes) {
     while (!ended && rest.size() >= kRecordHead) {
       uint64_t length = 0;
       rest.copy(reinterpret_cast<char*>(&length), sizeof length);
-      ended = length <= kStepOffset || length > (1U << 16U);
+      ended = length <= kStepOffset || length > kMaxRecordBytes;
       if (ended || rest.size() < kRecordHead + length + kRecordTail) break;
       const std::string_view event = rest.substr(kRecordHead, length);
       uint64_t step = 0;
@@ -113,6 +114,23 @@ TensorBoardLog::TensorBoardLog(FileSystem& files, const Path& folder, int64_t la
   file_->append(event_record(0, nested_field(3, "brain.Event:2")));
   // A session's start has a TensorBoard that is already open forget the steps from there on.
   file_->append(event_record(last_step + 1, nested_field(7, "\x08\x01")));
+}
+
+void TensorBoardLog::write_config(int64_t step, const std::string& yaml) {
+  std::string block;  // Markdown shows indented lines as they are.
+  std::istringstream lines(yaml);
+  for (std::string line; std::getline(lines, line);) block += cat("    ", line, "\n");
+  // A tensor of one string, for the text plugin.
+  const std::string value =
+      nested_field(1, "config") + nested_field(9, nested_field(1, nested_field(1, "text"))) +
+      nested_field(8, "\x08\x07" + nested_field(2, "") + nested_field(8, block));
+  file_->append(event_record(step, nested_field(5, nested_field(1, value))));
+}
+
+void TensorBoardLog::write_picture(int64_t step, const std::string& name, const std::string& png) {
+  if (png.size() > kMaxRecordBytes / 2) return;
+  const std::string value = nested_field(1, "val/" + name) + nested_field(4, nested_field(4, png));
+  file_->append(event_record(step, nested_field(5, nested_field(1, value))));
 }
 
 void TensorBoardLog::sync() {

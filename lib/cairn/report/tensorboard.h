@@ -7,7 +7,8 @@
 
 namespace cairn {
 
-/// Scalars as event files for TensorBoard, one file for each start of the run.
+/// Scalars, pictures and the config as event files for TensorBoard, one file for each start of the
+/// run.
 class TensorBoardLog final : public MetricSink {
  public:
   /// Cuts from the earlier files what follows `last_step`, and with `redoes_validation` that step's
@@ -17,6 +18,9 @@ class TensorBoardLog final : public MetricSink {
 
   /// Takes an event of the metrics. Those of steps and validations become train/NAME and val/NAME.
   void write(const Json& event) override;
+
+  void write_config(int64_t step, const std::string& yaml);
+  void write_picture(int64_t step, const std::string& name, const std::string& png) override;
 
   /// A failure is only a warning.
   void sync() override;

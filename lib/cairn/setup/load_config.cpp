@@ -1,26 +1,31 @@
 #include "cairn/setup/load_config.h"
 
 #include "cairn/config/reader.h"
-#include "cairn/core/log.h"
 #include "cairn/data/sampler.h"
 #include "cairn/data/sources/source_description.h"
-#include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
+#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
 
-/// Gives `train.gpu_kernels` a value if it is `auto`: that of `saved`, if there is one.
-void resolve_kernel_settings(Config& config, const Config* saved) {
+/// Gives values to the keys whose `auto` may change between releases: those of `saved`, if there is
+/// one. A checkpoint without a value is from a release that lacked the key.
+void resolve_release_settings(Config& config, const Config* saved) {
   // This becomes true once `cairn doctor` has shown the kernels right and faster on a GPU.
-  constexpr bool kOnForNewRuns = false;
-  if (config.train.gpu_kernels) return;
-  config.train.gpu_kernels =
-      saved == nullptr ? kOnForNewRuns : saved->train.gpu_kernels.value_or(false);
+  constexpr bool kKernelsForNewRuns = false;
+  if (!config.train.gpu_kernels) {
+    config.train.gpu_kernels =
+        saved == nullptr ? kKernelsForNewRuns : saved->train.gpu_kernels.value_or(false);
+  }
+  if (!config.schedule.warmup_extends) {
+    config.schedule.warmup_extends =
+        saved == nullptr || saved->schedule.warmup_extends.value_or(false);
+  }
 }
 
 /// A data.yaml names its validation data too, which counts unless the user has said otherwise.
@@ -33,18 +38,6 @@ void take_described_validation(FileSystem& files, Config& config,
       describes_validation(files, given, data.train)) {
     config.data.val = data.train;
   }
-}
-
-/// Weights of another architecture may have the same names and shapes, and mean something else.
-void require_same_architecture(const Config& config, const Json& description) {
-  const std::vector<std::string>& fitting = architecture_named(config).published_as;
-  const auto name = description.at("architecture").get<std::string>();
-  if (fitting.empty() || name.empty() ||
-      std::ranges::count(fitting, name.substr(0, name.find('.'))) > 0) {
-    return;
-  }
-  config.refuse_key("model.weights", "is a ", name, ", but model.name is ", config.model.name,
-                    "; if they are the same network, name the file of the weights itself");
 }
 
 }  // namespace
@@ -63,7 +56,9 @@ Config finish_config(Config config, const std::vector<std::string>& overrides,
   validate(config, source);
   expand_script_name(config);
   if (config.model.name == kExportedName) resolve_model_settings(config);  // It knows its task.
-  find_task(config);
+  if (find_task(config).labels != Labels::kClass && config.data.sampler == "balanced") {
+    config.refuse_key("data.sampler", "is balanced, which needs one class for each image");
+  }
   find_sampler(config);
   require_model_for_task(config);
   resolve_model_settings(config);
@@ -81,27 +76,21 @@ std::vector<std::string> on_this_machine(const std::vector<std::string>& overrid
 
 Config resolve_for_run(FileSystem& files, Config config,
                        const std::optional<Checkpoint>& checkpoint) {
-  const std::optional<std::string> weights = config.model.weights;
-  const std::vector<std::string>& task_keys = find_task(config).own_keys;
   if (checkpoint) {
     const Config saved = saved_config(*checkpoint);
     // A resume reads no weights, which may be out of reach by now.
-    if (weights) take_preprocessing(config, saved, checkpoint->folder, task_keys);
+    if (config.model.weights) take_settings_from(config, saved, checkpoint->folder);
     resolve_reading_settings(config, &saved);
-    resolve_kernel_settings(config, &saved);
-  } else if (weights && is_published_model(files, *weights)) {
-    const Json description = describe_published(files, *weights);
-    require_same_architecture(config, description);
-    take_preprocessing(config, description, *weights, task_keys);
-    log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
-              ", ", config.data.interpolation);
+    resolve_release_settings(config, &saved);
+  } else if (config.model.weights) {
+    take_settings_of_weights(files, config);
   }
   return resolve_defaults(std::move(config));
 }
 
 Config resolve_defaults(Config config) {
   resolve_reading_settings(config);
-  resolve_kernel_settings(config, nullptr);
+  resolve_release_settings(config, nullptr);
   return config;
 }
 
@@ -113,8 +102,9 @@ Config resolve_for_data(Config config, const Dataset* train) {
 Config saved_config(const Checkpoint& checkpoint) {
   Config config =
       config_from_json(checkpoint.manifest.at("config"), checkpoint.folder / kManifestName);
+  config.origins.emplace("optimizer.betas", checkpoint.folder);  // No default may replace them.
   resolve_reading_settings(config, &config);
-  resolve_kernel_settings(config, &config);
+  resolve_release_settings(config, &config);
   return config;
 }
 

@@ -93,11 +93,13 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
                            checkpoint.value().folder);
   }
   config->output = folder->root();
+  const bool is_requeued = request.resume || guard.is_restart(*folder);
   return {.kind = kind,
           .config = resolve_for_run(files, std::move(*config), checkpoint),
           .checkpoint = std::move(checkpoint),
           .folder = std::move(folder),
-          .job = job};
+          .job = job,
+          .is_requeued = is_requeued};
 }
 
 /// Runs `open` on rank 0 and gives its outcome, or its error, to all.

@@ -19,6 +19,8 @@ struct RunSetup {
   std::unique_ptr<RunFolder> folder;     ///< Locked. Only on rank 0, and only for training.
   /// What this job's earlier starts have called it in their claims.
   std::string job = {};  // NOLINT(readability-redundant-member-init)
+  /// Whether it was told to resume, or was restarted. A start at step 0 is then the same run again.
+  bool is_requeued = false;
 };
 
 /// `dist.timeout_s` as far as this rank can tell by itself, for joining the others. `run` is a run

@@ -37,6 +37,8 @@ struct EvalRequest {
   Path path;
   /// Assignments of the form `key.path=value`, which are applied to the checkpoint's config.
   std::vector<std::string> overrides;
+  /// Where a detector's boxes are written, as COCO's file of results.
+  std::optional<Path> coco_results = std::nullopt;
 };
 
 }  // namespace cairn

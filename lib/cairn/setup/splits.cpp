@@ -6,6 +6,7 @@
 #include "cairn/core/log.h"
 #include "cairn/data/block_shuffle.h"
 #include "cairn/data/holdout.h"
+#include "cairn/data/multilabel.h"
 #include "cairn/launch/watchdog.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
@@ -16,10 +17,7 @@ namespace {
 /// Rank 0 lists the source for all. Indexing shards can take longer than `dist.timeout_s`, so it
 /// keeps the others waiting for as long as it makes progress.
 std::string list_on_leader(ProcessGroup& group, const DatasetSource& source) {
-  const auto list = [&source] {
-    const DatasetFormat& format = find_dataset_format(source);
-    return format.list ? format.list(source) : "";
-  };
+  const auto list = [&source] { return find_dataset_format(source).listing_of(source); };
   const bool has_waiters = group.is_leader() && group.size() > 1;
   std::future<std::string> work =
       std::async(has_waiters ? std::launch::async : std::launch::deferred, list);
@@ -68,9 +66,13 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
   const Labels labels = find_task(config).labels;
   const auto open = [&](Split split) {
     DatasetSource source = configured_source(files, config, split, labels);
-    source.classes = classes;
+    if (!source.has_label_lists) source.classes = classes;
     source.run_folder = run_folder;
     auto dataset = open_on_all(group, source);
+    if (source.has_label_lists) {
+      group.all_or_none(
+          [&] { dataset = split_label_lists(std::move(dataset), classes, source.path); });
+    }
     if (labels != Labels::kNone) classes = dataset->classes();
     return dataset;
   };

@@ -6,37 +6,42 @@
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
 #include "cairn/setup/load_config.h"
+#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
 
-TrainedModel open_trained_model(FileSystem& files, const std::string& source, bool ema,
+std::string TrainedModel::describe() const {
+  const std::string whose = cat("the ", is_ema ? "EMA" : "live", " weights of ", config.model.name);
+  if (!checkpoint) return whose;
+  const Json best = checkpoint->manifest.at("progress").value("best", Json());
+  const bool is_other = !best.is_null() && best.at("step") != checkpoint->step();
+  return cat(whose, " at step ", checkpoint->step(),
+             is_other ? cat(" (the best score was at step ", best.at("step"), ")") : "");
+}
+
+TrainedModel open_trained_model(FileSystem& files, const std::string& source,
+                                std::optional<bool> ema,
                                 const std::vector<std::string>& overrides) {
   TrainedModel trained;
   Config& config = trained.config;
   if (is_published_model(files, source)) {
     const Json description = describe_published(files, source);
-    assign_key(config, "model.name", description.at("architecture"), source);
-    const Json size = description.at("pretrained_cfg").value("input_size", Json());
-    if (size.is_array() && !size.empty()) {
-      assign_key(config, "data.image_size", size.back(), source);
-    }
-    if (description.contains("cairn_model")) {
-      assign_key(config, "model", description.at("cairn_model"), source);
-    }
-    const Json own = description.value("cairn_config", Json::object());
-    for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);
+    config = config_of_published(description, source);
     if (!is_hub_name(source)) recover_model_file(files, config, source);
     take_preprocessing(config, description, source, find_task(config).own_keys);
     if (find_task(config).labels != Labels::kNone) trained.classes = published_classes(description);
-    trained.weights = open_weights(files, source, ema);
+    trained.weights = open_weights(files, source, ema.value_or(false));
   } else {
-    auto [checkpoint, weights] = open_saved_weights(files, source, ema);
+    trained.is_ema =
+        ema ? *ema : is_best_by_ema(source, find_checkpoint(files, source, kManifestName));
+    auto [checkpoint, weights] = open_saved_weights(files, source, trained.is_ema);
     config = usable_config(files, checkpoint);
     trained.checkpoint = checkpoint;
     trained.classes = checkpoint.manifest.at("classes").get<ClassList>();
     trained.weights = std::move(weights);
   }
+  if (ema == true) trained.is_ema = true;
   apply_overrides(config, overrides);
   require_model_for_task(config);
   resolve_model_settings(config);

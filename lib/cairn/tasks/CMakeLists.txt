@@ -1,4 +1,4 @@
 cairn_folder(tasks
-  SOURCES anchors.cpp autoencoder.cpp average_precision.cpp classification.cpp detection.cpp
-          model_input.cpp task.cpp tasks.cpp
+  SOURCES anchors.cpp autoencoder.cpp average_precision.cpp class_scores.cpp classification.cpp
+          detection.cpp image_classifier.cpp model_input.cpp multilabel.cpp task.cpp tasks.cpp
   PUBLIC cairn_data cairn_models)

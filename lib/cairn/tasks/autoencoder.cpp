@@ -59,6 +59,11 @@ class AutoencoderTask final : public Task {
     return {outputs.mean(0), mse, -10 * std::log10(std::max(mse, 1e-12))};
   }
 
+  std::optional<Mistake> find_mistake(const EvalOutputs& outputs, int64_t sample) const override {
+    const double mse = row_of<float>(outputs.rows, sample)[1];
+    return Mistake{.size = mse, .caption = cat("mse ", mse)};
+  }
+
   bool has_visualization() const override { return true; }
 
   std::vector<Image> visualize(Model& model, const Batch& batch) const override {

@@ -1,7 +1,5 @@
 #include "cairn/tasks/average_precision.h"
 
-#include <optional>
-
 namespace cairn {
 namespace {
 
@@ -76,15 +74,25 @@ double AveragePrecision::precision_of(const ClassTally& tally, size_t threshold)
   return sum / (kRecallSteps + 1);
 }
 
+std::optional<std::array<double, AveragePrecision::kThresholds>> AveragePrecision::of_class(
+    size_t label) {
+  ClassTally& tally = classes_.at(label);
+  if (tally.objects == 0) return std::nullopt;
+  std::ranges::stable_sort(tally.matches, std::greater(), &ScoredMatch::score);
+  std::array<double, kThresholds> precisions{};
+  for (size_t threshold = 0; double& value : precisions) value = precision_of(tally, threshold++);
+  return precisions;
+}
+
 std::array<double, AveragePrecision::kThresholds> AveragePrecision::means() {
   const auto present =
       std::ranges::count_if(classes_, [](const ClassTally& tally) { return tally.objects > 0; });
   std::array<double, kThresholds> sums{};
-  for (ClassTally& tally : classes_) {
-    if (tally.objects == 0) continue;
-    std::ranges::stable_sort(tally.matches, std::greater(), &ScoredMatch::score);
+  for (size_t label = 0; label < classes_.size(); ++label) {
+    const auto precisions = of_class(label);
+    if (!precisions) continue;
     for (size_t threshold = 0; threshold < kThresholds; ++threshold) {
-      sums.at(threshold) += precision_of(tally, threshold) / static_cast<double>(present);
+      sums.at(threshold) += precisions->at(threshold) / static_cast<double>(present);
     }
   }
   return sums;

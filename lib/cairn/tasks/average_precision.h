@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "cairn/tasks/anchors.h"
@@ -17,6 +18,10 @@ class AveragePrecision {
 
   /// `found` has the best first. Of equal scores, that of the earlier image ranks higher.
   void add_image(const std::vector<Detection>& found, const std::vector<Box>& objects);
+
+  /// Returns the class's average precision at each threshold, or nothing if it has no objects.
+  std::optional<std::array<double, kThresholds>> of_class(size_t label);
+  int64_t objects_of(size_t label) const { return classes_.at(label).objects; }
 
   /// For each threshold, the mean over the classes that have objects, or 0 if none has.
   std::array<double, kThresholds> means();

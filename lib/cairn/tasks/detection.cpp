@@ -69,23 +69,66 @@ class DetectionTask final : public Task {
   std::vector<std::string> metric_names() const override { return {"loss", "map50", "map50_95"}; }
 
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
-    AveragePrecision precision(classes_.size());
-    for (const int64_t sample : outputs.valid) {
-      std::vector<Detection> found;
-      for (const float* at = row_of<float>(outputs.rows, sample) + kDetections;
-           std::ssize(found) < kMaxDetections && at[0] > 0; at += kDetectionWidth) {
-        found.push_back({.box = {.left = at[1],
-                                 .top = at[2],
-                                 .right = at[3],
-                                 .bottom = at[4],
-                                 .label = static_cast<int32_t>(at[5])},
-                         .score = at[0]});
-      }
-      precision.add_image(found, outputs.data.boxes(sample));
-    }
-    const auto means = precision.means();
+    const auto means = match(outputs).means();
     return {outputs.sum(kLossSum) / std::max(outputs.sum(kMatches), 1.0), means.front(),
-            std::accumulate(means.begin(), means.end(), 0.0) / means.size()};
+            mean_of(means)};
+  }
+
+  Json details(const EvalOutputs& outputs) const override {
+    AveragePrecision precision = match(outputs);
+    Json rows = Json::array();
+    for (size_t label = 0; label < classes_.size(); ++label) {
+      const auto found = precision.of_class(label);
+      rows.push_back({{"name", classes_[label]},
+                      {"boxes", precision.objects_of(label)},
+                      {"ap50", found ? Json(found->front()) : Json()},
+                      {"ap50_95", found ? Json(mean_of(*found)) : Json()}});
+    }
+    return {{"per_class", rows}};
+  }
+
+  std::optional<Mistake> find_mistake(const EvalOutputs& outputs, int64_t sample) const override {
+    std::vector<Box> missed = outputs.data.boxes(sample);
+    Mistake mistake{.size = 0, .caption = {}};
+    for (const auto& [box, score] : within(PredictOptions(), detections_in(outputs, sample))) {
+      const auto object = std::ranges::find_if(
+          missed, [&box](const Box& one) { return one.label == box.label && one.iou(box) >= 0.5; });
+      if (object == missed.end()) {
+        mistake.boxes.emplace_back(box, "not " + classes_.at(static_cast<size_t>(box.label)));
+      } else {
+        missed.erase(object);
+      }
+    }
+    std::erase_if(missed, [](const Box& box) { return box.is_ignored; });
+    mistake.caption = cat(missed.size(), " missed, ", mistake.boxes.size(), " false");
+    for (const Box& box : missed) mistake.boxes.emplace_back(box, "");
+    mistake.size = static_cast<double>(mistake.boxes.size());
+    return mistake.boxes.empty() ? std::nullopt : std::optional(mistake);
+  }
+
+  Json coco_results(const EvalOutputs& outputs) const override {
+    const Dataset& data = outputs.data;
+    Json results = Json::array();
+    for (const int64_t sample : outputs.valid) {
+      Json image_id = data.coco_image_id(sample);
+      if (image_id.is_null()) {
+        const std::string stem = Path(data.sample_name(sample)).stem();
+        image_id = parse_integer(stem) ? Json(parse_integer(stem).value()) : Json(stem);
+      }
+      const Image image = data.image(sample);
+      const double width = image.width;
+      const double height = image.height;
+      for (const auto& [box, score] : detections_in(outputs, sample)) {
+        const Json category = data.coco_category_id(box.label);
+        results.push_back({{"image_id", image_id},
+                           {"category_id", category.is_null() ? Json(box.label) : category},
+                           {"bbox",
+                            {box.left * width, box.top * height, (box.right - box.left) * width,
+                             (box.bottom - box.top) * height}},
+                           {"score", score}});
+      }
+    }
+    return results;
   }
 
   bool has_visualization() const override { return true; }
@@ -136,6 +179,32 @@ class DetectionTask final : public Task {
     at::Tensor offsets;
     at::Tensor log_probs;
   };
+
+  static std::vector<Detection> detections_in(const EvalOutputs& outputs, int64_t sample) {
+    std::vector<Detection> found;
+    for (const float* at = row_of<float>(outputs.rows, sample) + kDetections;
+         std::ssize(found) < kMaxDetections && at[0] > 0; at += kDetectionWidth) {
+      found.push_back({.box = {.left = at[1],
+                               .top = at[2],
+                               .right = at[3],
+                               .bottom = at[4],
+                               .label = static_cast<int32_t>(at[5])},
+                       .score = at[0]});
+    }
+    return found;
+  }
+
+  AveragePrecision match(const EvalOutputs& outputs) const {
+    AveragePrecision precision(classes_.size());
+    for (const int64_t sample : outputs.valid) {
+      precision.add_image(detections_in(outputs, sample), outputs.data.boxes(sample));
+    }
+    return precision;
+  }
+
+  static double mean_of(std::span<const double> values) {
+    return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+  }
 
   Output run(Model& model, const at::Tensor& images) const {
     const at::Tensor output = model.forward(input_(images, model.input_type())).to(at::kFloat);

@@ -82,6 +82,10 @@ std::vector<Image> Task::preview(const Batch& batch, uint64_t /*random_key*/) co
   return images_of(images);
 }
 
+Json Task::coco_results(const EvalOutputs& /*outputs*/) const {
+  refuse("COCO's results are for task: detection");
+}
+
 double EvalOutputs::sum(int64_t column) const {
   const auto values = rows.accessor<float, 2>();
   double total = 0;

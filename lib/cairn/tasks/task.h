@@ -63,6 +63,14 @@ struct Prediction {
   std::optional<Row> row = std::nullopt;
 };
 
+/// A validation sample that a model got wrong.
+struct Mistake {
+  double size = 0;  ///< The largest are shown.
+  std::string caption;
+  /// Boxes to draw on the image, each with its caption.
+  std::vector<std::pair<Box, std::string>> boxes = {};  // NOLINT(readability-redundant-member-init)
+};
+
 /// What a model learns: the tensors of a sample, the loss, and the validation metrics.
 ///
 /// Each rank has one instance. Loader threads call `load` concurrently, and the training thread
@@ -79,6 +87,11 @@ class Task {
   explicit Task(const Config& config)
       : skips_bad_images_(config.data.bad_images == "skip"), bad_images_(skips_bad_images_) {}
   virtual ~Task() = default;
+
+  /// Called once before training, so that the loss can depend on how often each class occurs.
+  virtual void see_training_data(const Dataset& /*data*/) {}
+  /// Called before each step with its epoch, counted from 0. It must not change what `load` does.
+  virtual void begin_epoch(int64_t /*epoch*/) {}
 
   /// Returns the tensors of a sample, in the order in which a `Batch` has them. A sample of all
   /// zeros must be valid, because the memory planner makes its dry runs with such samples.
@@ -107,12 +120,24 @@ class Task {
   virtual at::Tensor eval_step(Model& model, const Batch& batch) const = 0;
   virtual int64_t eval_width() const = 0;
 
-  /// Returns the names of the validation metrics. The last one chooses the best checkpoint.
+  /// Returns the names of the validation metrics. The last one chooses the best checkpoint,
+  /// unless `train.best_metric` names another.
   virtual std::vector<std::string> metric_names() const = 0;
   /// Whether the best checkpoint is the one with the lowest value of that last metric.
   virtual bool lower_is_better() const { return false; }
   /// Returns the metrics of a whole validation, in the order of their names.
   virtual std::vector<double> metrics(const EvalOutputs& outputs) const = 0;
+
+  /// Returns an object with what the metrics sum up: `per_class`, which is a list of objects with a
+  /// `name` and scores, and `confusion`, a list of [label, prediction, count]. Both are optional.
+  virtual Json details(const EvalOutputs& /*outputs*/) const { return Json::object(); }
+  /// Says what is wrong with the answer for a valid sample, for `cairn report`.
+  virtual std::optional<Mistake> find_mistake(const EvalOutputs& /*outputs*/,
+                                              int64_t /*sample*/) const {
+    return std::nullopt;
+  }
+  /// Returns the boxes that were found, as COCO's file of results has them. By default it refuses.
+  virtual Json coco_results(const EvalOutputs& outputs) const;
 
   /// Returns pictures of one size that show how the model does on a validation batch. It is called
   /// on rank 0, if `has_visualization` returns true.

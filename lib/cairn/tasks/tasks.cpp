@@ -25,7 +25,16 @@ void register_task(TaskFactory factory) {
 }
 
 const TaskFactory& find_task(const Config& config) {
-  const TaskFactory& found = find_named(task_factories(), config.task, config, "task");
+  // It comes last, because programs may have had a task of this name before Cairn did.
+  static const TaskFactory kMultiLabel = multilabel_task();
+  const auto& all = task_factories();
+  if (config.task == kMultiLabel.name &&
+      std::ranges::count(all, config.task, &TaskFactory::name) == 0) {
+    refuse_unless_default(config, keys_of_others(all, kMultiLabel), "task: multilabel");
+    return kMultiLabel;
+  }
+  const TaskFactory& found = find_named(all, config.task, config, "task");
+  refuse_unless_default(config, {"data.label_separator"}, "task: " + found.name);
   refuse_unless_default(config, keys_of_others(task_factories(), found), "task: " + found.name);
   return found;
 }
@@ -58,6 +67,7 @@ std::vector<std::string> image_keys() {
           "augment.rand_magnitude",
           "augment.rand_mstd",
           "augment.rand_increasing",
+          "augment.vflip",
           "augment.erase"};
 }
 

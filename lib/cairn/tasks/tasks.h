@@ -79,6 +79,7 @@ void resolve_image_task(Config& config, const Dataset* train);
 
 // The built-in tasks.
 TaskFactory classification_task();
+TaskFactory multilabel_task();
 TaskFactory autoencoder_task();
 TaskFactory detection_task();
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "cairn/train/callback_list.h"
 
@@ -8,29 +9,30 @@ namespace {
 /// It needs no state of its own, because the progress has the best score.
 class EarlyStopping final : public Callback {
  public:
-  EarlyStopping(int64_t patience, int64_t frozen_epochs)
-      : patience_(patience), frozen_epochs_(frozen_epochs) {}
+  explicit EarlyStopping(const Config& config)
+      : patience_(config.train.patience.value()),
+        first_epoch_(std::max(static_cast<double>(config.train.freeze_epochs),
+                              std::ceil(config.schedule.warmup_epochs))) {}
 
   std::optional<std::string> should_stop(const Progress& progress) const override {
     const std::optional<BestScore>& best = progress.best();
-    if (!best || !progress.at_epoch_end()) return std::nullopt;
-    const int64_t since_best = (progress.step() - best->step) / progress.steps_per_epoch();
-    if (std::min(since_best, progress.epochs_done() - frozen_epochs_) < patience_) {
-      return std::nullopt;
-    }
+    // A young detector scores 0 while it learns.
+    if (!best || best->value == 0 || !progress.at_epoch_end()) return std::nullopt;
+    const double since = std::max(static_cast<double>(best->epoch), first_epoch_);
+    if (static_cast<double>(progress.epochs_done() - patience_) < since) return std::nullopt;
     return "train.patience";
   }
 
  private:
   int64_t patience_;
-  int64_t frozen_epochs_;
+  double first_epoch_;  ///< The epochs before it do not count.
 };
 
 }  // namespace
 
 std::unique_ptr<Callback> make_early_stopping(const Config& config) {
   if (!config.train.patience) return nullptr;
-  return std::make_unique<EarlyStopping>(*config.train.patience, config.train.freeze_epochs);
+  return std::make_unique<EarlyStopping>(config);
 }
 
 }  // namespace cairn

@@ -23,13 +23,17 @@ void Progress::advance(bool non_finite) {
 bool Progress::update_best(const std::string& metric, double value, bool lower_is_better) {
   if (!std::isfinite(value)) return false;
   if (best_ && (lower_is_better ? value >= best_->value : value <= best_->value)) return false;
-  best_ = {.step = step_, .metric = metric, .value = value};
+  best_ = {.step = step_, .metric = metric, .value = value, .epoch = epochs_done()};
   return true;
 }
 
 Json Progress::scalars() const {
   Json best;
-  if (best_) best = {{"step", best_->step}, {"metric", best_->metric}, {"value", best_->value}};
+  if (best_)
+    best = {{"step", best_->step},
+            {"metric", best_->metric},
+            {"value", best_->value},
+            {"epoch", best_->epoch}};
   Json scalars = {{"step", step_},
                   {"last_step", last_step()},
                   {"epochs_done", epochs_done()},
@@ -54,6 +58,8 @@ void Progress::restore_scalars(const Json& saved) {
     best_ = {.step = best.at("step").get<int64_t>(),
              .metric = best.at("metric").get<std::string>(),
              .value = best.at("value").get<double>()};
+    // An earlier release saved only the step, which serves as long as the batch has not changed.
+    best_->epoch = best.value("epoch", epochs_done() - (step_ - best_->step) / steps_per_epoch_);
   }
 }
 

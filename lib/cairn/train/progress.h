@@ -14,6 +14,8 @@ struct BestScore {
   /// The metric's name, with the prefix `ema_` if the EMA had the score.
   std::string metric;
   double value = 0;
+  /// The number of epochs that were done by then.
+  int64_t epoch = 0;
 };
 
 /// How far a run has come. It is the same on all ranks.

@@ -39,6 +39,7 @@ Replica::Replica(const Config& config, ProcessGroup& group, const RankContext& c
       blank_source_(task_->source(*data.train, Split::kTraining)),
       state_(config, data, device_.where()),
       train_step_(config, group, device_, *task_, *data.train, state_, context.layout.ranks) {
+  task_->see_training_data(*data.train);
   if (data.val) validator_.emplace(config, group, device_, *task_, *data.val);
   tracker.set_state(measure_state(state_, device_.where()));
 }

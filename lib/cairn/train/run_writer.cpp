@@ -45,13 +45,15 @@ RunWriter::RunWriter(FileSystem& files, ProcessGroup& group, const Config& confi
     tidy_up(best_step());
     write_config();
     keep_model_file(files_, config_, folder_->root());
+    start_status(setup);
     sinks_ = make_metric_sinks({.files = files_,
                                 .config = config_,
                                 .folder = folder_->root(),
                                 .step = step,
                                 .repeats_validation = state_.progress.validation_pending(),
                                 .last_step = state_.progress.last_step(),
-                                .can_append = storage_.appends});
+                                .can_append = storage_.appends,
+                                .run_id = status_.value().run_id()});
     // A survivor must not find the steps of an earlier start there, which may have been wrong.
     if (!has_live_logs()) sync_sinks();
     if (is_bucket_path(folder_->root())) start_uploader();
@@ -88,6 +90,48 @@ void RunWriter::write_config() {
   replace_file(files_, path, cat(kHeading, config_to_yaml(config_)));
 }
 
+void RunWriter::start_status(const RunSetup& setup) {
+  const std::map<StartKind, std::string> kinds{{StartKind::kFresh, "start"},
+                                               {StartKind::kRollback, "rollback"},
+                                               {StartKind::kRestart, "restart"}};
+  const Path root = folder_->root();
+  // A run that is copied to another folder takes its history along.
+  const Path before = setup.kind == StartKind::kCopy
+                          ? setup.checkpoint.value().folder.parent_path().parent_path()
+                          : root;
+  status_.emplace(
+      read_status(files_, before),
+      StatusFile::Start{.kind = kinds.contains(setup.kind) ? kinds.at(setup.kind) : "resume",
+                        .step = state_.progress.step(),
+                        .last_step = state_.progress.last_step(),
+                        .ranks = layout_.ranks,
+                        .continues = setup.kind != StartKind::kFresh || setup.is_requeued,
+                        .best = state_.progress.scalars().at("best")},
+      [this, root](const std::string& text) {
+        folder_->claim().require();
+        replace_file(files_, root / kStatusName, text);
+      });
+}
+
+void RunWriter::end(const std::string& state, const std::string& error) {
+  for (const auto& sink : sinks_) sink->end(state);
+  if (status_) status_->end(state, error);
+}
+
+void RunWriter::write_details(Json details, const MistakeGallery& mistakes, bool is_best) {
+  const int64_t step = state_.progress.step();
+  details["step"] = step;
+  details["mistakes"] = mistakes.to_json();
+  const std::string text = json_text(details);
+  const char* const consequence = "a report will lack this validation's details";
+  write_extra(folder_->root() / kLatestDetailsName, text, consequence);
+  if (is_best) write_extra(folder_->root() / kBestDetailsName, text, consequence);
+  if (status_) status_->note_best(state_.progress.scalars().at("best"));
+  if (mistakes.empty()) return;
+  const std::string png = encode_png(mistakes.grid());
+  for (const auto& sink : sinks_) sink->write_picture(step, "mistakes", png);
+}
+
 std::optional<int64_t> RunWriter::best_step() const {
   const auto& best = state_.progress.best();
   return best ? std::optional(best->step) : std::nullopt;
@@ -102,6 +146,7 @@ void RunWriter::leave_note(int64_t saved_step) const {
 
 void RunWriter::write(const Json& event) {
   for (const auto& sink : sinks_) sink->write(event);
+  if (status_) status_->note(event);
   if (group_.is_leader() || (event.at("event") != "step" && event.at("event") != "eval")) return;
   recent_events_.push_back(event);
   const size_t most = has_live_logs() ? 1000 : 20'000;
@@ -141,7 +186,9 @@ void RunWriter::write_picture(const std::optional<Image>& picture) {
   group_.on_leader([&] {
     if (!picture) return;
     const Path name = folder_->checkpoint_path(state_.progress.step()).filename();
-    write_extra(folder_->root() / "validation" / cat(name, ".png"), encode_png(*picture),
+    const std::string png = encode_png(*picture);
+    for (const auto& sink : sinks_) sink->write_picture(state_.progress.step(), "examples", png);
+    write_extra(folder_->root() / "validation" / cat(name, ".png"), png,
                 "this validation has no picture");
   });
 }

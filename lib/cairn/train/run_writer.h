@@ -7,8 +7,10 @@
 
 #include "cairn/memory/tracker.h"
 #include "cairn/report/metric_sink.h"
+#include "cairn/report/status_file.h"
 #include "cairn/setup/layout.h"
 #include "cairn/setup/open_run.h"
+#include "cairn/train/mistakes.h"
 #include "cairn/train/train_state.h"
 #include "cairn/train/uploader.h"
 
@@ -31,6 +33,10 @@ class RunWriter {
   void write_trace(const std::string& json);
   /// Writes the picture of the current step's validation, if rank 0 has one.
   void write_picture(const std::optional<Image>& picture);
+  /// For rank 0. Writes the details of the current step's validation, with the worst mistakes.
+  void write_details(Json details, const MistakeGallery& mistakes, bool is_best);
+  /// Records how this start has ended: "finished", "stopped" or "failed". It does not throw.
+  void end(const std::string& state, const std::string& error = "");
   /// Names and counts the bad images that it has not named yet.
   void write_bad_images(const std::set<std::string>& problems);
 
@@ -75,6 +81,7 @@ class RunWriter {
 
   void adopt_checkpoint(const Checkpoint& checkpoint);
   void write_config();
+  void start_status(const RunSetup& setup);
   void write_extra(const Path& path, std::string bytes, const char* consequence);
   /// Whether each event is in the run folder at once. Otherwise the logs get there with a sync.
   bool has_live_logs() const { return storage_.appends && !is_bucket_path(config_.output); }
@@ -100,6 +107,7 @@ class RunWriter {
   std::deque<Json> recent_events_;
   std::vector<std::unique_ptr<MetricSink>> sinks_;
   std::set<std::string> bad_images_;
+  std::optional<StatusFile> status_;
   /// Its thread uses the members above.
   std::optional<Uploader> uploader_;
 };

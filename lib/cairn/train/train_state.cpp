@@ -6,6 +6,7 @@
 #include "cairn/checkpoint/weights.h"
 #include "cairn/core/log.h"
 #include "cairn/optim/optimizers.h"
+#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
@@ -16,7 +17,7 @@ TrainState::TrainState(const Config& config, const Splits& data, at::Device devi
       gradients(model.parameters(), std::llround(std::ceil(config.dist.bucket_mb * (1 << 20)))),
       optimizer(make_optimizer(model, config)),
       callbacks(config),
-      progress(data.train->size(), config.train.global_batch, config.train.epochs) {
+      progress(data.train->size(), config.train.global_batch, config.total_epochs()) {
   if (config.ema.decay) {
     ema.emplace(model, config, count_outputs(config, data.classes));
   }
@@ -35,16 +36,19 @@ StateList TrainState::parts() {
   return list;
 }
 
-void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config& config) {
+void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config& config,
+                            const ClassList& classes) {
   if (config.model.weights) {
     const std::string& source = *config.model.weights;
+    HeadClasses head;
     group.on_leader([&] {
       if (!is_hub_name(source) && !files.exists(source)) {
         config.refuse_key("model.weights", "is ", source, ", which does not exist");
       }
+      head = {.theirs = classes_of_weights(files, source), .ours = classes};
     });
-    load_weights(files, group, config.model, model, model.head() + ".");
-    log::info("weights: from ", source);
+    load_weights(files, group, config.model, model, model.head() + ".", head);
+    log::info("weights: from ", source, config.model.weights_ema ? ", its EMA" : "");
   } else {
     // The seed gives the same draws everywhere, but processors may round them differently.
     broadcast_tensors(group, model.tensors());

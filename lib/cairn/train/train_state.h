@@ -25,7 +25,8 @@ struct TrainState {
   StateList parts();
 
   /// Gives all ranks rank 0's initial weights, or those of `model.weights`.
-  void initialise(FileSystem& files, ProcessGroup& group, const Config& config);
+  void initialise(FileSystem& files, ProcessGroup& group, const Config& config,
+                  const ClassList& classes);
 
   void restore(FileSystem& files, ProcessGroup& group, const Checkpoint& checkpoint);
 

@@ -9,6 +9,7 @@
 #include "cairn/device/autocast.h"
 #include "cairn/dist/ordered_sync.h"
 #include "cairn/dist/sum_order.h"
+#include "cairn/optim/clipping.h"
 
 namespace cairn {
 namespace {
@@ -29,7 +30,7 @@ void drop_abandoned_graph(at::Device device) {
 
 }  // namespace
 
-TrainStep::TrainStep(const Config& config, ProcessGroup& group, Device& device, const Task& task,
+TrainStep::TrainStep(const Config& config, ProcessGroup& group, Device& device, Task& task,
                      const Dataset& data, TrainState& state, int64_t ranks)
     : config_(config),
       group_(group),
@@ -64,7 +65,7 @@ void TrainStep::allocate_loader(int64_t micro_batch) {
 }
 
 void TrainStep::enter_largest_stage() {
-  state_.model.set_frozen(config_.train.freeze_epochs >= config_.train.epochs);
+  state_.model.set_frozen(config_.train.freeze_epochs >= config_.total_epochs());
   state_.journal.begin_step();
 }
 
@@ -136,6 +137,7 @@ StepOutcome TrainStep::step(double lr, const std::function<StepRequests()>& requ
 }
 
 void TrainStep::enter_stage() {
+  task_.begin_epoch(state_.progress.epochs_done());
   const bool frozen = state_.progress.epochs_done() < config_.train.freeze_epochs;
   if (frozen != state_.model.is_frozen()) graphs_.clear();
   state_.model.set_frozen(frozen);
@@ -275,11 +277,8 @@ StepOutcome TrainStep::read_outcome(const std::exception_ptr& failure, double lo
 }
 
 void TrainStep::commit(const StepOutcome& outcome, double lr) {
-  double factor = 1 / outcome.loss_scale;
-  if (const auto limit = config_.train.clip_grad) {
-    factor *= std::min(1.0, *limit / (outcome.grad_norm + 1e-6));  // PyTorch's formula.
-  }
-  state_.updater->prepare(lr, factor);
+  state_.updater->prepare(
+      lr, clip_gradients(state_.model, config_.train, outcome.grad_norm, outcome.loss_scale));
   if (!graphs_.replay_update()) apply_update();
   state_.updater->finish();
 }

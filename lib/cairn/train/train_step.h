@@ -38,7 +38,7 @@ struct StepOutcome {
 class TrainStep {
  public:
   /// The arguments must outlive it. `ranks` is the group's size, except in a plan.
-  TrainStep(const Config& config, ProcessGroup& group, Device& device, const Task& task,
+  TrainStep(const Config& config, ProcessGroup& group, Device& device, Task& task,
             const Dataset& data, TrainState& state, int64_t ranks);
 
   /// Cuts the global batch by this size, and allocates the loader's buffers for that.
@@ -98,7 +98,7 @@ class TrainStep {
   const Config& config_;
   ProcessGroup& group_;
   Device& device_;
-  const Task& task_;
+  Task& task_;
   const Dataset& data_;
   TrainState& state_;
   SampleSequence samples_;

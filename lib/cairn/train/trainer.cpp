@@ -7,6 +7,7 @@
 #include "cairn/launch/failure_report.h"
 #include "cairn/launch/stop_signal.h"
 #include "cairn/report/console.h"
+#include "cairn/setup/load_config.h"
 #include "cairn/setup/resume_check.h"
 
 namespace cairn {
@@ -40,6 +41,7 @@ Trainer::Trainer(const Inputs& inputs)
   schedule_ = std::make_unique<Schedule>(config_, progress().steps_per_epoch());
   speed_ = std::make_unique<SpeedReport>(group_, *writer_, train_step().times(), request_.profile);
   announce_plan();
+  if (inputs.setup.checkpoint) compare_rates(*inputs.setup.checkpoint);
 }
 
 // What is allocated does not depend on whether there is a checkpoint.
@@ -47,6 +49,7 @@ void Trainer::allocate(const Inputs& inputs) {
   const std::optional<Checkpoint>& checkpoint = inputs.setup.checkpoint;
   group_.all_or_none([&] {
     replica_ = std::make_unique<Replica>(config_, group_, inputs.context, inputs.data, tracker_);
+    best_metric_.emplace(config_, replica_->task());
   });
   batch_size_finder_ =
       std::make_unique<BatchSizeFinder>(config_, group_, inputs.context, *replica_);
@@ -71,12 +74,14 @@ void Trainer::restore(const Inputs& inputs) {
   tracker_.enter(Phase::kRestore);
   const std::optional<Checkpoint>& checkpoint = inputs.setup.checkpoint;
   if (!checkpoint) {
-    state().initialise(inputs.files, group_, config_);
+    state().initialise(inputs.files, group_, config_, inputs.data.classes);
     return;
   }
   state().restore(inputs.files, group_, *checkpoint);
-  // Scores on other images do not compare.
-  if (checkpoint->manifest.at("data").at("val") != inputs.data.identity.at("val")) {
+  // Scores on other images, or of another kind, do not compare.
+  const auto& best = progress().best();
+  if (checkpoint->manifest.at("data").at("val") != inputs.data.identity.at("val") ||
+      (best && !best_metric_.value().counts(best->metric))) {
     progress().reset_best();
   }
 }
@@ -94,18 +99,37 @@ void Trainer::announce_plan() const {
               " will be idle; lower train.micro_batch or raise train.global_batch");
   }
   log::info(
-      "schedule: ", config_.schedule.name, ", ", counted(config_.train.epochs, "epoch"), " of ",
+      "schedule: ", config_.schedule.name, ", ", counted(config_.total_epochs(), "epoch"), " of ",
       counted(progress().steps_per_epoch(), "step"), ", ", progress().steps_left(), " to go, with ",
       counted(loader_options(config_.data, 1, group_.env().core_share()).workers, "loader thread"));
+}
+
+void Trainer::compare_rates(const Checkpoint& checkpoint) const {
+  const Config saved = saved_config(checkpoint);
+  const auto samples = checkpoint.manifest.at("data").at("train").at("samples").get<int64_t>();
+  Progress former(samples, saved.train.global_batch, saved.total_epochs());
+  former.restore_scalars(checkpoint.manifest.at("progress"));
+  // A run that has finished has no next step, so its last one stands for that.
+  const double before = Schedule(saved, former.steps_per_epoch())
+                            .lr(former.batches_done() - (former.steps_left() == 0 ? 1 : 0));
+  const double now = schedule_->lr(progress().batches_done());
+  if (progress().steps_left() > 0 && std::abs(now - before) > 0.01 * before) {
+    log::warn("with these changes the learning rate goes from ", before, " to ", now, " at step ",
+              progress().step() + 1);
+  }
 }
 
 ExitCode Trainer::run() {
   catch_stop_signals();
   announce_training();
   try {
-    return train_to_end();
+    const ExitCode code = train_to_end();
+    const bool has_more = progress().steps_left() > 0 && !early_stop();
+    writer_->end(has_more || code != ExitCode::kDone ? "stopped" : "finished");
+    return code;
   } catch (...) {
     checkpointer_->rescue(std::current_exception());
+    writer_->end("failed", describe_failure(std::current_exception()).message);
     throw;
   }
 }
@@ -248,17 +272,23 @@ bool Trainer::validate() {
   state().is_consistent = false;
   if (event.contains("kernel_fallback")) report_kernel_fallback();
   event["epoch"] = progress().epoch();
+  // For many classes, only the files of details have each one's scores.
+  constexpr size_t kMaxLoggedClasses = 50;
+  const bool shows_ema = best_metric_.value().prefers_ema(event);
+  if (validator.value().outputs(shows_ema).data.classes().size() <= kMaxLoggedClasses) {
+    validator.value().add_details(event);
+  }
   writer_->write(event);
 
-  const Task& task = replica_->task();
-  const std::string metric = task.metric_names().back();
-  bool is_best = false;
-  for (const std::string& name : {metric, "ema_" + metric}) {
-    const Json& score = event.at(name);
-    if (score.is_null()) continue;
-    is_best = progress().update_best(name, score.get<double>(), task.lower_is_better()) || is_best;
-  }
+  const bool is_best = best_metric_.value().update(progress(), event);
   std::string notes = is_best ? "; best so far" : "";
+  if (group_.is_leader()) {
+    const EvalOutputs outputs = validator.value().outputs(shows_ema);
+    Json details = replica_->task().details(outputs);
+    notes += describe_weakest(details);
+    details["weights"] = shows_ema ? "EMA" : "live";
+    writer_->write_details(std::move(details), MistakeGallery(replica_->task(), outputs), is_best);
+  }
   if (schedule_->is_warming_up(progress().batches_done() - 1)) notes += "; warmup is still running";
   const std::optional<Ema>& ema = state().ema;
   if (ema && ema->is_mostly_early()) notes += "; the EMA is still mostly early weights";
@@ -272,11 +302,15 @@ Json Trainer::evaluate_until_it_fits(Validator& validator) {
   std::optional<Ema>& ema = state().ema;
   train_step().drop_graphs();
   tracker_.enter(Phase::kValidate);
+  const Stopwatch watch;
   while (true) {
     try {
       Json event = validator.run(progress().step(), state().model, ema ? &*ema : nullptr,
                                  [this] { return wants_to_stop(config_); });
-      if (!event.is_null()) writer_->write_picture(validator.visualize(state().model));
+      if (event.is_null()) return event;
+      writer_->write_picture(validator.visualize(state().model));
+      writer_->write(
+          {{"event", "eval_time"}, {"step", progress().step()}, {"seconds", watch.seconds()}});
       return event;
     } catch (const SharedOutOfMemory& oom) {
       if (!checkpointer_->release_snapshot(oom)) throw;

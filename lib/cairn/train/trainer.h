@@ -6,6 +6,7 @@
 #include "cairn/core/stopwatch.h"
 #include "cairn/optim/schedule.h"
 #include "cairn/train/batch_size_finder.h"
+#include "cairn/train/best_metric.h"
 #include "cairn/train/checkpointer.h"
 #include "cairn/train/timing/speed_report.h"
 
@@ -41,6 +42,8 @@ class Trainer {
   void allocate(const Inputs& inputs);
   void restore(const Inputs& inputs);
   void announce_plan() const;
+  /// Warns if the learning rate is not the one that the checkpoint's run would have had next.
+  void compare_rates(const Checkpoint& checkpoint) const;
 
   ExitCode train_to_end();
 
@@ -75,6 +78,7 @@ class Trainer {
 
   // Each of these uses those before it.
   std::unique_ptr<Replica> replica_;
+  std::optional<BestMetric> best_metric_;
   std::unique_ptr<BatchSizeFinder> batch_size_finder_;
   std::unique_ptr<RunWriter> writer_;
   std::unique_ptr<Checkpointer> checkpointer_;

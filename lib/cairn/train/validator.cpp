@@ -90,7 +90,7 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
                     const std::function<bool()>& should_abort) {
   bool aborted = false;
   const auto watch = [&] { return aborted = aborted || should_abort(); };
-  at::Tensor table;
+  results_.reset();
   group_.all_or_none([&] {
     table_.zero_();
     const bool takes_turns = ema != nullptr && config_.ema.on_host;
@@ -102,32 +102,30 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
       const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
       evaluate_shard({&live}, 1, watch);
     }
-    table = table_.slice(0, 0, ema != nullptr ? 2 : 1).cpu();
+    results_ = table_.slice(0, 0, ema != nullptr ? 2 : 1).cpu();
   });
   if (!join(group_.gather(aborted ? "yes" : ""), "").empty()) return nullptr;
-  group_.all_reduce(table);  // Of each row, all ranks but one have zeros.
-  Json event = score(step, table);
+  group_.all_reduce(results_);  // Of each row, all ranks but one have zeros.
+  Json event = score(step);
   if (device_.has_own_memory() && !join(group_.gather(fell_back_ ? "yes" : ""), "").empty()) {
     event["kernel_fallback"] = true;
   }
   return event;
 }
 
-Json Validator::score(int64_t step, const at::Tensor& table) const {
-  const auto cells = table.accessor<float, 3>();
-  std::vector<int64_t> valid;
+Json Validator::score(int64_t step) {
+  const auto cells = results_.accessor<float, 3>();
+  valid_.clear();
   for (int64_t sample = 0; sample < data_.size(); ++sample) {
-    if (cells[0][sample][0] != 0) valid.push_back(sample);
+    if (cells[0][sample][0] != 0) valid_.push_back(sample);
   }
-  if (valid.empty()) refuse("no validation image can be decoded; run `cairn data check`");
-  Json event = {{"event", "eval"}, {"step", step}, {"samples", valid.size()}};
+  if (valid_.empty()) refuse("no validation image can be decoded; run `cairn data check`");
+  Json event = {{"event", "eval"}, {"step", step}, {"samples", valid_.size()}};
   const std::vector<std::string> names = task_.metric_names();
   for (const int64_t plane : {0, 1}) {
     const std::vector<double> values =
-        plane < table.size(0)
-            ? task_.metrics({.data = data_, .rows = table[plane].slice(1, 1), .valid = valid})
-            : std::vector<double>();
-    if (plane < table.size(0) && (names.empty() || values.size() != names.size())) {
+        plane < results_.size(0) ? task_.metrics(outputs(plane == 1)) : std::vector<double>();
+    if (plane < results_.size(0) && (names.empty() || values.size() != names.size())) {
       refuse("the task has ", counted(std::ssize(names), "metric name"), " and ",
              counted(std::ssize(values), "metric"),
              ", but needs as many of each, and at least one");
@@ -137,6 +135,18 @@ Json Validator::score(int64_t step, const at::Tensor& table) const {
     }
   }
   return event;
+}
+
+EvalOutputs Validator::outputs(bool of_ema) const {
+  return {.data = data_, .rows = results_[of_ema ? 1 : 0].slice(1, 1), .valid = valid_};
+}
+
+void Validator::add_details(Json& event) const {
+  for (int64_t plane = 0; plane < results_.size(0); ++plane) {
+    const Json details = task_.details(outputs(plane == 1));
+    for (const auto& [name, value] : details.items())
+      event[(plane == 0 ? "" : "ema_") + name] = value;
+  }
 }
 
 std::optional<Image> Validator::visualize(Model& model) {

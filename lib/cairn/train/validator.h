@@ -34,6 +34,11 @@ class Validator {
       int64_t step, Model& live, Ema* ema,
       const std::function<bool()>& should_abort = [] { return false; });
 
+  /// Returns what the last `run` found for the live weights or for the EMA.
+  EvalOutputs outputs(bool of_ema) const;
+  /// Adds the task's details of the last `run` to its event. The EMA's have the prefix `ema_`.
+  void add_details(Json& event) const;
+
   /// On rank 0, a grid of the task's pictures for a few evenly spread samples, if it has any.
   std::optional<Image> visualize(Model& model);
 
@@ -46,7 +51,7 @@ class Validator {
                       const std::function<bool()>& should_abort);
   /// Starts loading those batches, whose samples are `step` apart in the dataset.
   void start(const std::vector<MicroBatch>& shard, int64_t step);
-  Json score(int64_t step, const at::Tensor& table) const;
+  Json score(int64_t step);
 
   const Config& config_;
   ProcessGroup& group_;
@@ -56,6 +61,8 @@ class Validator {
   std::unique_ptr<Loader> loader_;
   /// Models x samples x (whether the sample counts, and the task's row).
   at::Tensor table_;
+  at::Tensor results_;  ///< The whole table of the last run, on the host.
+  std::vector<int64_t> valid_;
   bool fell_back_ = false;
 };
 

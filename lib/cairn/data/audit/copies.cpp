@@ -23,7 +23,8 @@ void for_each_run(std::span<const HashedSample> sorted, unsigned low_bits,
 
 bool have_same_labels(const AuditedData& data, const SamplePlace& one, const SamplePlace& other) {
   if (data.labels != Labels::kBoxes) {
-    return one.data->label(one.index) == other.data->label(other.index);
+    return classes_in(*one.data, one.index, data.labels) ==
+           classes_in(*other.data, other.index, data.labels);
   }
   const auto fields = [](const Box& box) {
     return std::tuple(box.left, box.top, box.right, box.bottom, box.label);

@@ -11,22 +11,6 @@
 namespace cairn {
 namespace {
 
-/// Counts the images of each class, or the boxes that are not ignored.
-std::vector<int64_t> count_classes(const Dataset& data, Labels labels) {
-  std::vector<int64_t> counts(data.classes().size());
-  const auto count = [&counts](int64_t label) {
-    if (label >= 0 && label < std::ssize(counts)) ++counts[static_cast<size_t>(label)];
-  };
-  for (int64_t index = 0; index < data.size(); ++index) {
-    if (labels == Labels::kClass) {
-      count(data.label(index));
-      continue;
-    }
-    for (const Box& box : data.boxes(index)) count(box.is_ignored ? -1 : box.label);
-  }
-  return counts;
-}
-
 Findings absent_classes(const ClassList& classes, const std::vector<int64_t>& counts) {
   Findings absent;
   for (size_t i = 0; i < classes.size(); ++i) {
@@ -98,7 +82,7 @@ void audit_meaning(const std::string& where, const ClassList& classes,
         "classes, or set another task");
   }
   several.warn(where + " has labels that look like lists, and each counts as one class",
-               "give each image one class");
+               "give each image one class, or set task: multilabel");
   fractions.warn(
       where + " has labels that look like measurements, and each value counts as a class",
       "set data.label_column to a column of classes");
@@ -128,7 +112,7 @@ void audit_labels(const AuditedData& data) {
       data.config.refuse_key("data.train", "has no boxes");
     }
     audit_names(config.train, classes);
-    if (!has_boxes) audit_meaning(config.train, classes, counts);
+    if (data.labels == Labels::kClass) audit_meaning(config.train, classes, counts);
     absent.warn(cat(config.train, " has no training ", things, " of these classes"), remedy);
   }
   if (data.val == nullptr) return;

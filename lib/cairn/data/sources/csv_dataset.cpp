@@ -1,7 +1,10 @@
+#include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "cairn/core/text_file.h"
+#include "cairn/data/multilabel.h"
 #include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/image_finder.h"
 #include "cairn/data/sources/image_listing.h"
@@ -32,6 +35,7 @@ class CsvLister {
       take(is_spaced ? split_at_space(data, row.front()) : row, line);
     });
     if (rows_.empty()) columns_.refuse_table();
+    if (source.has_label_lists) split_lists();
     long_rows_.warn(cat(source.path, ": passing over the extra cells of"),
                     "put a name that has the delimiter in quotes");
   }
@@ -68,8 +72,10 @@ class CsvLister {
   void take(const CsvRow& row, int64_t line) {
     if (!columns_.is_data(row, line)) return;
     std::string path = columns_.path_in(row);
-    std::string label = columns_.label_in(row, line);
-    if (path.empty() || label.empty()) {
+    const bool has_lists = source_.has_label_lists;
+    std::string label =
+        has_lists && columns_.has_flags() ? list_marked(row, line) : columns_.label_in(row, line);
+    if (path.empty() || (label.empty() && !has_lists)) {
       refuse(source_.path, ":", line, ": this row has no ", path.empty() ? "path" : "label");
     }
     for (size_t column = columns_.width(); column < row.size(); ++column) {
@@ -77,12 +83,86 @@ class CsvLister {
       long_rows_.add("line ", line, " (", in_quotes(row[column]), ")");
       break;
     }
-    if (class_file_) label = class_file_->name_of(label, cat(source_.path, ":", line));
+    if (class_file_ && !has_lists)
+      label = class_file_->name_of(label, cat(source_.path, ":", line));
     rows_.push_back(
         {.path = std::move(path), .label = labels_.emplace(label, 0).first, .line = line});
   }
 
+  std::string list_marked(const CsvRow& row, int64_t line) const {
+    const std::vector<std::string> marked = columns_.marked_in(row);
+    if (std::ranges::count(marked, "") > 0 || row.size() < columns_.width()) {
+      refuse(source_.path, ":", line, ": this row needs a 0 or a 1 for each class");
+    }
+    return join(marked, std::string(1, kLabelEnd));
+  }
+
+  char choose_separator() const {
+    if (columns_.has_flags()) return kLabelEnd;
+    if (const auto& chosen = source_.config.data.label_separator) {
+      if (chosen->size() != 1)
+        source_.config.refuse_key("data.label_separator", "must be one character");
+      return chosen->front();
+    }
+    for (const char separator : {';', '|', ',', ' '}) {
+      const auto example = std::ranges::find_if(labels_, [separator](const auto& entry) {
+        return entry.first.find(separator) != std::string::npos;
+      });
+      if (example == labels_.end()) continue;
+      if (separator == ' ') {
+        log::warn(source_.path, ": taking each word of a label such as ", in_quotes(example->first),
+                  " for a class; set data.label_separator to choose, or to confirm");
+      }
+      return separator;
+    }
+    return ';';
+  }
+
+  /// Gives each image one row, whose label is the combination of the classes in all of its rows.
+  void split_lists() {
+    const char separator = choose_separator();
+    std::vector<Row> images;
+    std::map<std::string, std::set<std::string>> classes_of;
+    std::set<std::string> seen;
+    for (const Row& row : rows_) {
+      if (!classes_of.contains(row.path)) images.push_back(row);
+      std::set<std::string>& own = classes_of[row.path];
+      std::istringstream parts(row.label->first);
+      for (std::string part; std::getline(parts, part, separator);) {
+        // pandas writes a list as ['cat', 'dog'].
+        const std::string_view marks = row.label->first.starts_with('[') ? "[]'\" " : " ";
+        part.erase(part.find_last_not_of(marks) + 1).erase(0, part.find_first_not_of(marks));
+        if (part.empty()) continue;
+        const bool is_numbered = class_file_ && !columns_.has_flags();
+        seen.insert(*own.insert(is_numbered
+                                    ? class_file_->name_of(part, cat(source_.path, ":", row.line))
+                                    : part)
+                         .first);
+      }
+    }
+    singles_.assign(seen.begin(), seen.end());
+    sort_naturally(singles_);
+    if (class_file_) singles_ = class_file_->names;
+    if (columns_.has_flags()) singles_ = columns_.flag_names();
+    labels_.clear();
+    for (Row& row : images) {
+      const std::set<std::string>& own = classes_of.at(row.path);
+      row.label =
+          labels_.emplace(join({own.begin(), own.end()}, std::string(1, kLabelEnd)) + kLabelEnd, 0)
+              .first;
+    }
+    rows_ = std::move(images);
+  }
+
   ClassList number_classes() {
+    if (source_.has_label_lists) {
+      ClassList all = singles_;
+      for (auto& [combination, number] : labels_) {
+        number = all.size();
+        all.push_back(combination);
+      }
+      return all;
+    }
     ClassList classes = class_file_ ? class_file_->names : ClassList();
     if (!class_file_) {
       for (const auto& entry : labels_) classes.push_back(entry.first);
@@ -97,6 +177,7 @@ class CsvLister {
   std::optional<ClassFile> class_file_;
   bool is_spaced_ = false;
   Labels labels_;
+  ClassList singles_;  ///< The classes, where the labels are lists of them.
   std::vector<Row> rows_;
   Findings long_rows_;
 };

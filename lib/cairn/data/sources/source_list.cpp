@@ -111,7 +111,7 @@ std::string list_parts(const DatasetSource& source) {
     paths.insert(paths.end(), part.more_paths.begin(), part.more_paths.end());
     pack_texts(packed, paths);
     const DatasetFormat& format = find_dataset_format(part);
-    pack_section(packed, format.list ? format.list(part) : "");
+    pack_section(packed, format.listing_of(part));
   }
   return packed;
 }

@@ -25,7 +25,7 @@ std::optional<size_t> column_named(const CsvRow& row, const std::optional<std::s
 
 std::optional<size_t> column_of_labels(const CsvRow& row, const DataConfig& data) {
   return column_named(row, data.label_column,
-                      {"label", "class", "category", "target", "classname", "labels"});
+                      {"label", "class", "category", "target", "classname", "labels", "tags"});
 }
 
 }  // namespace
@@ -108,6 +108,7 @@ void TableColumns::begin_at(const CsvRow& row, int64_t line, size_t path) {
       row.size() == above_.size() && std::ranges::all_of(others, is_flag)) {
     return;
   }
+  if (!label_ && others.empty() && source_.has_label_lists && row.size() == 2) label_ = 1 - path;
   if (!label_ && others.size() != 1) {
     refuse(source_.path, ":", line,
            ": cannot tell which column has the label; set data.label_column, or add a header that "
@@ -136,17 +137,29 @@ void TableColumns::warn_of_unused_columns() const {
               "set data.label_column and data.image_column to choose, or to confirm");
 }
 
-std::string TableColumns::label_in(const CsvRow& row, int64_t line) const {
-  if (label_) return cell(row, *label_);
+std::vector<std::string> TableColumns::flag_names() const {
+  std::vector<std::string> names = above_;
+  names.erase(names.begin() + static_cast<ptrdiff_t>(path_.value()));
+  return names;
+}
+
+std::vector<std::string> TableColumns::marked_in(const CsvRow& row) const {
   std::vector<std::string> marked;
   for (size_t column = 0; column < std::min(row.size(), above_.size()); ++column) {
     if (column != path_ && row[column] != "0") {
       marked.push_back(row[column] == "1" ? above_[column] : "");
     }
   }
+  return marked;
+}
+
+std::string TableColumns::label_in(const CsvRow& row, int64_t line) const {
+  if (label_) return cell(row, *label_);
+  const std::vector<std::string> marked = marked_in(row);
   if (marked.size() > 1) {
     refuse(source_.path, ":", line, ": this row marks ", marked.size(),
-           " classes, but a classifier needs one 1 among 0s; or set data.label_column");
+           " classes, but a classifier needs one 1 among 0s; set task: multilabel, or "
+           "data.label_column");
   }
   return marked.empty() ? "" : marked.front();
 }

@@ -19,6 +19,10 @@ class TableColumns {
   std::string path_in(const CsvRow& row) const { return cell(row, path_.value()); }
   /// It is empty if the row has none.
   std::string label_in(const CsvRow& row, int64_t line) const;
+  /// Whether each class has a column of zeros and ones. `marked_in` then gives those with a one.
+  bool has_flags() const { return !label_; }
+  std::vector<std::string> marked_in(const CsvRow& row) const;
+  std::vector<std::string> flag_names() const;
   /// The number of columns in the header, or in the first row.
   size_t width() const { return width_; }
 

@@ -34,6 +34,12 @@ void mirror(Image& image) {
   }
 }
 
+void turn_upside_down(Image& image) {
+  for (int top = 0, bottom = image.height - 1; top < bottom; ++top, --bottom) {
+    std::swap_ranges(image.row(top), image.row(top) + image.row_bytes(), image.row(bottom));
+  }
+}
+
 int nearest_int(double value) {
   return static_cast<int>(std::nearbyint(value));  // Halves go to even, as in torchvision.
 }
@@ -181,6 +187,7 @@ Image ImageTransform::central_crop(const Dataset& dataset, int64_t index, Random
 Image ImageTransform::for_training(const Dataset& dataset, int64_t index, Random random) const {
   Image image = augment_.crop == "random_resized" ? random_resized_crop(dataset, index, random)
                                                   : central_crop(dataset, index, random);
+  if (augment_.vflip > 0 && random.chance(augment_.vflip)) turn_upside_down(image);
   rand_augment(image, augment_, filter_, mean_, random);
   if (augment_.color_jitter > 0) jitter_colours(image, augment_.color_jitter, random);
   if (random.chance(augment_.erase)) erase(image, random);

@@ -30,10 +30,19 @@ class BoxDataset final : public WrappedDataset {
     const auto texts = nlohmann::json::parse(take_section(packed));
     texts.at(0).get_to(classes_);
     texts.at(1).get_to(problems_);
+    image_ids_ = texts.at(2);
+    category_ids_ = texts.at(3);
   }
 
   int64_t label(int64_t /*index*/) const override { return 0; }
   const ClassList& classes() const override { return classes_; }
+
+  Json coco_image_id(int64_t index) const override {
+    return image_ids_.is_null() ? Json() : Json(image_ids_.at(static_cast<size_t>(index)));
+  }
+  Json coco_category_id(int64_t label) const override {
+    return category_ids_.value(classes_.at(static_cast<size_t>(label)), nlohmann::json());
+  }
 
   Image image(int64_t index) const override {
     require_labels(index);
@@ -107,6 +116,8 @@ class BoxDataset final : public WrappedDataset {
                        resized_.size() == kMaxWarnings ? "; no more such images are named" : "");
   }
 
+  nlohmann::json image_ids_;
+  nlohmann::json category_ids_;
   std::vector<Box> boxes_;
   std::vector<std::array<int64_t, 3>> images_;
   ClassList classes_;
@@ -241,6 +252,7 @@ void BoxDatasetBuilder::add(ImageLabels labels) {
   }
   const auto side = [](double length) { return std::llround(std::clamp(length, 0.0, 1e9)); };
   images_.push_back({std::ssize(boxes_), side(labels.width), side(labels.height)});
+  if (!labels.coco_id.is_null()) image_ids_.push_back(labels.coco_id);
   FileList::pack_file(files_, labels.path, labels.bytes, 0);
 }
 
@@ -272,7 +284,9 @@ std::string BoxDatasetBuilder::finish() {
   pack_section(packed, files_);
   pack_section(packed, boxes_);
   pack_section(packed, images_);
-  pack_section(packed, json_text(Json::array({sorted, problems_})));
+  pack_section(
+      packed,
+      json_text(Json::array({sorted, problems_, image_ids_, nlohmann::json(category_ids_)})));
   return packed;
 }
 

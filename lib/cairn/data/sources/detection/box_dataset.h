@@ -21,6 +21,7 @@ struct ImageLabels {
 
   std::string path;  ///< The image's, from the root.
   uint64_t bytes = 0;
+  nlohmann::json coco_id;
   Path file;
   bool in_pixels = true;  ///< Or else in shares of the image.
   /// 0 if the file does not say.
@@ -38,6 +39,8 @@ class BoxDatasetBuilder {
   BoxDatasetBuilder(const DatasetSource& source, Path root, const ClassList& declared);
 
   void add(ImageLabels labels);
+
+  void set_coco_id(const std::string& name, const nlohmann::json& id) { category_ids_[name] = id; }
 
   /// Refuses bad labels, unless `data.bad_images` is `skip`. Then their images count as bad.
   std::string finish();
@@ -57,6 +60,8 @@ class BoxDatasetBuilder {
   std::vector<Box> boxes_;
   std::vector<std::array<int64_t, 3>> images_;
   std::map<int64_t, std::string> problems_;
+  nlohmann::json image_ids_;  ///< Null unless the images have any.
+  std::map<std::string, nlohmann::json> category_ids_;
   /// The classes of the boxes of the image that is being added.
   std::map<std::array<float, 4>, std::set<int32_t>> seen_;
   Findings empty_boxes_;

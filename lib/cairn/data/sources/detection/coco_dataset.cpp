@@ -106,7 +106,9 @@ class CocoLabels {
     for (const auto& image : images_) file_names.push_back(image.second.path);
     ImageFinder finder(source_, {file_names.begin(), file_names.end()}, usual_folders());
     BoxDatasetBuilder lister(source_, finder.root(), names);
+    for (const auto& [id, name] : categories_) lister.set_coco_id(name, id);
     for (auto& [id, image] : images_) {
+      image.coco_id = id;
       const ImageFinder::Found found = finder.find(image.path);
       image.path = found.path;
       image.bytes = found.info.bytes;

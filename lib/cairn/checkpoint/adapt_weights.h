@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cairn/formats/tensor_file.h"
+
+// Weights from elsewhere that fit a model only after a change. These write into its tensors.
+namespace cairn {
+
+/// Resizes a ViT's table of positions from another size of image, as timm does. Returns false, and
+/// changes nothing, for any other tensor.
+bool resize_positions(const TensorFile& file, const NamedTensor& into);
+
+/// Takes from a head that is for the classes `theirs` the rows of those that are among `ours`.
+/// Returns their number, which is 0 unless each tensor of both heads has a row for each class.
+int64_t take_rows_by_class(const TensorFile& file, const NamedTensors& head,
+                           const std::vector<std::string>& theirs,
+                           const std::vector<std::string>& ours);
+
+}  // namespace cairn

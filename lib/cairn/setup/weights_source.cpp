@@ -1,0 +1,117 @@
+#include "cairn/setup/weights_source.h"
+
+#include "cairn/checkpoint/run_folder.h"
+#include "cairn/checkpoint/weights.h"
+#include "cairn/config/reader.h"
+#include "cairn/core/log.h"
+#include "cairn/formats/safetensors.h"
+#include "cairn/hub/published.h"
+#include "cairn/models/architectures.h"
+#include "cairn/setup/load_config.h"
+#include "cairn/tasks/tasks.h"
+
+namespace cairn {
+namespace {
+
+std::optional<Checkpoint> checkpoint_behind(FileSystem& files, const std::string& source) {
+  if (is_published_model(files, source) ||
+      (!files.is_folder(source) && !is_best_without_link(files, source) &&
+       !files.exists(Path(source).parent_path() / kManifestName))) {
+    return std::nullopt;
+  }
+  return find_checkpoint(files, source, kManifestName);
+}
+
+/// Returns the config.json of a published model, or the same fields from a file that `cairn export`
+/// wrote. It is null for any other source.
+Json description_behind(FileSystem& files, const std::string& source) {
+  if (is_published_model(files, source)) return describe_published(files, source);
+  if (!files.is_file(source)) return nullptr;
+  const bool is_pickled = TorchFile::has_signature(read_start(*files.open(source), 32));
+  const Json description = is_pickled
+                               ? TorchFile(files, source).fields()
+                               : parse_json(SafetensorsReader(files, source).metadata("config"));
+  const bool is_whole = description.is_object() &&
+                        description.value("architecture", Json()).is_string() &&
+                        description.value("pretrained_cfg", Json()).is_object();
+  return is_whole ? description : Json();
+}
+
+/// Weights of another architecture may have the same names and shapes, and mean something else.
+void require_same_architecture(const Config& config, const Json& description) {
+  const std::vector<std::string>& fitting = architecture_named(config).published_as;
+  const auto name = description.at("architecture").get<std::string>();
+  if (fitting.empty() || name.empty() || name == "exported" || name == "torchscript" ||
+      std::ranges::count(fitting, name.substr(0, name.find('.'))) > 0) {
+    return;
+  }
+  config.refuse_key("model.weights", "is a ", name, ", but model.name is ", config.model.name,
+                    "; if they are the same network, name the file of the weights itself");
+}
+
+void take_model_settings(Config& config, const Config& trained, const std::string& origin) {
+  const Json values = config_to_json(trained);
+  const auto take = [&](const char* section, const char* name) {
+    const std::string key = cat(section, ".", name);
+    const Json& value = values.at(section).at(name);
+    if (value == "auto" || config.origins.contains(key)) return;
+    assign_key(config, key, value, origin);
+  };
+  take("data", "white_level");
+  if (trained.task != config.task || trained.model.name != config.model.name) return;
+  for (const char* name : {"width", "depth", "latent", "batch_norm"}) take("model", name);
+  if (config.model.script) return;  // Its file has the size.
+  for (const char* name : {"image_size", "frame_size", "downsample", "channels", "interpolation"}) {
+    take("data", name);
+  }
+}
+
+}  // namespace
+
+void take_settings_from(Config& config, const Config& trained, const std::string& origin) {
+  take_preprocessing(config, trained, origin, find_task(config).own_keys);
+  take_model_settings(config, trained, origin);
+}
+
+void take_settings_of_weights(FileSystem& files, Config& config) {
+  const std::string source = config.model.weights.value();
+  if (const auto checkpoint = checkpoint_behind(files, source)) {
+    take_settings_from(config, saved_config(*checkpoint), source);
+    if (!config.origins.contains("model.weights_ema") && is_best_by_ema(source, *checkpoint)) {
+      config.model.weights_ema = true;
+    }
+  } else if (const Json description = description_behind(files, source); !description.is_null()) {
+    if (is_published_model(files, source)) require_same_architecture(config, description);
+    take_preprocessing(config, description, source, find_task(config).own_keys);
+    // Cairn's own exports name their classes, and lack the tag of timm's weights. One that has keys
+    // of another program still gives its weights.
+    Config trained;
+    if (!description.at("pretrained_cfg").contains("tag") && description.contains("label_names") &&
+        refusal_of([&] { trained = config_of_published(description, source); }).empty()) {
+      take_model_settings(config, trained, source);
+    }
+  } else {
+    return;
+  }
+  log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
+            ", ", config.data.interpolation);
+}
+
+std::vector<std::string> classes_of_weights(FileSystem& files, const std::string& source) {
+  if (const auto checkpoint = checkpoint_behind(files, source)) {
+    return checkpoint->manifest.at("classes").get<std::vector<std::string>>();
+  }
+  const Json description = description_behind(files, source);
+  const bool has_names =
+      description.contains("label_names") && !description.at("label_names").empty();
+  return has_names ? published_classes(description) : std::vector<std::string>();
+}
+
+bool is_best_by_ema(const std::string& source, const Checkpoint& checkpoint) {
+  const Json best = checkpoint.manifest.at("progress").value("best", Json());
+  return Path(source).filename() == "best" && !best.is_null() &&
+         best.at("step") == checkpoint.step() &&
+         best.at("metric").get<std::string>().starts_with("ema_");
+}
+
+}  // namespace cairn

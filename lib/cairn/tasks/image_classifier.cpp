@@ -1,0 +1,180 @@
+#include "cairn/tasks/image_classifier.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+
+#include "cairn/data/transforms/mixup.h"
+#include "cairn/kernels/kernels.h"
+
+namespace cairn {
+
+ImageClassifier::ImageClassifier(const Config& config, ClassList classes, at::Device device)
+    : Task(config),
+      config_(config),
+      classes_(std::move(classes)),
+      device_(device),
+      transform_(config),
+      input_(config.data, device),
+      augment_(config.augment) {}
+
+void ImageClassifier::see_training_data(const Dataset& data) {
+  const TrainConfig& train = config_.train;
+  if (!train.balance_classes && train.class_weights.empty()) return;
+  std::vector<double> weights(classes_.size(), 1);
+  if (train.balance_classes) {
+    const std::vector<int64_t> counts = count_classes(data, find_task(config_).labels);
+    const auto present = static_cast<double>(std::ssize(counts) - std::ranges::count(counts, 0));
+    std::ranges::transform(counts, weights.begin(), [&](int64_t count) {
+      return count == 0 ? 1
+                        : balancing_weight(static_cast<double>(count),
+                                           static_cast<double>(data.size()), present);
+    });
+  }
+  for (const auto& [name, weight] : train.class_weights) {
+    const auto found = std::ranges::find(classes_, name);
+    if (found == classes_.end()) {
+      const auto near = closest(name, classes_);
+      config_.refuse_key("train.class_weights", "names ", in_quotes(name), ", which is no class; ",
+                         near ? cat("did you mean ", in_quotes(*near), "?")
+                              : "the classes are " + join_some(classes_));
+    }
+    weights[static_cast<size_t>(found - classes_.begin())] *= weight;
+  }
+  weights_ = at::tensor(weights).to(at::kFloat).to(device_);
+}
+
+void ImageClassifier::begin_epoch(int64_t epoch) {
+  const std::optional<int64_t>& last = config_.augment.mixup_off_epoch;
+  augment_.mixup_prob = last && epoch >= *last ? 0 : config_.augment.mixup_prob;
+}
+
+Task::TensorSpec ImageClassifier::image_spec() const {
+  return {.sizes = {transform_.size(), transform_.size(), Image::kChannels}};
+}
+
+void ImageClassifier::load_image(const Dataset& dataset, int64_t index,
+                                 std::optional<Random> random, const Batch& batch,
+                                 int64_t row) const {
+  const Image image = random ? transform_.for_training(dataset, index, *random)
+                             : transform_.for_validation(dataset.image(index));
+  std::ranges::copy(image.pixels, row_of<uint8_t>(batch[kImages], row));
+}
+
+at::Tensor ImageClassifier::Mixing::blend(
+    const at::Tensor& labels, const std::function<at::Tensor(const at::Tensor&)>& value_for) const {
+  if (share_on_device.defined()) {
+    return value_for(labels.flip(0)).lerp(value_for(labels), share_on_device);
+  }
+  const at::Tensor own = value_for(labels);
+  return share < 1 ? own.mul(share).add(value_for(labels.flip(0)), 1 - share) : own;
+}
+
+at::Tensor ImageClassifier::loss(Model& model, const Batch& batch, uint64_t random_key) const {
+  if (mixes(augment_) && kernels::uses_gpu_kernels(device_)) {
+    const std::vector<float> numbers = draw(random_key);
+    const at::Tensor draws = at::empty({std::ssize(numbers)}, device_);
+    queue_write(std::as_bytes(std::span(numbers)), draws);
+    return loss_with_draws(model, batch, draws);
+  }
+  auto [images, lam] = mix_images(batch[kImages], augment_, random_key);
+  return train_on(model, std::move(images), batch[kLabels], {.share = lam, .share_on_device = {}},
+                  {});
+}
+
+std::vector<float> ImageClassifier::draw(uint64_t random_key) const {
+  if (!mixes(augment_)) return {};
+  return draw_mix(transform_.size(), transform_.size(), augment_, random_key).numbers();
+}
+
+at::Tensor ImageClassifier::loss_with_draws(Model& model, const Batch& batch,
+                                            const at::Tensor& draws) const {
+  if (!mixes(augment_)) return loss(model, batch, /*random_key=*/0);
+  return train_on(model, batch[kImages], batch[kLabels], {.share_on_device = draws[Mix::kLam]},
+                  draws);
+}
+
+at::Tensor ImageClassifier::train_on(Model& model, at::Tensor images, const at::Tensor& labels,
+                                     const Mixing& mixing, const at::Tensor& mix) const {
+  const std::vector<at::Tensor> outputs = run(model, std::move(images), mix);
+  const int64_t width = outputs.front().size(1);
+  if (width > std::ssize(classes_) && config_.model.script && !model.is_resumed()) {
+    refuse("the model gives ", width, " scores for an image, but the data has ",
+           counted(std::ssize(classes_), "class", "classes"), "; build it for that number, as in ",
+           "timm.create_model(NAME, num_classes=", classes_.size(), ")");
+  }
+  if (!model.has_own_loss()) return usual_loss(scores_in(outputs), labels, mixing);
+  return mixing.blend(labels, [&](const at::Tensor& own) { return model.own_loss(outputs, own); });
+}
+
+std::vector<at::Tensor> ImageClassifier::run(Model& model, at::Tensor images,
+                                             const at::Tensor& mix) const {
+  const int64_t count = images.size(0);
+  images = input_(images, model.input_type(), mix);
+  std::vector<at::Tensor> outputs = model.all_outputs(images);
+  const at::Tensor& scores = outputs.front();
+  if (scores.dim() != 2 || scores.size(0) != count ||
+      (scores.size(1) < std::ssize(classes_) && !is_one_logit(scores))) {
+    refuse("the model gives ", scores.sizes(), " for ", counted(count, "image"),
+           ", but it must give each a score for each of the ", classes_.size(), " classes");
+  }
+  return outputs;
+}
+
+// A model that chooses between two classes may give only the log-odds of the second.
+bool ImageClassifier::is_one_logit(const at::Tensor& scores) const {
+  return classes_.size() == 2 && scores.size(1) == 1 && config_.task == "classification";
+}
+
+at::Tensor ImageClassifier::scores_in(const std::vector<at::Tensor>& outputs) const {
+  const at::Tensor scores = outputs.front().to(at::kFloat);
+  return is_one_logit(scores) ? at::constant_pad_nd(scores, {1, 0}) : scores;
+}
+
+Prediction ImageClassifier::predict(Model& model, Image image,
+                                    const PredictOptions& options) const {
+  const at::Tensor input = batch_of(transform_.for_validation(std::move(image)), device_);
+  const at::Tensor scores = scores_in(run(model, input))[0].cpu();
+  const at::Tensor probs = probabilities(scores);
+  const at::Tensor order = scores.argsort(/*stable=*/true, 0, /*descending=*/true);
+  Json answers = Json::array();
+  std::vector<std::string> lines;
+  for (int64_t place = 0; place < std::min(options.top, order.numel()); ++place) {
+    const auto index = order[place].item<int64_t>();
+    answers.push_back({{"class", index < std::ssize(classes_) ? classes_[static_cast<size_t>(index)]
+                                                              : cat(index)},
+                       {"index", index},
+                       {"probability", probs[index].item<double>()},
+                       {"logit", scores[index].item<double>()}});
+    lines.push_back(describe_answer(answers.back().at("probability"), answers.back().at("class")));
+  }
+  return {.answer = {{"top", answers}}, .lines = lines};
+}
+
+std::vector<Image> ImageClassifier::preview(const Batch& batch, uint64_t random_key) const {
+  return images_of(mix_images(batch[kImages], augment_, random_key).images);
+}
+
+TaskFactory ImageClassifier::factory() {
+  std::vector<std::string> keys = image_keys();
+  keys.insert(keys.end(),
+              {"augment.mixup", "augment.cutmix", "augment.mixup_prob", "augment.mixup_switch_prob",
+               "augment.mixup_off_epoch", "train.label_smoothing", "train.class_weights",
+               "train.balance_classes"});
+  return {.name = {},
+          .make = nullptr,
+          .default_model = "resnet18",
+          .own_keys = keys,
+          .resolve = resolve_image_task,
+          .cached_shape =
+              [](const Config& config, Split split) {
+                return split == Split::kTraining && config.augment.crop == "random_resized"
+                           ? shape_for_crops(config.data)
+                           : CachedShape{.short_side = validation_side(config.data)};
+              },
+          .exports_for_timm = true};
+}
+
+}  // namespace cairn
