@@ -187,4 +187,7 @@ def run_comparison(
 
 
 if __name__ == "__main__":
-    run_comparison(__doc__, {"finetune": compare_finetuning, "imbalance": compare_imbalance, "recipe": compare_recipe})
+    run_comparison(
+        __doc__,
+        {"finetune": compare_finetuning, "imbalance": compare_imbalance, "recipe": compare_recipe},
+    )

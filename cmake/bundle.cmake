@@ -2,6 +2,10 @@
 # the built program and its module need into the installation's lib, and makes the installed ones
 # look only there. Without WITH_TORCH, it leaves LibTorch and CUDA to a torch package.
 
+if(POLICY CMP0207)
+  cmake_policy(SET CMP0207 NEW)
+endif()
+
 function(cairn_bundle program module with_torch)
   set(prefix "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
   # The C library and the GPU's driver belong to the machine.

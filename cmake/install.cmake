@@ -15,6 +15,9 @@ foreach(library IN LISTS wheel_cudart wheel_nvrtc)  # CMake leaves out a wheel t
   list(APPEND install_rpath ${folder})
 endforeach()
 list(REMOVE_DUPLICATES install_rpath)
+# Bundling writes another path in the place of this one, which must not be the shorter.
+string(REPEAT "./" 16 room)
+list(APPEND install_rpath "$ORIGIN/${room}../lib")
 set_target_properties(cairn_for_install PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/for_install"
   INSTALL_RPATH "${install_rpath}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)

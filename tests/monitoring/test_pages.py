@@ -57,7 +57,7 @@ def test_a_report_marks_interruptions_compares_runs_and_keeps_names_as_text(proj
     assert set(HOSTILE) <= set(cells)
     assert cells[cells.index("optimizer.lr") :][:3] == ["optimizer.lr", "0.05", "0.01"]
     assert "seed" not in cells
-    assert page.count('<img src="data:image/png') == page.count('<img src="') == 24
+    assert page.count(' src="data:image/png') == page.count(' src="') == 24
     assert not re.search(r"<(b|i)>", re.sub(r'"[^"]*"', "", page))
     assert "must end in .html" in project.cairn("report", "other", "-o", "run.yaml", code=2).stderr
 

@@ -63,6 +63,7 @@ def test_a_run_continues_in_mlflow_and_makes_up_for_an_outage(project, server):
 
     def history(key):
         query = f"metrics/get-history?run_id={logged()['info']['run_id']}&metric_key={key}"
+        query += "&max_results=1000"
         return sorted((point["step"], point["value"]) for point in ask(server, query)["metrics"])
 
     assert train(server, "--stop-at-step", 3).stderr == ""

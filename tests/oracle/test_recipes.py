@@ -26,7 +26,8 @@ WEIGHTED = "train.class_weights={2: 5, 7: 0.25}"
 # Cairn's settings, and what stands for them in Python.
 RECIPES = {
     "lamb": (["optimizer.name=lamb"], {"opt": "lamb"}),
-    "muon": (["optimizer.name=muon"], {"opt": "muon", "tolerance": 0.05}),
+    # Its iteration rounds to bf16, and each step magnifies that.
+    "muon": (["optimizer.name=muon"], {"opt": "muon", "tolerance": 0.05, "steps": 2}),
     "agc": (["train.clip_grad=0.01", "train.clip_mode=agc"], {"clip": (0.01, "agc")}),
     "value": (["train.clip_grad=0.02", "train.clip_mode=value"], {"clip": (0.02, "value")}),
     "bce": (
