@@ -49,7 +49,7 @@ def test_real_models_have_the_same_bits_on_one_rank_and_three(project, model):
     assert_same_run(project.train("one", *words), project.train("three", *words, ranks=3))
 
 
-@pytest.mark.parametrize("task", ["autoencoder", "detection"])
+@pytest.mark.parametrize("task", ["autoencoder", "detection", "yolo"])
 @pytest.mark.long(but=["autoencoder"])
 def test_the_other_tasks_begun_on_four_and_finished_on_one_equal_three(project, task):
     unbroken = set_task(project, task).train("unbroken", ANY, ranks=3)

@@ -31,9 +31,12 @@ MODELS = [
         (None, 3, ["train.micro_batch=12", "optimizer.name=rmsproptf"]),  # Rank 2 is idle.
         ("autoencoder", 3, ["augment.flip=0.5"]),
         ("detection", 3, ["model.width=auto", "model.drop_path=0.2", "augment.color_jitter=0.3"]),
+        ("yolo", 2, ["model.width=auto", "train.precision=bf16"]),
     ],
 )
-@pytest.mark.long(but=["None-1-settings0", "None-2-settings1", "autoencoder-3-settings3"])
+@pytest.mark.long(
+    but=["None-1-settings0", "None-2-settings1", "autoencoder-3-settings3", "yolo-2-settings5"]
+)
 def test_a_run_resumes_within_one_percent_of_its_fresh_peak(project, task, ranks, settings):
     if task:
         set_task(project, task)
@@ -143,16 +146,21 @@ def test_the_plan_is_within_five_percent(project, model, precision, size):
         ("autoencoder", "data.frame_size=[131, 97]"),
         ("detection", "data.image_size=48"),
         ("detection", "data.image_size=100"),
+        ("yolo", "data.image_size=96"),
     ],
 )
 @pytest.mark.long(
-    but=["autoencoder-data.frame_size=[131, 97]-fp32", "detection-data.image_size=100-bf16"]
+    but=[
+        "autoencoder-data.frame_size=[131, 97]-fp32",
+        "detection-data.image_size=100-bf16",
+        "yolo-data.image_size=96-fp32",
+    ]
 )
 def test_the_plan_is_within_five_percent_for_the_other_tasks(project, task, shape, precision):
     batch = ["train.global_batch=34", "train.micro_batch=34"]
     settings = [shape, *batch, f"train.precision={precision}", "threads=2"]
     plan = set_task(project, task).plan(*settings)
-    first_epoch = {"autoencoder": 2, "detection": 1}[task]
+    first_epoch = 2 if task == "autoencoder" else 1
     run = project.train("run", *settings, "--stop-at-step", first_epoch)
     print(f"measured: plan / peak = {plan['peak_bytes'] / run.peak():.4f}")
     assert plan["peak_bytes"] == pytest.approx(run.peak(), rel=0.05)

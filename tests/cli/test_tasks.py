@@ -8,7 +8,7 @@ from tasks import predict, set_task
 
 from harness import fashion, write_folder
 
-TASKS = ["autoencoder", "detection"]
+TASKS = ["autoencoder", "detection", "yolo"]
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -18,11 +18,15 @@ def test_every_command_works_on_a_run(project, task):
     for launcher in ([], ["run", "--nproc-per-node", 3]):
         scores = json.loads(project.cairn(*launcher, "eval", "run", "--json").stdout)
         assert scores | {"epoch": 1} == logged
-    described = {"autoencoder": "28x28 pixels, grey", "detection": "10 classes, 48 pixels"}[task]
+    described = {
+        "autoencoder": "28x28 pixels, grey",
+        "detection": "10 classes, 48 pixels",
+        "yolo": "10 classes, 64 pixels",
+    }[task]
     assert described in project.cairn("inspect", "run").stdout
     project.cairn("verify", "run")
     project.cairn("data", "preview", "-c", "run.yaml", "--count", 9)
-    side = {"autoencoder": 30, "detection": 50}[task]
+    side = {"autoencoder": 30, "detection": 50, "yolo": 66}[task]
     assert Image.open(project.path / "preview.png").size == (8 * side - 2, 2 * side - 2)
 
     write_folder(project.path / "new", *fashion("t10k", 3))

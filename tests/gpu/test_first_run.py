@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(GPUS == 0, reason="needs a GPU or a stand-in")
 SIZE = 224 if ON_CUDA else 32
 
 
-@pytest.mark.parametrize("task", [None, "autoencoder", "detection"])
+@pytest.mark.parametrize("task", [None, "autoencoder", "detection", "yolo"])
 def test_the_device_gives_the_cpus_loss_and_gradient(project, task):
     if task:
         set_task(project, task)

@@ -11,12 +11,14 @@ KERNELS = ["train.gpu_kernels=true", "model.width=8", "scaler.initial_scale=256"
 MIXING = ["augment.mixup=0.8", "augment.cutmix=1", "augment.mixup_prob=0.8"]
 
 
-@pytest.mark.parametrize("model", ["resnet18", "mobilenetv3_large_100", "detection", "autoencoder"])
+@pytest.mark.parametrize(
+    "model", ["resnet18", "mobilenetv3_large_100", "detection", "yolo", "autoencoder"]
+)
 def test_they_give_atens_loss_and_gradient(project, model):
     words = ["train.tf32=none", "train.micro_batch=24", "data.val=null", "--stop-at-step", 1]
     # On a CPU, BatchNorm adds a thread's rows in one running sum, which drifts if it is long.
     words.append("threads=16")
-    if model in ("detection", "autoencoder"):
+    if model in ("detection", "yolo", "autoencoder"):
         set_task(project, model)
     else:
         words += [f"model.name={model}", "model.width=auto", "data.image_size=32", *MIXING]
@@ -55,6 +57,17 @@ def test_with_graphs_and_mixing_a_run_resumes_exactly(project, precision):
     assert "not bit for bit" not in run.stderr
     # A real GPU's dropout draws differently within a graph.
     assert_same_run(run, project.train("unbroken", *words, ranks=2) if ON_CUDA else eager)
+
+
+def test_yolo_resumes_exactly_with_graphs(project):
+    words = ["train={gpu_kernels: true, precision: fp16, epochs: 2, micro_batch: 6}", "--resume"]
+    eager = set_task(project, "yolo").train("eager", *words)
+    assert not all(eager.column("skipped"))
+    words.append("train.cuda_graphs=true")
+    project.train("run", *words, "--stop-at-step", 5)
+    assert_same_run(
+        project.train("run", *words), project.train("unbroken", *words) if ON_CUDA else eager
+    )
 
 
 def test_neither_the_layout_nor_activation_checkpointing_changes_a_bit(project):

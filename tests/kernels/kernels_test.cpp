@@ -32,7 +32,8 @@ double relative_error(const at::Tensor& ours, const at::Tensor& theirs) {
 /// `layer` returns its output, and then any statistics. Compares those and all gradients with
 /// ATen's. In bf16, ATen gets the same values in fp32, since it rounds more often than the kernels
 /// do.
-void require_as_aten(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& layer) {
+void require_as_aten(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& layer,
+                     double forward_error = 0) {
   const bool is_half = inputs.front().scalar_type() == at::kBFloat16;
   const auto run = [&](bool own) {
     kernels::set_enabled(own);
@@ -53,7 +54,8 @@ void require_as_aten(const Tensors& inputs, const std::function<Tensors(const Te
   };
   const auto [their_results, their_gradients] = run(false);
   const auto [results, gradients] = run(true);
-  REQUIRE(relative_error(results.front(), their_results.front()) <= (is_half ? 0.01 : 0));
+  REQUIRE(relative_error(results.front(), their_results.front()) <=
+          (is_half ? 0.01 : forward_error));
   for (size_t i = 1; i < results.size(); ++i) {
     REQUIRE(relative_error(results[i], their_results[i]) <= 1e-6);
   }
@@ -83,17 +85,20 @@ void require_norm_as_aten(at::IntArrayRef sizes, at::ScalarType type, Activation
   INFO(sizes << ", activation " << static_cast<int>(activation) << ", residual " << adds);
   Tensors inputs{features(sizes, type), at::rand({sizes[1]}).add(1), at::randn({sizes[1]})};
   if (adds) inputs.push_back(features(sizes, type));
-  require_as_aten(inputs, [&](const Tensors& in) -> Tensors {
-    const at::Tensor running = in[1].detach();
-    const kernels::NormState state{.weight = in[1],
-                                   .bias = in[2],
-                                   .running_mean = running.clone(),
-                                   .running_var = running.clone(),
-                                   .momentum = 0.1,
-                                   .eps = 1e-5};
-    return {kernels::batch_norm(in[0], state, true, activation, adds ? in[3] : at::Tensor()),
-            state.running_mean, state.running_var};
-  });
+  require_as_aten(
+      inputs,
+      [&](const Tensors& in) -> Tensors {
+        const at::Tensor running = in[1].detach();
+        const kernels::NormState state{.weight = in[1],
+                                       .bias = in[2],
+                                       .running_mean = running.clone(),
+                                       .running_var = running.clone(),
+                                       .momentum = 0.1,
+                                       .eps = 1e-5};
+        return {kernels::batch_norm(in[0], state, true, activation, adds ? in[3] : at::Tensor()),
+                state.running_mean, state.running_var};
+      },
+      activation == Activation::kSilu ? 2e-7 : 0);
 }
 
 }  // namespace
@@ -106,6 +111,7 @@ TEST_CASE("fused BatchNorm has ATen's bits forward, and its gradients") {
         require_norm_as_aten(sizes, type, activation, false);
         if (activation != kHardSwish) require_norm_as_aten(sizes, type, activation, true);
       }
+      require_norm_as_aten(sizes, type, kSilu, false);
     }
   });
   require_norm_as_aten({2, 2048, 23, 23}, at::kFloat, kRelu, true);  // Too large for the cache.

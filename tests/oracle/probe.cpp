@@ -1,11 +1,12 @@
 // Runs one part of the library, and writes tensors for the Python tests to compare with timm's.
 //
 //   cairn_probe model OUT IN KEY=VALUE...    logits and gradients for the images and labels in IN
+//   cairn_probe detector OUT IN KEY=VALUE...  the same for a detector, with boxes for labels
 //   cairn_probe batches OUT EPOCHS KEY=VALUE...   the inputs of each epoch, in order
-//   cairn_probe operations OUT IMAGE   each of RandAugment's, as
-//   NAME.STRENGTH.SIGN.INCREASING.FILTER cairn_probe mixing OUT IN KEY=VALUE...   the images in IN
-//   as each of 2,000 steps would mix them
+//   cairn_probe operations OUT IMAGE   RandAugment's, as NAME.STRENGTH.SIGN.INCREASING.FILTER
+//   cairn_probe mixing OUT IN KEY=VALUE...   the images in IN as 2,000 steps would mix them
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/scalar_tensor.h>
 
@@ -21,15 +22,49 @@
 #include "cairn/formats/safetensors.h"
 #include "cairn/kernels/kernels.h"
 #include "cairn/models/architectures.h"
+#include "cairn/tasks/detectors/detector.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
 
-NamedTensors probe_model(Config config, const Path& input) {
+/// The labels are rows of the image's number, the class and the edges.
+at::Tensor detector_loss(const Config& config, Model& model, const at::Tensor& images,
+                         int64_t classes, const at::Tensor& labels, NamedTensors& results) {
+  const auto detector = find_detector(config).make({.config = config,
+                                                    .classes = classes,
+                                                    .width = images.size(3),
+                                                    .height = images.size(2),
+                                                    .device = at::kCPU});
+  Batch targets;
+  for (auto [sizes, type] : detector->target_spec()) {
+    sizes.insert(sizes.begin(), images.size(0));
+    targets.push_back(at::empty(sizes, type));
+  }
+  std::vector<std::vector<Box>> objects(static_cast<size_t>(images.size(0)));
+  for (int64_t i = 0; i < labels.size(0); ++i) {
+    const auto* row = row_of<float>(labels, i);
+    objects.at(static_cast<size_t>(row[0]))
+        .push_back({.left = row[2],
+                    .top = row[3],
+                    .right = row[4],
+                    .bottom = row[5],
+                    .label = static_cast<int32_t>(row[1])});
+  }
+  for (int64_t row = 0; const auto& own : objects) detector->encode(own, targets, row++);
+  const Detector::Outputs outputs = detector->run(model, images);
+  const at::Tensor terms = detector->loss_terms(outputs, targets).sum(0);
+  results.push_back({.name = "logits", .tensor = outputs.front()});
+  results.push_back({.name = "terms", .tensor = terms});
+  results.push_back({.name = "loss", .tensor = detector->loss(terms)});
+  return results.back().tensor;
+}
+
+NamedTensors probe_model(Config config, const Path& input, bool detects) {
   resolve_model_settings(config);
   const SafetensorsReader reader(local_file_system(), input);
-  Model model(config, reader.read("classes").item<int64_t>(), at::kCPU);
+  const auto classes = reader.read("classes").item<int64_t>();
+  Model model(config, classes, at::kCPU);
   ProcessGroup alone{DistEnv()};
   if (config.model.weights) {
     load_weights(local_file_system(), alone, config.model, model, model.head() + ".");
@@ -40,8 +75,12 @@ NamedTensors probe_model(Config config, const Path& input) {
   NamedTensors results{{.name = "eval_logits", .tensor = model.forward(images)}};
   model.set_training(true);
   seed_cpu_random(static_cast<uint64_t>(config.seed));
-  results.push_back({.name = "logits", .tensor = model.forward(images)});
-  at::cross_entropy_loss(results.back().tensor, reader.read("labels")).backward();
+  if (detects) {
+    detector_loss(config, model, images, classes, reader.read("labels"), results).backward();
+  } else {
+    results.push_back({.name = "logits", .tensor = model.forward(images)});
+    at::cross_entropy_loss(results.back().tensor, reader.read("labels")).backward();
+  }
   for (const auto& [name, parameter] : model.parameters()) {
     if (parameter.grad().defined()) results.push_back({.name = name, .tensor = parameter.grad()});
   }
@@ -115,7 +154,9 @@ void probe(const std::vector<std::string>& words) {
   apply_overrides(config, {words.begin() + 3, words.end()});
   kernels::set_enabled(config.train.own_kernels);
   NamedTensors results;
-  if (words[0] == "model") results = probe_model(config, words[2]);
+  if (words[0] == "model" || words[0] == "detector") {
+    results = probe_model(config, words[2], words[0] == "detector");
+  }
   if (words[0] == "batches") results = probe_batches(config, std::stoi(words[2]));
   if (words[0] == "operations") results = probe_operations(words[2]);
   if (words[0] == "mixing") results = probe_mixing(config, words[2]);

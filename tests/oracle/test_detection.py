@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from safetensors.torch import load_file, save_file
 from tasks import make_scenes, predict, set_task
 from torch import nn
@@ -16,7 +14,7 @@ from torchvision.models.detection import ssdlite
 from torchvision.transforms.functional import pil_to_tensor
 
 from harness import fashion, write_idx
-from reference import create_model, probe
+from reference import create_model, judge_by_coco, probe
 
 MEAN, DEVIATION = (
     255
@@ -103,6 +101,7 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
     settings = [
         "data={train: square/train.json, val: square/train.json}",
         f"data.image_size={size}",
+        "train.empty_negatives=0",  # As torchvision has it.
         "train={epochs: 40, global_batch: 16, micro_batch: 16}",
         "augment={crop: none, flip: 0}",
         f"threads={torch.get_num_threads()}",
@@ -175,15 +174,6 @@ def coco_scores(path, answers):
     ]
     judge = judge_by_coco(path, found)
     return {"map50": judge.stats[1], "map50_95": judge.stats[0]}
-
-
-def judge_by_coco(path, found):
-    truth = COCO(path)
-    judge = COCOeval(truth, truth.loadRes(found), "bbox")
-    judge.evaluate()
-    judge.accumulate()
-    judge.summarize()
-    return judge
 
 
 def test_it_learns_and_its_scores_are_pycocotools_on_any_ranks(project):

@@ -154,14 +154,13 @@ def test_missing_extra_and_mismatched_tensors_are_listed(project):
     ("kind", "message"),
     [
         ("cut", "cut short"),
-        ("whole", "model.state_dict()"),
         ("script", "model.script"),
         ("pickle", "not a safetensors"),
     ],
 )
 def test_other_files_are_refused_by_name(project, kind, message):
     path = project.path / "w.pt"
-    torch.save(create_model("smallnet", 10) if kind == "whole" else weights(), path)
+    torch.save(weights(), path)
     if kind == "cut":
         path.write_bytes(path.read_bytes()[:-300])
     if kind == "script":

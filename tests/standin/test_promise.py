@@ -55,7 +55,7 @@ def test_a_resume_restores_in_order_and_no_rank_touches_anothers_device(project)
         assert run.peak(rank=rank) <= unbroken.peak(rank=rank)
 
 
-@pytest.mark.parametrize("task", ["autoencoder", "detection"])
+@pytest.mark.parametrize("task", ["autoencoder", "detection", "yolo"])
 def test_a_step_of_the_other_tasks_reads_once_too(project, task):
     project.keep_traces()
     set_task(project, task).train("run", "device=cuda", "data.val=null", "--stop-at-step", 3)

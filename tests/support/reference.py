@@ -7,6 +7,8 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 from safetensors.torch import load_file
 from torch import nn
 
@@ -52,6 +54,15 @@ def create_model(name, classes, **options):
         if name == "smallnet"
         else timm.create_model(name, num_classes=classes, **options)
     )
+
+
+def judge_by_coco(path, found):
+    truth = COCO(path)
+    judge = COCOeval(truth, truth.loadRes(found), "bbox")
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
+    return judge
 
 
 def probe(folder, mode, argument, *settings):

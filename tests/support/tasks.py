@@ -15,7 +15,7 @@ ema: {{decay: 0.9, warmup: true}}
 log: {{every_steps: 1}}
 """
 
-# Both make 4 steps an epoch, in micro-batches of unequal size.
+# All make 4 steps an epoch, in micro-batches of unequal size.
 AUTOENCODER = """\
 task: autoencoder
 model: {name: conv_autoencoder, width: 8, latent: 6}
@@ -26,6 +26,13 @@ DETECTION = """\
 task: detection
 model: {name: ssdlite_mobilenetv3}
 data: {train: scenes/images/train, val: scenes/images/val, image_size: 48}
+train: {epochs: 3, global_batch: 11, micro_batch: 3}
+"""
+YOLO = """\
+task: detection
+model: {name: yolov5n}
+data: {train: scenes/images/train, val: scenes/images/val, image_size: 64}
+augment: {mosaic: 0.8, zoom: 0.5, translate: 0.1, hsv: [0.015, 0.7, 0.4]}
 train: {epochs: 3, global_batch: 11, micro_batch: 3}
 """
 
@@ -46,10 +53,10 @@ def make_scenes(folder, *flags, train=46, val=13):
 
 def set_task(project, task):
     """Gives the project that task's data and run.yaml."""
-    if task == "detection":
+    if task != "autoencoder":
         make_scenes(project.path / "scenes")
     (project.path / "run.yaml").write_text(
-        COMMON + {"autoencoder": AUTOENCODER, "detection": DETECTION}[task]
+        COMMON + {"autoencoder": AUTOENCODER, "detection": DETECTION, "yolo": YOLO}[task]
     )
     return project
 

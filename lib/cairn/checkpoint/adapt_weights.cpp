@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "cairn/core/log.h"
 
@@ -17,7 +18,47 @@ int64_t grid_side(int64_t patches) {
   return side * side == patches ? side : 0;
 }
 
+/// Returns the modules that have the weights, in the order in which torchvision's SSDlite has them.
+std::vector<std::string> torchvision_modules(const TensorFile& file) {
+  std::map<std::string, std::string> in_order;
+  for (const auto& [name, entry] : file.entries()) {
+    if (!name.ends_with(".weight")) continue;
+    // Numbers are sorted by value, and the features come before the extra layers.
+    std::string key = name.find("backbone.features.") != std::string::npos ? "" : "~";
+    for (const auto part : std::views::split(name, '.')) {
+      const std::string word(part.begin(), part.end());
+      key += (word.size() == 1 ? "0" : "") + word + ".";
+    }
+    in_order[key] = name.substr(0, name.rfind('.'));
+  }
+  const auto modules = std::views::values(in_order);
+  return {modules.begin(), modules.end()};
+}
+
 }  // namespace
+
+bool is_torchvision_ssdlite(const TensorFile& file) {
+  return std::ranges::any_of(std::views::keys(file.entries()), [](const std::string& name) {
+    return name.ends_with("head.regression_head.module_list.0.0.1.running_var");
+  });
+}
+
+void rename_torchvision_ssdlite(TensorFile& file, const NamedTensors& into) {
+  if (!is_torchvision_ssdlite(file)) return;
+  const std::vector<std::string> theirs = torchvision_modules(file);
+  std::vector<std::string> ours;
+  for (const NamedTensor& named : into) {
+    if (named.name.ends_with(".weight"))
+      ours.push_back(named.name.substr(0, named.name.rfind('.')));
+  }
+  if (ours.size() != theirs.size() || !ours.back().starts_with("head.boxes.")) return;
+  file.rename([&](const std::string& name) {
+    const size_t dot = name.rfind('.');
+    const auto module =
+        static_cast<size_t>(std::ranges::find(theirs, name.substr(0, dot)) - theirs.begin());
+    return module < ours.size() ? ours[module] + name.substr(dot) : name;
+  });
+}
 
 bool resize_positions(const TensorFile& file, const NamedTensor& into) {
   const auto entry = file.entries().find(into.name);

@@ -2,7 +2,7 @@
 
 #include "cairn/formats/tensor_file.h"
 
-// Weights from elsewhere that fit a model only after a change. These write into its tensors.
+// Weights from elsewhere that fit a model only after a change.
 namespace cairn {
 
 /// Resizes a ViT's table of positions from another size of image, as timm does. Returns false, and
@@ -14,5 +14,11 @@ bool resize_positions(const TensorFile& file, const NamedTensor& into);
 int64_t take_rows_by_class(const TensorFile& file, const NamedTensors& head,
                            const std::vector<std::string>& theirs,
                            const std::vector<std::string>& ours);
+
+/// Whether the file has the tensors of torchvision's SSDlite.
+bool is_torchvision_ssdlite(const TensorFile& file);
+
+/// Gives such a file's tensors the names that they have in `into`, if that is Cairn's SSDlite.
+void rename_torchvision_ssdlite(TensorFile& file, const NamedTensors& into);
 
 }  // namespace cairn

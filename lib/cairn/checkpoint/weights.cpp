@@ -15,7 +15,8 @@ namespace {
 
 constexpr size_t kMaxShownLength = 100;
 
-/// Where timm, Lightning, torchvision, fastai and PyTorch's tutorials keep the weights.
+/// Where timm, YOLOv5, Lightning, torchvision, fastai and PyTorch's tutorials keep the weights.
+/// They are a dictionary or a whole module.
 const Pickled& find_state_dict(const TorchFile& file, bool ema,
                                const std::optional<std::string>& chosen) {
   const std::vector<std::string> keys =
@@ -23,6 +24,7 @@ const Pickled& find_state_dict(const TorchFile& file, bool ema,
           : std::vector<std::string>{"state_dict", "model", "model_state_dict", "model_state",
                                      "net"};
   const auto has_tensors = [](const Pickled* found) {
+    if (TorchFile::is_module(found)) return true;
     return found != nullptr && found->kind == Pickled::Kind::kDictionary &&
            std::ranges::any_of(found->items,
                                [](const Pickled* item) { return TorchFile::is_tensor(*item); });
@@ -41,8 +43,7 @@ const Pickled& find_state_dict(const TorchFile& file, bool ema,
          ema ? "" : " or at its top",
          own.empty()
              ? ""
-             : "; its keys are " + join_some(own) + ", and model.weights_prefix can name one",
-         ema ? "" : "; if it holds a whole model, save model.state_dict() in its place");
+             : "; its keys are " + join_some(own) + ", and model.weights_prefix can name one");
 }
 
 /// Such as Lightning's "model.": the prefix under which the file has the most of `wanted`. If
@@ -91,15 +92,27 @@ void use_other_names(TensorFile& file, const NamedTensors& into, const NamedTens
   });
 }
 
+NamedTensors tensors_under(const std::string& prefix, const NamedTensors& all) {
+  NamedTensors found = all;
+  std::erase_if(found, [&](const NamedTensor& named) { return !named.name.starts_with(prefix); });
+  return found;
+}
+
+/// Only the part of the head that depends on the classes may start anew, if the file has the rest.
+std::string replaceable_part(const TensorFile& file, const NamedTensors& into,
+                             const std::string& head, const std::string& part) {
+  if (!part.starts_with(head)) return head;
+  NamedTensors rest = tensors_under(head, into);
+  std::erase_if(rest, [&](const NamedTensor& named) { return named.name.starts_with(part); });
+  return file.mismatches(rest).empty() ? part : head;
+}
+
 /// Which of `into` the file is to give as they are, as a letter for each. Those that it gives in
 /// another form are filled here.
 std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
                            const NamedTensors& known, const std::string& head,
                            const HeadClasses& classes) {
-  NamedTensors in_head;
-  for (const NamedTensor& named : into) {
-    if (named.name.starts_with(head)) in_head.push_back(named);
-  }
+  const NamedTensors in_head = tensors_under(head, into);
   const bool keeps_head =
       !classes.differ() && (file.mismatches(in_head).empty() || in_head.size() == into.size());
   std::string choices;
@@ -161,7 +174,12 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
     return std::make_unique<SafetensorsReader>(files, path);
   }
   auto file = std::make_unique<TorchFile>(files, path);
-  file->adopt_all(find_state_dict(*file, ema, key));
+  const Pickled& weights = find_state_dict(*file, ema, key);
+  if (TorchFile::is_module(&weights)) {
+    file->adopt_module(weights);
+  } else {
+    file->adopt_all(weights);
+  }
   return file;
 }
 
@@ -175,6 +193,7 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
     file = open_weights(files, model.weights.value(), model.weights_ema, model.weights_prefix);
     if (model.weights_prefix || !file->mismatches(into).empty()) {
       file->rename(without_wrappers);
+      rename_torchvision_ssdlite(*file, into);
       const std::string prefix =
           common_prefix(*file, into, without_wrappers(model.weights_prefix.value_or("")));
       const auto* const pickled = dynamic_cast<const TorchFile*>(file.get());
@@ -191,7 +210,8 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
       });
     }
     use_other_names(*file, into, known);
-    choices = choose_tensors(*file, into, known, head, classes);
+    choices = choose_tensors(*file, into, known,
+                             replaceable_part(*file, into, head, classes.prefix), classes);
   });
   choices = group.broadcast_text(choices);
   NamedTensors taken;

@@ -23,6 +23,8 @@ std::string without_wrappers(const std::string& name);
 struct HeadClasses {
   std::vector<std::string> theirs;
   std::vector<std::string> ours;
+  /// The start of the names of the head's tensors that depend on the classes, if not all do.
+  std::string prefix;
 
   bool differ() const { return !theirs.empty() && !ours.empty() && theirs != ours; }
 };

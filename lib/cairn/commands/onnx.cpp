@@ -35,8 +35,9 @@ Json describe_input(const Config& config) {
   }
   if (!data.image_size) refuse("task: ", config.task, " has no data.image_size, which ONNX needs");
   const bool crops = config.task != "detection";
+  const char* const whole = data.letterbox == true ? "letterbox" : "stretch";
   Json input = {{"input_size", {3, *data.image_size, *data.image_size}},
-                {"resize", crops ? "center_crop" : "stretch"},
+                {"resize", crops ? "center_crop" : whole},
                 {"interpolation", data.interpolation},
                 {"mean", data.mean},
                 {"std", data.std}};

@@ -22,6 +22,26 @@ void require_rising(const Config& config, const std::string& key, const std::vec
   }
 }
 
+void validate_schedule(const Config& config) {
+  const ScheduleConfig& schedule = config.schedule;
+  if (schedule.noise) require_rising(config, "schedule.noise", *schedule.noise);
+  if (schedule.name != "cosine" && schedule.name != "linear") {
+    refuse_unless_default(config, {"schedule.cooldown_epochs"}, "this schedule.name");
+  }
+  if (schedule.warmup_prefix) {
+    refuse_unless_default(config, {"schedule.warmup_steps", "schedule.warmup_blend"},
+                          "a run with schedule.warmup_prefix");
+  }
+  const OptimizerConfig& optimizer = config.optimizer;
+  if ((optimizer.name != "sgd" && optimizer.name != "momentum") || optimizer.momentum == 0) {
+    refuse_unless_default(config, {"schedule.warmup_momentum"}, "this optimizer");
+  }
+  if (optimizer.lr && schedule.min_lr > *optimizer.lr) {
+    config.refuse_key("schedule.min_lr", "is ", schedule.min_lr, ", above optimizer.lr (",
+                      *optimizer.lr, "); lower it");
+  }
+}
+
 }  // namespace
 
 Config::Config() {
@@ -90,7 +110,6 @@ void validate(const Config& config, const std::string& source) {
   }
   require_rising(config, "augment.scale", config.augment.scale);
   require_rising(config, "augment.ratio", config.augment.ratio);
-  if (config.schedule.noise) require_rising(config, "schedule.noise", *config.schedule.noise);
   if (config.data.val && config.data.val_split) {
     config.refuse_key("data.val_split", "takes the place of data.val; set one of them to null");
   }
@@ -103,19 +122,14 @@ void validate(const Config& config, const std::string& source) {
   if (!config.train.clip_grad) {
     refuse_unless_default(config, {"train.clip_mode"}, "a run without train.clip_grad");
   }
-  if (config.schedule.name != "cosine") {
-    refuse_unless_default(config, {"schedule.cooldown_epochs"}, "this schedule.name");
-  }
+  if (config.ema.warmup) refuse_unless_default(config, {"ema.ramp_steps"}, "a run with ema.warmup");
   if (config.train.cuda_graphs && config.memory.activation_checkpointing) {
     config.refuse_key("train.cuda_graphs", "does not go with activation checkpointing");
   }
   if (config.train.is_any_layout() && !config.train.deterministic) {
     config.refuse_key("train.deterministic", "must be true under train.reproducible: any-layout");
   }
-  if (config.optimizer.lr && config.schedule.min_lr > *config.optimizer.lr) {
-    config.refuse_key("schedule.min_lr", "is ", config.schedule.min_lr, ", above optimizer.lr (",
-                      *config.optimizer.lr, "); lower it");
-  }
+  validate_schedule(config);
 }
 
 }  // namespace cairn

@@ -28,6 +28,8 @@ struct ModelConfig {
   std::optional<int64_t> depth;
   std::optional<int64_t> latent;
   bool batch_norm{};
+  double bn_eps{};
+  bool reduced_tail{};
 };
 
 struct DataConfig {
@@ -56,6 +58,8 @@ struct DataConfig {
   std::optional<bool> reduced_decoding;
   std::optional<int64_t> image_size;
   std::optional<double> crop_pct;
+  std::optional<bool> letterbox;
+  std::optional<int64_t> max_boxes;
   std::optional<std::vector<int64_t>> frame_size;
   int64_t downsample{};
   std::optional<int64_t> channels;
@@ -102,6 +106,12 @@ struct AugmentConfig {
     double cutmix_share;
   };
   std::optional<int64_t> mixup_off_epoch;
+  double mosaic{};
+  int64_t mosaic_off_epochs{};
+  double zoom{};
+  double translate{};
+  double degrees{};
+  std::vector<double> hsv;
 };
 
 struct TrainConfig {
@@ -120,6 +130,8 @@ struct TrainConfig {
   bool bce_sum{};
   std::map<std::string, double> class_weights;
   bool balance_classes{};
+  std::vector<double> loss_gains;
+  std::optional<int64_t> empty_negatives;
   std::optional<double> clip_grad;
   std::string clip_mode;
   bool deterministic{};
@@ -149,7 +161,11 @@ struct ScheduleConfig {
   std::string name;
   std::string update;
   double warmup_epochs{};
+  int64_t warmup_steps{};
   double warmup_lr{};
+  std::optional<double> warmup_bias_lr;
+  std::optional<double> warmup_momentum;
+  bool warmup_blend{};
   bool warmup_prefix{};
   std::optional<bool> warmup_extends;
   int64_t cooldown_epochs{};
@@ -166,6 +182,7 @@ struct ScheduleConfig {
 struct EmaConfig {
   std::optional<double> decay;
   bool warmup{};
+  std::optional<double> ramp_steps;
   bool on_host{};
 };
 

@@ -39,7 +39,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The architecture. The classifiers are `resnet18`, `resnet34`, `resnet50`, "
       "`mobilenetv3_large_100`, `vit_tiny_patch16_224`, `vit_small_patch16_224`, "
       "`vit_base_patch16_224` and `smallnet` (for images of 28 to 32 pixels). The other tasks have "
-      "`conv_autoencoder` and `ssdlite_mobilenetv3`. The path of a `.pt2` file is short for "
+      "`conv_autoencoder`, `ssdlite_mobilenetv3`, and `yolov5n`, `yolov5s`, `yolov5m` and `yolov5l`. The path of a `.pt2` file is short for "
       "`exported` with that `model.script`, and the path of a `.pt` file for `torchscript`.").required().on_resume(kFixed);
   key("model.script", c.model.script, null,
       "The file of an `exported` or a `torchscript` model. Every node needs it.").path().on_resume(kFree);
@@ -75,6 +75,12 @@ std::vector<Key> bind_keys(Config& config) {
       .within(1, 65536).on_resume(kFixed);
   key("model.batch_norm", c.model.batch_norm, true,
       "Whether `smallnet` has BatchNorm. Without it, the convolutions have biases.")
+      .on_resume(kFixed);
+  key("model.bn_eps", c.model.bn_eps, 1e-5,
+      "The term that SSDlite's BatchNorm adds to the variance. torchvision's weights set it to 0.001.")
+      .within(kPositive);
+  key("model.reduced_tail", c.model.reduced_tail, false,
+      "Whether the last stage of SSDlite's backbone has half of its channels. torchvision's weights set it.")
       .on_resume(kFixed);
 
   key("data.train", c.data.train, "",
@@ -139,7 +145,7 @@ std::vector<Key> bind_keys(Config& config) {
       "true.").on_resume(kReported);
   key("data.image_size", c.data.image_size, "auto",
       "The side of the model's input. `auto` is an exported model's or an IDX file's own size, or else 224 (32 for "
-      "`smallnet`, 320 for detection).").within(8, 4096)
+      "`smallnet`, 320 for SSDlite and 640 for YOLOv5).").within(8, 4096)
       .alias("data.img_size");
   key("data.frame_size", c.data.frame_size, "auto",
       "The width and height to which an autoencoder's frames are stretched. `auto` means the size "
@@ -156,6 +162,12 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.crop_pct", c.data.crop_pct, "auto",
       "The fraction of the short side that the centre crop keeps. `auto` means 1 for an "
       "`image_size` of up to 64, and 0.875 for a larger one.").within(0.25, 1);
+  key("data.letterbox", c.data.letterbox, "auto",
+      "Whether a detector's images keep their shape, on a grey square. Otherwise they are stretched. `auto` "
+      "means true for YOLOv5.");
+  key("data.max_boxes", c.data.max_boxes, "auto",
+      "The most boxes of one sample that YOLOv5's loss takes. The smallest are left out. `auto` leaves "
+      "room for all boxes of any training sample.").within(1, 100000);
   key("data.interpolation", c.data.interpolation, "bilinear", "The antialiased resizing filter.")
       .one_of({"bilinear", "bicubic"});
   key("data.mean", c.data.mean, {0.485, 0.456, 0.406},
@@ -226,6 +238,20 @@ std::vector<Key> bind_keys(Config& config) {
       .within(0, 1).alias("augment.cutmix_share");
   key("augment.mixup_off_epoch", c.augment.mixup_off_epoch, null,
       "The number of epochs after which Mixup and CutMix stop.").within(1, 1e6);
+  key("augment.mosaic", c.augment.mosaic, 0.0,
+      "The probability that a letterboxed sample is put together with three other images.").within(0, 1);
+  key("augment.mosaic_off_epochs", c.augment.mosaic_off_epochs, 0,
+      "The number of epochs at the end of the run that have no mosaic.").within(0, 1e6);
+  key("augment.zoom", c.augment.zoom, 0.0,
+      "The largest fraction by which a letterboxed sample grows or shrinks. YOLOv5 calls it `scale`.")
+      .within(kBelowOne);
+  key("augment.translate", c.augment.translate, 0.0,
+      "The largest fraction of its side by which a letterboxed sample is shifted.").within(0, 0.5);
+  key("augment.degrees", c.augment.degrees, 0.0,
+      "The largest angle by which a letterboxed sample is rotated.").within(0, 180);
+  key("augment.hsv", c.augment.hsv, {0.0, 0.0, 0.0},
+      "The largest fractions by which the hue, the saturation and the value of a detector's images change.")
+      .length(3).within(0, 1);
 
   key("train.epochs", c.train.epochs, 10,
       "The number of passes over the training data. A short last batch is dropped from each.")
@@ -268,6 +294,11 @@ std::vector<Key> bind_keys(Config& config) {
       "The weights of the named classes in the loss, as in `{bee: 19}`. Other classes have 1.").within(kPositive);
   key("train.balance_classes", c.train.balance_classes, false,
       "Whether the loss weights each class by how rare it is in the training data.");
+  key("train.loss_gains", c.train.loss_gains, {0.05, 1.0, 0.5},
+      "The factors on the boxes, the objectness and the classes in YOLOv5's loss.").length(3);
+  key("train.empty_negatives", c.train.empty_negatives, "auto",
+      "How many anchors of an image without objects count in SSD's loss. `auto` means the checkpoint's "
+      "number, or else 12.").within(0, 1e6);
   key("train.clip_grad", c.train.clip_grad, null,
       "The limit to which gradients are clipped, in the way of `train.clip_mode`.").within(kPositive);
   key("train.clip_mode", c.train.clip_mode, "norm",
@@ -324,12 +355,21 @@ std::vector<Key> bind_keys(Config& config) {
       "`rmsproptf`.").within(kPositive);
 
   key("schedule.name", c.schedule.name, "cosine",
-      "The learning-rate schedule: `cosine`, `step`, `constant` or `onecycle`.");
+      "The learning-rate schedule: `cosine`, `linear`, `step`, `constant` or `onecycle`.");
   key("schedule.update", c.schedule.update, "step",
       "How often the learning rate moves. timm's default is `epoch`.").one_of({"step", "epoch"});
   key("schedule.warmup_epochs", c.schedule.warmup_epochs, 0.0, "The length of the linear warmup.");
+  key("schedule.warmup_steps", c.schedule.warmup_steps, 0,
+      "The least number of steps in the warmup, however short `schedule.warmup_epochs` is.").within(0, 1e9);
   key("schedule.warmup_lr", c.schedule.warmup_lr, 1e-5,
       "The learning rate at which the warmup starts.");
+  key("schedule.warmup_bias_lr", c.schedule.warmup_bias_lr, null,
+      "The learning rate at which the warmup of biases starts. Null means `schedule.warmup_lr`.");
+  key("schedule.warmup_momentum", c.schedule.warmup_momentum, null,
+      "The momentum with which `sgd` or `momentum` starts the warmup. Null keeps it constant.").within(kBelowOne);
+  key("schedule.warmup_blend", c.schedule.warmup_blend, false,
+      "Whether the warmup moves in every step, towards the rate that the schedule has by then, as in "
+      "YOLOv5. Otherwise it rises towards `optimizer.lr`, as in timm.");
   key("schedule.warmup_prefix", c.schedule.warmup_prefix, false,
       "Whether the decay starts when the warmup ends. Otherwise its epochs are counted from the "
       "start of the run.");
@@ -337,9 +377,9 @@ std::vector<Key> bind_keys(Config& config) {
       "Whether `warmup_prefix` adds the warmup's epochs to `train.epochs`, as timm does, so that the decay "
       "comes to its end. `auto` means the checkpoint's choice, or else true.");
   key("schedule.cooldown_epochs", c.schedule.cooldown_epochs, 0,
-      "The number of epochs at `schedule.min_lr` that follow the `cosine` schedule.").within(0, 1e6);
+      "The number of epochs at `schedule.min_lr` that follow the `cosine` or the `linear` schedule.").within(0, 1e6);
   key("schedule.min_lr", c.schedule.min_lr, 0.0,
-      "The learning rate at which the `cosine` schedule ends.");
+      "The learning rate at which the `cosine` or the `linear` schedule ends.");
   key("schedule.decay_epochs", c.schedule.decay_epochs, 30.0,
       "The number of epochs between two decays of the `step` schedule.").within(kPositive);
   key("schedule.decay_rate", c.schedule.decay_rate, 0.1,
@@ -356,6 +396,9 @@ std::vector<Key> bind_keys(Config& config) {
       .within(kBelowOne);
   key("ema.warmup", c.ema.warmup, false,
       "Whether the EMA's decay starts low and rises, so that early weights fade sooner.");
+  key("ema.ramp_steps", c.ema.ramp_steps, null,
+      "The decay after n steps is `ema.decay` times 1 - exp(-n / this), as in YOLOv5. Null has no such ramp.")
+      .within(kPositive);
   key("ema.on_host", c.ema.on_host, false,
       "Whether the EMA is kept in host memory. That saves GPU memory and slows each step.")
       .on_resume(kReported);

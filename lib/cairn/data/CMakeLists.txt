@@ -13,7 +13,7 @@ cairn_folder(data
           sources/shards/block_reader.cpp sources/shards/shard_access.cpp
           sources/shards/shard_dataset.cpp sources/shards/shard_index.cpp
           sources/shards/shard_listing.cpp sources/shards/shard_paths.cpp
-          transforms/classification.cpp transforms/detection.cpp transforms/mixup.cpp
+          transforms/classification.cpp transforms/detection.cpp transforms/mixup.cpp transforms/mosaic.cpp
           transforms/normaliser.cpp transforms/rand_augment.cpp
   PUBLIC cairn_image
   PRIVATE cairn::pugixml cairn::utf8proc yaml-cpp::yaml-cpp)

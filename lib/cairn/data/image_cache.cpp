@@ -25,7 +25,8 @@ Path cache_file(const CacheRequest& request, int least_side) {
           shape.short_side, ' ', shape.width, ' ', shape.height, ' ', data.val_split.value_or(0),
           ' ', data.split_seed, ' ', data.split_by.value_or(""), ' ', data.white_level.value_or(0),
           ' ', join(is_training ? data.more_train : data.more_val, " "),
-          is_training ? data.train : data.val.value_or(data.train));
+          is_training ? data.train : data.val.value_or(data.train),
+          shape.long_side > 0 ? cat(' ', shape.long_side) : "");
   return Path(data.cache.value()) /
          cat(is_training ? "train-" : "val-", hash_hex(identity), ".images");
 }
@@ -39,15 +40,20 @@ std::pair<int, int> scaled_span(int start, int length, int original, int shrunk)
   return {first, std::max(scaled(start + length) - first, 1)};
 }
 
+int least_side_for(const CacheRequest& request) {
+  const CachedShape& shape = request.shape;
+  if (shape.long_side > 0) return shape.least_side;
+  const bool reduces = shape.changes_pixels && request.config.data.reduced_decoding == true;
+  return reduces ? static_cast<int>(shape.short_side * 3 / 2) : INT_MAX;
+}
+
 class CachedDataset final : public WrappedDataset {
  public:
   CachedDataset(std::unique_ptr<Dataset> source, const CacheRequest& request)
       : WrappedDataset(std::move(source)),
         shape_(request.shape),
         filter_(filter_of(request.config.data)),
-        least_side_(shape_.changes_pixels && request.config.data.reduced_decoding == true
-                        ? static_cast<int>(shape_.short_side * 3 / 2)
-                        : INT_MAX),
+        least_side_(least_side_for(request)),
         reports_(request.reports) {
     if (request.config.data.cache) open_store(request);
   }
@@ -82,9 +88,11 @@ class CachedDataset final : public WrappedDataset {
       return;
     }
     // Images up to twice as long as they are wide have room.
-    const int64_t most_pixels = std::min(
-        shape_.width > 0 ? shape_.width * shape_.height : 2 * shape_.short_side * shape_.short_side,
-        Image::kMostPixels);
+    const int64_t most_pixels =
+        std::min(shape_.width > 0 ? shape_.width * shape_.height
+                                  : std::max(2 * shape_.short_side * shape_.short_side,
+                                             shape_.long_side * shape_.long_side),
+                 Image::kMostPixels);
     const Path path = cache_file(request, least_side_);
     try {
       request.files.make_folders(path.parent_path());
@@ -148,8 +156,12 @@ class CachedDataset final : public WrappedDataset {
       return static_cast<int>(
           fixed > 0 ? fixed : std::min(shape_.short_side, shortest) * length / shortest);
     };
-    return {.image = stretch(image, part, side(shape_.width, original.width),
-                             side(shape_.height, original.height), filter_),
+    const Rectangle size =
+        shape_.long_side > 0
+            ? fit_within(original.width, original.height, static_cast<int>(shape_.long_side))
+            : Rectangle{.width = side(shape_.width, original.width),
+                        .height = side(shape_.height, original.height)};
+    return {.image = stretch(image, part, size.width, size.height, filter_),
             .original_width = original.width,
             .original_height = original.height};
   }

@@ -14,6 +14,10 @@ struct CachedShape {
   /// Whether the task's samples have other pixels for it, as its crops have. If not, the task
   /// begins by resizing to the same size itself.
   bool changes_pixels = false;
+  /// If it is not 0, every image is resized to this long side, in place of all of the above.
+  int64_t long_side = 0;
+  /// With a long side: the `CropRequest::least_side` with which the task asks for its images.
+  int least_side = 0;
 };
 
 /// The shape for random crops, which `data.cache_side` gives. It is empty while that is `auto`.

@@ -68,7 +68,8 @@ SampleRef SampleSequence::at(int64_t epoch, int64_t position) const {
   const bool comes_once = sampler_->is_permutation() && config_.augment.repeats == 1;
   return {.index = index,
           .random_key = random_key(config_.seed, Purpose::kAugmentation, epoch,
-                                   comes_once ? index : position)};
+                                   comes_once ? index : position),
+          .epoch = epoch};
 }
 
 std::vector<SampleRef> SampleSequence::take(int64_t epoch, int64_t position, int64_t count) {

@@ -13,6 +13,7 @@ namespace cairn {
 struct SampleRef {
   int64_t index = 0;
   uint64_t random_key = 0;
+  int64_t epoch = 0;
 };
 
 /// Decides which training sample comes at each position of each epoch.

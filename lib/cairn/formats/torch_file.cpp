@@ -243,6 +243,47 @@ std::vector<std::string> TorchFile::adopt_all(const Pickled& dictionary,
   return keys;
 }
 
+bool TorchFile::is_module(const Pickled* value) {
+  return value != nullptr && value->kind == Pickled::Kind::kCall &&
+         value->find("_modules") != nullptr;
+}
+
+void TorchFile::adopt_module(const Pickled& module) {
+  constexpr size_t kMaxNameLength = 1000;
+  constexpr int64_t kMaxMembers = 200'000;
+  int64_t members = 0;
+  std::vector<std::pair<std::string, const Pickled*>> waiting{{"", &module}};
+  while (!waiting.empty()) {
+    const auto [prefix, next] = waiting.back();
+    waiting.pop_back();
+    members += std::ssize(next->items) +
+               (next->state != nullptr ? std::ssize(next->state->items) / 16 : 0);
+    for (const char* kind : {"_parameters", "_buffers", "_modules"}) {
+      const Pickled* all = next->find(kind);
+      if (all == nullptr) continue;
+      members += std::ssize(all->items) / 2;
+      if (members > kMaxMembers || prefix.size() > kMaxNameLength) {
+        refuse(path(), " has a model with over ", kMaxMembers, " members, or with a name of over ",
+               kMaxNameLength, " bytes");
+      }
+      const std::vector<std::string> tensors = adopt_all(*all, prefix);
+      for (size_t i = 0; tensors.empty() && i + 1 < all->items.size(); i += 2) {
+        if (all->items[i + 1]->kind != Pickled::Kind::kCall) continue;
+        waiting.emplace_back(prefix + all->items[i]->text.substr(0, kMaxNameLength) + ".",
+                             all->items[i + 1]);
+      }
+    }
+  }
+}
+
+std::set<std::string> TorchFile::python_names() const {
+  std::set<std::string> names;
+  for (const Pickled& value : pickle_->values()) {
+    if (value.kind == Pickled::Kind::kName) names.insert(value.text);
+  }
+  return names;
+}
+
 void TorchFile::read_bytes(const Entry& entry, uint64_t skipped, std::span<char> into) const {
   if (into.empty()) return;
   if (cached_view_ != entry.offset) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "cairn/core/json.h"
 #include "cairn/formats/pickle.h"
@@ -35,6 +36,15 @@ class TorchFile final : public TensorFile {
 
   /// Adopts each tensor in a dictionary. Returns their keys in its order.
   std::vector<std::string> adopt_all(const Pickled& dictionary, const std::string& prefix = "");
+
+  /// Whether the value is a whole `torch.nn.Module`.
+  static bool is_module(const Pickled* value);
+
+  /// Adopts the parameters and buffers of a module, under the names of its `state_dict`.
+  void adopt_module(const Pickled& module);
+
+  /// Returns the names of the classes and functions that the file refers to.
+  std::set<std::string> python_names() const;
 
   /// Where tensors' bytes are, by the key that the pickle gives them.
   class Storages;

@@ -140,11 +140,11 @@ Json describe_for_cairn(const Config& config, const std::vector<std::string>& cl
   const Json all = config_to_json(config);
   Json kept = custom_settings(config);
   kept["task"] = config.task;
-  for (const char* name : {"width", "depth", "latent", "batch_norm"}) {
+  for (const char* name : {"width", "depth", "latent", "batch_norm", "bn_eps", "reduced_tail"}) {
     kept["model"][name] = all.at("model").at(name);
   }
   for (const char* name : {"image_size", "crop_pct", "frame_size", "downsample", "channels",
-                           "white_level", "interpolation"}) {
+                           "white_level", "interpolation", "letterbox"}) {
     kept["data"][name] = all.at("data").at(name);
   }
   return {{"architecture", config.model.name},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 namespace cairn {
 
@@ -35,6 +36,19 @@ struct Box {
       *edge = std::clamp(*edge, 0.0F, 1.0F);
     }
     return box;
+  }
+};
+
+/// An object that a detector has found, with its probability.
+struct Detection {
+  Box box;
+  float score = 0;
+
+  /// Whether one of the others has its class, and overlaps it by more than that.
+  bool is_hidden_by(const std::vector<Detection>& others, float max_iou) const {
+    return std::ranges::any_of(others, [&](const Detection& other) {
+      return other.box.label == box.label && other.box.iou(box) > max_iou;
+    });
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "cairn/core/random.h"
@@ -24,6 +25,10 @@ void adjust_sharpness(Image& image, double factor);
 
 /// Brightness, contrast and saturation in a random order, as torchvision's ColorJitter has them.
 void jitter_colours(Image& image, double strength, Random& random);
+
+/// Multiplies hue, saturation and value by the factors, as YOLOv5 does. Each is a byte, and the hue
+/// wraps at 180.
+void scale_hsv(Image& image, const std::array<float, 3>& factors);
 
 /// A byte for each pixel, as Pillow's mode L has it.
 std::vector<uint8_t> grey_levels(const Image& image);

@@ -183,4 +183,12 @@ Image stretch(const Image& source, const Rectangle& part, int width, int height,
                 axis(part.top, part.height, height, false), filter);
 }
 
+Rectangle fit_within(int width, int height, int side) {
+  const auto scaled = [&](int length) {
+    const double exact = static_cast<double>(length) * side / std::max(width, height);
+    return std::max(static_cast<int>(std::nearbyint(exact)), 1);
+  };
+  return {.width = scaled(width), .height = scaled(height)};
+}
+
 }  // namespace cairn

@@ -31,4 +31,7 @@ Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& do
 Image stretch(const Image& source, const Rectangle& part, int width, int height, Filter filter,
               bool mirrored = false);
 
+/// Returns the size that an image has once its longer side is `side`.
+Rectangle fit_within(int width, int height, int side);
+
 }  // namespace cairn

@@ -54,22 +54,72 @@ inline __attribute__((always_inline)) WidePixel interpolate(const WidePixel* at,
   return sum;
 }
 
+/// The two pixels between which a place lies, and the share of the second in 256ths.
+struct LinearTap {
+  LinearTap(double place, int length) : is_inside(place >= 0 && place < length) {
+    const double centred = std::clamp(place - 0.5, 0.0, length - 1.0);
+    first = static_cast<int>(centred);
+    second = std::min(first + 1, length - 1);
+    share = static_cast<uint16_t>(std::lround(256 * (centred - first)));
+  }
+
+  bool is_inside;
+  int first;
+  int second;
+  uint16_t share;
+};
+
 }  // namespace
 
+CAIRN_VECTORISED Image zoom(const Image& source, const Affine& map, const Colour& fill, int width,
+                            int height) {
+  std::vector<LinearTap> columns;
+  columns.reserve(static_cast<size_t>(width));
+  for (int x = 0; x < width; ++x) columns.emplace_back(map[0] * (x + 0.5) + map[2], source.width);
+  Image result(width, height);
+  const size_t length = source.row_bytes();
+  std::vector<int32_t> blend(length + 1);
+  for (int y = 0; y < height; ++y) {
+    const LinearTap row(map[4] * (y + 0.5) + map[5], source.height);
+    const uint8_t* __restrict upper = source.row(row.first);
+    const uint8_t* __restrict lower = source.row(row.second);
+    int32_t* __restrict mixed = blend.data();
+    for (size_t i = 0; i < length; ++i)
+      mixed[i] = 256 * upper[i] + row.share * (lower[i] - upper[i]);
+    uint8_t* out = result.row(y);
+    for (const LinearTap& column : columns) {
+      WholePixel left;
+      WholePixel right;
+      std::memcpy(&left, mixed + ptrdiff_t{column.first} * Image::kChannels, sizeof(left));
+      std::memcpy(&right, mixed + ptrdiff_t{column.second} * Image::kChannels, sizeof(right));
+      const WholePixel levels = (256 * left + column.share * (right - left) + 32768) >> 16;
+      const Colour colour{static_cast<uint8_t>(levels[0]), static_cast<uint8_t>(levels[1]),
+                          static_cast<uint8_t>(levels[2])};
+      out = std::copy_n((row.is_inside && column.is_inside ? colour : fill).begin(),
+                        Image::kChannels, out);
+    }
+  }
+  return result;
+}
+
+Image warp(const Image& source, const Affine& map, Filter filter, const Colour& fill) {
+  return warp(source, map, filter, fill, source.width, source.height);
+}
+
 CAIRN_VECTORISED Image warp(const Image& source, const Affine& map, Filter filter,
-                            const Colour& fill) {
+                            const Colour& fill, int width, int height) {
   const std::vector<WidePixel> wide = widened(source);
   const ptrdiff_t down = source.width + 2 * kWarpBorder;
-  Image result(source.width, source.height);
+  Image result(width, height);
   uint8_t* out = result.pixels.data();
   const Affine m = map;
-  const int width = source.width;
-  const int height = source.height;
+  const int right = source.width;
+  const int bottom = source.height;
   for (int y = 0; y < height; ++y) {
     for (int x = 0; x < width; ++x, out += Image::kChannels) {
       const double from_x = m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2];
       const double from_y = m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5];
-      if (from_x < 0 || from_y < 0 || from_x >= width || from_y >= height) {
+      if (from_x < 0 || from_y < 0 || from_x >= right || from_y >= bottom) {
         std::ranges::copy(fill, out);
         continue;
       }

@@ -21,6 +21,14 @@ using torch::autograd::variable_list;
 /// The rows of the table that forward leaves for backward.
 enum NormRow : uint8_t { kMean, kInverseDeviation, kScale, kShift, kNormRows };
 
+/// Whether it is some of the channels of a channels-last tensor, as the gradient of a `cat` is.
+bool is_part_of_channels(const at::Tensor& tensor) {
+  const int64_t pixel = tensor.stride(3);
+  return tensor.stride(1) == 1 && pixel > tensor.size(1) &&
+         tensor.stride(2) == pixel * tensor.size(3) &&
+         tensor.stride(0) == tensor.stride(2) * tensor.size(2);
+}
+
 /// A batch as rows of channels, with its table.
 template <class T>
 class NormPass {
@@ -71,14 +79,20 @@ class NormPass {
   /// `output` is defined if a residual went into the activation. Then `gradient` becomes the one
   /// before the activation. Returns those of the weight and the bias.
   at::Tensor backward(at::Tensor& gradient, const at::Tensor& output, const at::Tensor& result) {
-    const at::Tensor inner = output.defined() ? at::empty_like(output) : at::Tensor();
+    // SiLU's slope is too dear to work out twice, so the result holds that gradient for a while.
+    const bool keeps_inner = step_.activation == Activation::kSilu && sizeof(T) == sizeof(float);
+    at::Tensor inner = keeps_inner ? result : at::Tensor();
+    if (output.defined()) inner = at::empty_like(output);
+    if (!inner.defined() || !is_part_of_channels(gradient)) gradient = channels_last(gradient);
+    const int64_t stride = is_part_of_channels(gradient) ? gradient.stride(3) : channels_;
     const std::vector<double> totals = sum_parts(2, [&](const avx2::Rows& rows, float* sums) {
-      Loops::reduce_gradient(rows, step_, data_of<T>(gradient), row(kMean), data_of<T>(output),
-                             data_of<T>(inner), sums, sums + channels_);
+      Loops::reduce_gradient(rows, step_, data_of<T>(gradient), stride, row(kMean),
+                             data_of<T>(output), data_of<T>(inner), sums, sums + channels_);
     });
     if (inner.defined()) {
       gradient = inner;
       step_.activation = Activation::kNone;
+      step_.bypasses_cache = step_.bypasses_cache && !keeps_inner;
     }
     const auto channels = static_cast<size_t>(channels_);
     const at::Tensor affine = at::empty({2, channels_});
@@ -156,7 +170,7 @@ struct FusedNorm : torch::autograd::Function<FusedNorm> {
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const variable_list saved = context->get_saved_variables();
     const auto activation = static_cast<Activation>(context->saved_data["activation"].toInt());
-    at::Tensor gradient = channels_last(gradients[0]);
+    at::Tensor gradient = gradients[0];
     const at::Tensor result = at::empty_like(saved[0]);
     at::Tensor affine;
     with_element_type(result, [&]<class T>(T) {
@@ -200,7 +214,7 @@ at::Tensor batch_norm(const at::Tensor& input, const NormState& state, bool trai
   if (suits_gpu_kernels(input, state, training, residual)) {
     return gpu::batch_norm(input, state, training, activation, residual);
   }
-  if (activation == Activation::kSilu) {
+  if (activation == Activation::kSilu && residual.defined()) {
     return activate(batch_norm(input, state, training, Activation::kNone, residual), activation);
   }
   if (training && state.batches.defined()) state.batches.add_(1);

@@ -7,7 +7,7 @@
 // Faster forms of the layers that take the most time. Each falls back on ATen where it does not
 // apply, as for channels that do not fill whole vectors, or on a CPU in fp16 or without AVX2. All
 // sums have a fixed order, which on a CPU follows from the number of threads. There the forward
-// results have ATen's bits in fp32.
+// results have ATen's bits in fp32, except for SiLU's.
 namespace cairn::kernels {
 
 /// The CPU's kernels are on unless this turns them off, for the whole process.

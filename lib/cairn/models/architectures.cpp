@@ -18,6 +18,15 @@ std::deque<Architecture>& architectures() {
             .ignored_keys = {"width", "depth", "latent", "batch_norm", "script"},
             .published_as = std::move(twins)};
   };
+  const auto yolov5 = [](const char* name, double depth, double width) -> Architecture {
+    return {.name = name,
+            .build = yolov5_of_size(depth, width),
+            .default_image_size = 640,
+            .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path",
+                             "script"},
+            .task = "detection",
+            .published_as = {name}};
+  };
   static std::deque<Architecture> all{
       from_timm("resnet18", build_resnet18),
       from_timm("resnet34", build_resnet34, {"tv_resnet34"}),
@@ -42,8 +51,13 @@ std::deque<Architecture>& architectures() {
        .default_image_size = 320,
        .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "script"},
        .task = "detection",
+       .own_keys = {"model.bn_eps", "model.reduced_tail"},
        .published_as = {"ssdlite_mobilenetv3", "mobilenetv3_large_100",
                         "mobilenetv3_large_100_miil"}},
+      yolov5("yolov5n", 0.33, 0.25),
+      yolov5("yolov5s", 0.33, 0.5),
+      yolov5("yolov5m", 0.67, 0.75),
+      yolov5("yolov5l", 1, 1),
       {.name = kTorchScriptName,
        .build = build_script,
        .ignored_keys = {"width", "depth", "latent", "batch_norm", "dropout", "drop_path"}},

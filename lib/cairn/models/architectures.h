@@ -65,6 +65,7 @@ std::shared_ptr<Network> build_smallnet(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_conv_autoencoder(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_ssdlite(const Config& config, int64_t classes);
 NetworkBuilder vit_of_width(int64_t width);
+NetworkBuilder yolov5_of_size(double depth, double width);
 std::shared_ptr<Network> build_script(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_exported(const Config& config, int64_t classes);
 

@@ -24,7 +24,11 @@ at::Tensor ConvImpl::forward(const at::Tensor& input) {
 }
 
 BatchNormImpl::BatchNormImpl(int64_t channels)
-    : BatchNorm2dImpl(torch::nn::BatchNorm2dOptions(channels).momentum(kBatchNormMomentum)) {}
+    : BatchNormImpl(channels, kBatchNormMomentum, /*eps=*/1e-5) {}
+
+BatchNormImpl::BatchNormImpl(int64_t channels, double momentum, double eps)
+    : BatchNorm2dImpl(torch::nn::BatchNorm2dOptions(channels).momentum(momentum).eps(eps)),
+      momentum_(momentum) {}
 
 at::Tensor BatchNormImpl::then(Activation activation, const at::Tensor& input,
                                const at::Tensor& residual) {
@@ -33,7 +37,7 @@ at::Tensor BatchNormImpl::then(Activation activation, const at::Tensor& input,
                                  .bias = bias,
                                  .running_mean = running_mean,
                                  .running_var = running_var,
-                                 .momentum = kBatchNormMomentum,
+                                 .momentum = momentum_,
                                  .eps = options.eps(),
                                  .batches = num_batches_tracked};
   return kernels::batch_norm(input, state, is_training(), activation, residual);

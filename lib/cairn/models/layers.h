@@ -45,6 +45,8 @@ inline Conv make_conv(const ConvShape& shape) {
 class BatchNormImpl : public torch::nn::BatchNorm2dImpl {
  public:
   explicit BatchNormImpl(int64_t channels);
+  /// A network must list the statistics of such a layer in `ModuleTraits::decays`.
+  BatchNormImpl(int64_t channels, double momentum, double eps);
   at::Tensor forward(const at::Tensor& input) { return then(Activation::kNone, input); }
 
   /// Returns `activation(forward(input) + residual)`, in fewer passes over memory. The residual may
@@ -55,6 +57,9 @@ class BatchNormImpl : public torch::nn::BatchNorm2dImpl {
   /// skips the normalised branch with the probability `drop_chance`.
   at::Tensor end_block(Activation activation, const at::Tensor& input, const at::Tensor& residual,
                        double drop_chance);
+
+ private:
+  double momentum_;
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 TORCH_MODULE(BatchNorm);

@@ -21,7 +21,12 @@ struct MobileStage {
   std::vector<MobileBlockShape> blocks;
 };
 
-std::vector<MobileStage> large_stages() {
+std::vector<MobileStage> large_stages(int64_t tail_divisor) {
+  const MobileBlockShape tail{.kernel = 5,
+                              .expanded = 960 / tail_divisor,
+                              .out = 160 / tail_divisor,
+                              .stride = 1,
+                              .squeezed = 240 / tail_divisor};
   // NOLINTBEGIN(modernize-use-designated-initializers): a table
   return {
       {false, {{3, 16, 16, 1, 0}}},
@@ -29,7 +34,7 @@ std::vector<MobileStage> large_stages() {
       {false, {{5, 72, 40, 2, 24}, {5, 120, 40, 1, 32}, {5, 120, 40, 1, 32}}},
       {true, {{3, 240, 80, 2, 0}, {3, 200, 80, 1, 0}, {3, 184, 80, 1, 0}, {3, 184, 80, 1, 0}}},
       {true, {{3, 480, 112, 1, 120}, {3, 672, 112, 1, 168}}},
-      {true, {{5, 672, 160, 2, 168}, {5, 960, 160, 1, 240}, {5, 960, 160, 1, 240}}},
+      {true, {{5, 672, tail.out, 2, 168}, tail, tail}},
   };
   // NOLINTEND(modernize-use-designated-initializers)
 }
@@ -137,11 +142,11 @@ MobileNetBackbone::MobileNetBackbone()
       stem_norm_(register_module("bn1", BatchNorm(16))),
       blocks_(register_module("blocks", Chain())) {}
 
-void MobileNetBackbone::add_blocks(double drop_path) {
+void MobileNetBackbone::add_blocks(double drop_path, int64_t tail_divisor) {
   constexpr int kBlocks = 16;  // With the last convolution, as timm counts them.
   int number = 0;
   int64_t channels = 16;
-  for (const MobileStage& shapes : large_stages()) {
+  for (const MobileStage& shapes : large_stages(tail_divisor)) {
     Chain stage;
     for (const MobileBlockShape& shape : shapes.blocks) {
       const auto block = std::make_shared<InvertedResidual>(channels, shape, shapes.hard_swish,
@@ -153,8 +158,8 @@ void MobileNetBackbone::add_blocks(double drop_path) {
     blocks_->push_back(stage);
   }
   Chain last;
-  last->push_back(
-      ConvNorm(ConvShape{.in = channels, .out = kChannels}, Activation::kHardSwish, "bn1"));
+  last->push_back(ConvNorm(ConvShape{.in = channels, .out = kChannels / tail_divisor},
+                           Activation::kHardSwish, "bn1"));
   blocks_->push_back(last);
 }
 

@@ -17,7 +17,8 @@ class MobileNetBackbone : public Network {
   MobileNetBackbone();
 
   /// A constructor calls it once. When it does decides which weights a seed gives.
-  void add_blocks(double drop_path);
+  /// A `tail_divisor` of 2 halves the channels after the last block that has a stride.
+  void add_blocks(double drop_path, int64_t tail_divisor = 1);
 
   /// The map at a stride of 32. `tap` gets the last one at 16, inside the block that halves it.
   at::Tensor features(const at::Tensor& images, at::Tensor* tap = nullptr);

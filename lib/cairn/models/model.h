@@ -53,6 +53,11 @@ class Model final : public Stateful {
   /// Returns the name of the module that is not the backbone.
   const std::string& head() const { return head_; }
 
+  /// Returns the part of the head that depends on the classes.
+  const std::string& class_module() const {
+    return traits_.class_module.empty() ? head_ : traits_.class_module;
+  }
+
   /// Whether weight decay applies to the parameter, by timm's rules.
   bool decays(const NamedTensor& parameter) const;
 

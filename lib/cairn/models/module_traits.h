@@ -7,7 +7,7 @@
 
 namespace cairn {
 
-/// What a module from Python may have, and one of Cairn's own does not.
+/// What sets a network apart from a plain one, as it may a module from Python.
 struct ModuleTraits {
   /// Makes a buffer that never changes one of `fixed`, if a run's state could not hold it: a mask
   /// with infinities, or an empty tensor. Returns whether it did.
@@ -29,6 +29,8 @@ struct ModuleTraits {
   std::map<std::string, std::optional<double>> decays;
   /// The number of each parameter's layer, counted from the input, if the module says.
   std::map<std::string, int64_t> layers;
+  /// The part of the head that depends on the classes, if the rest of the head does not.
+  std::string class_module;
   /// Whether its tensors stay in their own layout, and do not become channels-last.
   bool keeps_strides = false;
 };

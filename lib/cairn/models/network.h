@@ -48,7 +48,7 @@ class Network : public torch::nn::Module {
   /// may come already rounded.
   virtual bool begins_with_convolution() const { return false; }
 
-  // Only a network that is not made of `torch::nn` modules overrides these four.
+  // Only a network that is not made of `torch::nn` modules needs to override these four.
   virtual NamedTensors parameters_by_name() const;
   virtual NamedTensors buffers_by_name() const;
   virtual ModuleTraits module_traits() const { return {}; }

@@ -45,8 +45,10 @@ class LiteBlock : public torch::nn::Module {
 class SsdLite final : public MobileNetBackbone {
  public:
   SsdLite(const ModelConfig& config, int64_t classes) {
-    add_blocks(config.drop_path);
-    const std::array<int64_t, 6> channels{kTappedChannels, kChannels, 512, 256, 256, 128};
+    const int64_t tail_divisor = config.reduced_tail ? 2 : 1;
+    add_blocks(config.drop_path, tail_divisor);
+    const std::array<int64_t, 6> channels{
+        kTappedChannels, kChannels / tail_divisor, 512, 256, 256, 128};
     const auto top = register_module("head", std::make_shared<Module>());
     top->register_module("extra", extra_);
     top->register_module("classes", classes_);
@@ -61,6 +63,9 @@ class SsdLite final : public MobileNetBackbone {
                                           depthwise_shape(out / 2, 2),
                                           {.in = out / 2, .out = out}};
       extra_->push_back(std::make_shared<LiteBlock>(shapes, 0));
+    }
+    for (const auto& module : modules(/*include_self=*/false)) {
+      if (auto* const norm = module->as<BatchNormImpl>()) norm->options.eps(config.bn_eps);
     }
   }
 
@@ -82,6 +87,12 @@ class SsdLite final : public MobileNetBackbone {
   }
 
   std::string head_module() const override { return "head"; }
+
+  ModuleTraits module_traits() const override {
+    ModuleTraits traits;
+    traits.class_module = "head.classes";
+    return traits;
+  }
 
  private:
   static constexpr int64_t kAnchorsInCell = 6;

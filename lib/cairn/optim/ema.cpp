@@ -15,6 +15,7 @@ Ema::Ema(const Model& live, const Config& config, int64_t classes)
           config.ema.on_host ? at::Device(at::kCPU) : live.parameters().front().tensor.device()),
       decay_(config.ema.decay.value()),
       warmup_(config.ema.warmup),
+      ramp_steps_(config.ema.ramp_steps),
       on_host_(config.ema.on_host) {
   const NamedTensors sources = live.tensors();
   const NamedTensors targets = average_.tensors();
@@ -59,6 +60,7 @@ void Ema::update() {
 }
 
 double Ema::decay_after(int64_t updates) const {
+  if (ramp_steps_) return decay_ * (1 - std::exp(-static_cast<double>(updates + 1) / *ramp_steps_));
   if (updates == 0) return 0;
   return warmup_ ? std::min(decay_, 1 - std::pow(1 + updates, -2.0 / 3)) : decay_;
 }

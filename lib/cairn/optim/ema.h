@@ -20,7 +20,7 @@ class Ema final : public Stateful {
   /// Exchanges the two sets of values, which lets an average on the host run on the device.
   void swap_with_live();
 
-  /// Call it after each optimizer update. The first one copies.
+  /// Call it after each optimizer update. Without a ramp, the first one copies.
   void update();
 
   /// Counts an update that the caller makes, and returns how far it moves the average.
@@ -49,6 +49,7 @@ class Ema final : public Stateful {
   Model average_;
   double decay_;
   bool warmup_;
+  std::optional<double> ramp_steps_;
   bool on_host_;
   Pairs floating_;
   Pairs integer_;

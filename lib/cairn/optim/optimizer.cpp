@@ -12,7 +12,7 @@ namespace cairn {
 
 Optimizer::Optimizer(const Model& model, const Config& config,
                      const std::function<std::vector<Slot>(const at::Tensor&)>& slots_for)
-    : model_(model), config_(config.optimizer) {
+    : model_(model), config_(config.optimizer), schedule_(config.schedule) {
   for (const auto& scale : config_.lr_scales) {
     require_module(config, "optimizer.lr_scales", scale.first, model.parameters());
   }
@@ -51,8 +51,12 @@ Optimizer::ParameterGroup& Optimizer::group_for(const NamedTensor& parameter,
     if (is_within_module(parameter.name, module)) wanted.lr_scale = scale;
   }
   wanted.lr_scale *= std::pow(config_.layer_decay.value_or(1), layers_to_head);
+  if (schedule_.warmup_bias_lr && parameter.name.ends_with(".bias")) {
+    wanted.warmup_extra_lr = *schedule_.warmup_bias_lr - schedule_.warmup_lr;
+  }
   const auto settings = [](const ParameterGroup& group) {
-    return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone, group.slot_names);
+    return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone, group.warmup_extra_lr,
+                      group.slot_names);
   };
   const auto found = std::ranges::find(groups_, settings(wanted), settings);
   return found == groups_.end() ? groups_.emplace_back(std::move(wanted)) : *found;
@@ -72,7 +76,7 @@ void Optimizer::step(double lr) {
   }
   if (!gradients.empty()) before_updates(gradients);
   for (const ParameterGroup& group : groups_) {
-    if (!is_frozen(group)) update(group, lr * group.lr_scale);
+    if (!is_frozen(group)) update(group, rate_of(group, lr));
   }
 }
 
@@ -105,10 +109,11 @@ std::vector<grid::GroupStep> Optimizer::begin_flat_step(double lr) {
       return 1 - std::pow(config_.betas.at(beta), updates_of(group));
     };
     step = {.optimizes = 1,
-            .lr = static_cast<float>(lr * group.lr_scale),
+            .lr = static_cast<float>(rate_of(group, lr)),
             .weight_decay = static_cast<float>(group.weight_decay),
-            .step_size = static_cast<float>(lr * group.lr_scale / correction(0)),
-            .root_factor = static_cast<float>(1 / std::sqrt(correction(1)))};
+            .step_size = static_cast<float>(rate_of(group, lr) / correction(0)),
+            .root_factor = static_cast<float>(1 / std::sqrt(correction(1))),
+            .extra_momentum = static_cast<float>(extra_momentum())};
   }
   return steps;
 }

@@ -15,6 +15,9 @@ class Optimizer : public Stateful {
   /// It leaves a frozen backbone and its state alone.
   void step(double lr);
 
+  /// Gives it `Schedule::warmup_left`, on which the momentum and the rate of biases may depend.
+  void set_warmup_left(double share) { warmup_left_ = share; }
+
   /// Fused kernels walk memory in order, and are silently wrong unless a parameter, its gradient
   /// and its state share strides. Throws if any do not.
   void check_strides() const;
@@ -41,6 +44,7 @@ class Optimizer : public Stateful {
     double weight_decay = 0;
     double lr_scale = 1;
     bool in_backbone = false;
+    double warmup_extra_lr = 0;  ///< What is added to its rate at the start of the warmup.
     std::vector<std::string> names;
     std::vector<at::Tensor> parameters;
     std::vector<at::Tensor> gradients;
@@ -66,6 +70,10 @@ class Optimizer : public Stateful {
   void update_by_adamw(const ParameterGroup& group, double lr) const;
 
   const OptimizerConfig& config() const { return config_; }
+  /// What the warmup adds to `optimizer.momentum` in this step.
+  double extra_momentum() const {
+    return warmup_left_ * (schedule_.warmup_momentum.value_or(config_.momentum) - config_.momentum);
+  }
   /// Including the one under way. Skipped steps do not count, nor those in which it was frozen.
   int64_t updates_of(const ParameterGroup& group) const {
     return updates_ - (group.in_backbone ? frozen_updates_ : 0);
@@ -73,6 +81,9 @@ class Optimizer : public Stateful {
 
  private:
   void count_step();
+  double rate_of(const ParameterGroup& group, double lr) const {
+    return (lr + warmup_left_ * group.warmup_extra_lr) * group.lr_scale;
+  }
   bool is_frozen(const ParameterGroup& group) const {
     return group.in_backbone && model_.is_frozen();
   }
@@ -81,6 +92,8 @@ class Optimizer : public Stateful {
 
   const Model& model_;
   OptimizerConfig config_;
+  ScheduleConfig schedule_;
+  double warmup_left_ = 0;
   std::vector<ParameterGroup> groups_;
   int64_t updates_ = 0;
   int64_t frozen_updates_ = 0;

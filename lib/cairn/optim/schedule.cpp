@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/randn.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -14,6 +15,10 @@ double cosine_curve(const Schedule::Decay& decay, double tick) {
   if (tick >= decay.total_ticks) return decay.config.min_lr;
   const double share = (1 + std::cos(std::numbers::pi * tick / decay.total_ticks)) / 2;
   return decay.config.min_lr + (decay.peak_lr - decay.config.min_lr) * share;
+}
+
+double linear_curve(const Schedule::Decay& decay, double tick) {
+  return std::lerp(decay.peak_lr, decay.config.min_lr, std::min(tick / decay.total_ticks, 1.0));
 }
 
 double step_curve(const Schedule::Decay& decay, double tick) {
@@ -53,7 +58,8 @@ struct Curve {
   decltype(&cosine_curve) at;
 };
 
-constexpr std::array<Curve, 4> kCurves{{{.name = "cosine", .at = cosine_curve},
+constexpr std::array<Curve, 5> kCurves{{{.name = "cosine", .at = cosine_curve},
+                                        {.name = "linear", .at = linear_curve},
                                         {.name = "step", .at = step_curve},
                                         {.name = "constant", .at = constant_curve},
                                         {.name = "onecycle", .at = one_cycle_curve}}};
@@ -71,11 +77,14 @@ Schedule::Schedule(const Config& config, int64_t steps_per_epoch)
     : curve_(find_named(kCurves, config.schedule.name, config, "schedule.name").at),
       steps_per_tick_(config.schedule.update == "epoch" ? steps_per_epoch : 1),
       decay_(describe_decay(config, steps_per_epoch / steps_per_tick_)),
-      warmup_ticks_(config.schedule.warmup_epochs * decay_.ticks_per_epoch),
+      warmup_ticks_(std::max(config.schedule.warmup_epochs * decay_.ticks_per_epoch,
+                             static_cast<double>(config.schedule.warmup_steps) /
+                                 static_cast<double>(steps_per_tick_))),
       seed_(static_cast<uint64_t>(config.seed)) {
   if (curve_ == one_cycle_curve && warmup_ticks_ > 0) {
-    config.refuse_key("schedule.warmup_epochs",
-                      "does not go with onecycle, which rises by itself; set it to 0");
+    config.refuse_key(
+        config.schedule.warmup_steps > 0 ? "schedule.warmup_steps" : "schedule.warmup_epochs",
+        "does not go with onecycle, which rises by itself; set it to 0");
   }
 }
 
@@ -84,8 +93,11 @@ double Schedule::tick_at(int64_t batches_done) const {
   return static_cast<double>(whole_ticks);
 }
 
-bool Schedule::is_warming_up(int64_t batches_done) const {
-  return tick_at(batches_done) < warmup_ticks_;
+double Schedule::warmup_left(int64_t batches_done) const {
+  const double tick = decay_.config.warmup_blend
+                          ? static_cast<double>(batches_done) / static_cast<double>(steps_per_tick_)
+                          : tick_at(batches_done);
+  return tick < warmup_ticks_ ? 1 - tick / warmup_ticks_ : 0;
 }
 
 double Schedule::lr(int64_t batches_done) const {
@@ -103,6 +115,9 @@ double Schedule::smooth_lr(int64_t batches_done) const {
   const double tick = tick_at(batches_done);
   if (is_warming_up(batches_done)) {
     const double start = decay_.config.warmup_lr;
+    if (decay_.config.warmup_blend) {
+      return std::lerp(curve_(decay_, tick), start, warmup_left(batches_done));
+    }
     return start + tick * (decay_.peak_lr - start) / warmup_ticks_;
   }
   return curve_(decay_, decay_.config.warmup_prefix ? tick - warmup_ticks_ : tick);

@@ -14,7 +14,9 @@ class Schedule {
 
   /// For the step that follows `batches_done` others.
   double lr(int64_t batches_done) const;
-  bool is_warming_up(int64_t batches_done) const;
+  bool is_warming_up(int64_t batches_done) const { return warmup_left(batches_done) > 0; }
+  /// The share of the warmup that is still to come. It falls from 1 to 0.
+  double warmup_left(int64_t batches_done) const;
 
   /// What follows the warmup. Times are in ticks, which are steps or epochs.
   struct Decay {

@@ -22,7 +22,7 @@ class Sgd final : public Optimizer {
     const bool has_momentum = config().momentum > 0;
     at::_fused_sgd_(group.parameters, group.gradients,
                     has_momentum ? at::TensorList(group.slots[0]) : at::TensorList(),
-                    group.weight_decay, config().momentum, lr, /*dampening=*/0,
+                    group.weight_decay, config().momentum + extra_momentum(), lr, /*dampening=*/0,
                     nesterov_ && has_momentum, /*maximize=*/false, /*is_first_step=*/false);
   }
 

@@ -8,6 +8,7 @@
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
 #include "cairn/setup/weights_source.h"
+#include "cairn/tasks/detectors/detector.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
@@ -26,6 +27,7 @@ void resolve_release_settings(Config& config, const Config* saved) {
     config.schedule.warmup_extends =
         saved == nullptr || saved->schedule.warmup_extends.value_or(false);
   }
+  if (config.task == "detection") resolve_detector_settings(config, saved);
 }
 
 /// A data.yaml names its validation data too, which counts unless the user has said otherwise.

@@ -7,6 +7,7 @@
 #include "cairn/formats/safetensors.h"
 #include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
+#include "cairn/setup/detector_weights.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
 
@@ -59,9 +60,12 @@ void take_model_settings(Config& config, const Config& trained, const std::strin
   };
   take("data", "white_level");
   if (trained.task != config.task || trained.model.name != config.model.name) return;
-  for (const char* name : {"width", "depth", "latent", "batch_norm"}) take("model", name);
+  for (const char* name : {"width", "depth", "latent", "batch_norm", "bn_eps", "reduced_tail"}) {
+    take("model", name);
+  }
   if (config.model.script) return;  // Its file has the size.
-  for (const char* name : {"image_size", "frame_size", "downsample", "channels", "interpolation"}) {
+  for (const char* name :
+       {"image_size", "frame_size", "downsample", "channels", "interpolation", "letterbox"}) {
     take("data", name);
   }
 }
@@ -91,6 +95,7 @@ void take_settings_of_weights(FileSystem& files, Config& config) {
       take_model_settings(config, trained, source);
     }
   } else {
+    take_settings_of_detector(files, config);
     return;
   }
   log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
@@ -104,7 +109,7 @@ std::vector<std::string> classes_of_weights(FileSystem& files, const std::string
   const Json description = description_behind(files, source);
   const bool has_names =
       description.contains("label_names") && !description.at("label_names").empty();
-  return has_names ? published_classes(description) : std::vector<std::string>();
+  return has_names ? published_classes(description) : classes_of_detector(files, source);
 }
 
 bool is_best_by_ema(const std::string& source, const Checkpoint& checkpoint) {

@@ -137,12 +137,9 @@ std::vector<Detection> Anchors::detect(std::span<const float> offsets, std::span
     if (++seen[i % classes] > kMaxPerClass) continue;
     Box box = decode(i / classes, offsets);
     box.label = static_cast<int32_t>(i % classes) - 1;
-    const auto hides = [&box](const Detection& better) {
-      return better.box.label == box.label && better.box.iou(box) > kNmsIouThreshold;
-    };
-    if (!std::isnan(box.area()) && std::ranges::none_of(kept, hides)) {
-      kept.push_back({.box = box, .score = probs[i]});
-    }
+    const Detection found{.box = box, .score = probs[i]};
+    if (!std::isnan(box.area()) && !found.is_hidden_by(kept, kNmsIouThreshold))
+      kept.push_back(found);
   }
   return kept;
 }

@@ -8,12 +8,6 @@
 
 namespace cairn {
 
-/// An object that a detector has found, with its probability.
-struct Detection {
-  Box box;
-  float score = 0;
-};
-
 /// SSD's default boxes for a square image, and the way between them and objects. Each number and
 /// each rounding is torchvision's for SSDlite.
 class Anchors {

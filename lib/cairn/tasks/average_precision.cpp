@@ -1,5 +1,7 @@
 #include "cairn/tasks/average_precision.h"
 
+#include <map>
+
 namespace cairn {
 namespace {
 
@@ -27,8 +29,11 @@ void AveragePrecision::add_image(const std::vector<Detection>& found,
     if (!object.is_ignored) ++classes_.at(static_cast<size_t>(object.label)).objects;
   }
   std::vector<uint16_t> taken(objects.size());
+  constexpr int kMaxPerClass = 100;
+  std::map<int32_t, int> seen;
   for (const Detection& detection : found) {
     const Box& box = detection.box;
+    if (++seen[box.label] > kMaxPerClass) continue;
     float in_crowd = 0;
     for (const Box& object : objects) {
       if (!object.is_ignored || object.label != box.label) continue;

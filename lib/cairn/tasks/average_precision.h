@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "cairn/tasks/anchors.h"
+#include "cairn/image/box.h"
 
 namespace cairn {
 
@@ -16,7 +16,8 @@ class AveragePrecision {
 
   explicit AveragePrecision(size_t classes) : classes_(classes) {}
 
-  /// `found` has the best first. Of equal scores, that of the earlier image ranks higher.
+  /// `found` has the best first, and only 100 of each class count. Of equal scores, that of the
+  /// earlier image ranks higher.
   void add_image(const std::vector<Detection>& found, const std::vector<Box>& objects);
 
   /// Returns the class's average precision at each threshold, or nothing if it has no objects.

@@ -1,9 +1,6 @@
-#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/nll_loss.h>
-#include <ATen/ops/smooth_l1_loss.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/tensor.h>
 
 #include <numeric>
 #include <ranges>
@@ -12,13 +9,27 @@
 #include "cairn/image/drawing.h"
 #include "cairn/models/architectures.h"
 #include "cairn/tasks/average_precision.h"
+#include "cairn/tasks/detectors/detector.h"
 #include "cairn/tasks/model_input.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
 namespace {
 
-/// The loader matches boxes to anchors, so a batch has the same size however many boxes there are.
+/// Returns the box in shares of the part of the model's input that the source image has.
+Box in_source(Box box, const Box& source) {
+  for (float* x : {&box.left, &box.right}) *x = (*x - source.left) / (source.right - source.left);
+  for (float* y : {&box.top, &box.bottom}) *y = (*y - source.top) / (source.bottom - source.top);
+  return box.clipped();
+}
+
+std::vector<float> floats_on_host(const at::Tensor& rows) {
+  std::vector<float> values(static_cast<size_t>(rows.numel()));
+  at::from_blob(values.data(), rows.sizes()).copy_(rows);
+  return values;
+}
+
+/// All of detection that is the same for any `Detector`.
 class DetectionTask final : public Task {
  public:
   DetectionTask(const Config& config, ClassList classes, at::Device device)
@@ -27,51 +38,67 @@ class DetectionTask final : public Task {
         device_(device),
         transform_(config),
         input_(config.data, device),
-        anchors_(transform_.size()) {}
+        detector_(find_detector(config).make({.config = config,
+                                              .classes = std::ssize(classes_),
+                                              .width = transform_.size(),
+                                              .height = transform_.size(),
+                                              .device = device})),
+        target_count_(std::ssize(detector_->target_spec())) {}
 
+  /// The image, the detector's targets, and the edges of the source image within the first.
   std::vector<TensorSpec> batch_spec() const override {
-    return {{.sizes = {transform_.size(), transform_.size(), Image::kChannels}},
-            {.sizes = {anchors_.count()}, .type = at::kLong},
-            {.sizes = {anchors_.count(), Anchors::kOffsets}, .type = at::kFloat}};
+    std::vector<TensorSpec> parts = detector_->target_spec();
+    parts.insert(parts.begin(),
+                 {.sizes = {transform_.size(), transform_.size(), Image::kChannels}});
+    parts.push_back({.sizes = {kEdges}, .type = at::kFloat});
+    return parts;
   }
 
   void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
             int64_t row) const override {
-    const BoxedImage sample = random ? transform_.for_training(dataset, index, *random)
-                                     : transform_.for_validation(dataset, index);
-    std::ranges::copy(sample.image.pixels, row_of<uint8_t>(batch[kImages], row));
-    anchors_.assign(sample.boxes, row_of<int64_t>(batch[kClasses], row),
-                    row_of<float>(batch[kOffsets], row));
+    random ? load_in_epoch(0, dataset, index, *random, batch, row)
+           : store(transform_.for_validation(dataset, index), batch, row);
+  }
+
+  void load_in_epoch(int64_t epoch, const Dataset& dataset, int64_t index, Random random,
+                     const Batch& batch, int64_t row) const override {
+    store(transform_.for_training(dataset, index, random, epoch, bad_images()), batch, row);
   }
 
   at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
-    const at::Tensor sums = losses(run(model, batch[kImages]), batch).sum(0);
-    return sums[kLossSum] / sums[kMatches].clamp_min(1);
+    return detector_->loss(
+        detector_->loss_terms(run(model, batch.front()), targets_of(batch)).sum(0));
+  }
+
+  PendingRows begin_eval_step(Model& model, const Batch& batch) const override {
+    const Detector::Outputs outputs = run(model, batch.front());
+    const at::Tensor rows =
+        at::cat({detector_->loss_terms(outputs, targets_of(batch)), sources_of(batch),
+                 detector_->candidates(outputs, Detector::Use::kScoring)},
+                1);
+    return [this, values = floats_on_host(rows), width = static_cast<size_t>(rows.size(1))] {
+      std::vector<float> results;
+      for (size_t first = 0; first < values.size(); first += width) {
+        append_eval_row(std::span(values).subspan(first, width), results);
+      }
+      return results;
+    };
   }
 
   at::Tensor eval_step(Model& model, const Batch& batch) const override {
-    const Output output = run(model, batch[kImages]);
-    const at::Tensor rows = at::zeros({batch[kImages].size(0), kMaxDetections * kDetectionWidth});
-    int64_t row = 0;
-    for (const std::vector<Detection>& found : detect(output)) {
-      auto* next = row_of<float>(rows, row++);
-      for (const auto& [box, score] : found) {
-        next = std::ranges::copy(std::array{score, box.left, box.top, box.right, box.bottom,
-                                            static_cast<float>(box.label)},
-                                 next)
-                   .out;
-      }
-    }
-    return at::cat({losses(output, batch), rows.to(device_)}, 1);
+    return at::tensor(begin_eval_step(model, batch)()).view({-1, eval_width()}).to(device_);
   }
-  int64_t eval_width() const override { return kDetections + kMaxDetections * kDetectionWidth; }
+  int64_t eval_width() const override {
+    return detector_->term_count() + detector_->most_detections() * kDetectionWidth;
+  }
 
   std::vector<std::string> metric_names() const override { return {"loss", "map50", "map50_95"}; }
 
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
+    std::vector<double> sums(static_cast<size_t>(detector_->term_count()));
+    for (int64_t column = 0; double& sum : sums) sum = outputs.sum(column++);
     const auto means = match(outputs).means();
-    return {outputs.sum(kLossSum) / std::max(outputs.sum(kMatches), 1.0), means.front(),
-            mean_of(means)};
+    return {detector_->loss(at::tensor(sums)).item<double>(), means.front(), mean_of(means)};
   }
 
   Json details(const EvalOutputs& outputs) const override {
@@ -134,19 +161,21 @@ class DetectionTask final : public Task {
   bool has_visualization() const override { return true; }
 
   std::vector<Image> visualize(Model& model, const Batch& batch) const override {
-    return with_boxes(batch, detect(run(model, batch[kImages])));
+    return with_boxes(batch, detect(model, batch.front()));
   }
 
   std::vector<Image> preview(const Batch& batch, uint64_t /*random_key*/) const override {
-    const at::Tensor probs =
-        at::zeros({batch[kClasses].size(0), anchors_.count(), std::ssize(classes_) + 1});
-    probs.scatter_(2, batch[kClasses].unsqueeze(2), 1);
-    return with_boxes(batch, detect({.offsets = batch[kOffsets], .log_probs = probs.log()}));
+    std::vector<std::vector<Detection>> objects(static_cast<size_t>(batch.front().size(0)));
+    for (int64_t row = 0; auto& own : objects)
+      own = detector_->objects_in(targets_of(batch), row++);
+    return with_boxes(batch, objects);
   }
 
   Prediction predict(Model& model, Image image, const PredictOptions& options) const override {
-    const Output output = run(model, batch_of(transform_.for_validation(image), device_));
-    const std::vector<Detection> found = within(options, detect(output).front());
+    const BoxedImage input = transform_.for_validation(image);
+    std::vector<Detection> found =
+        within(options, detect(model, batch_of(input.image, device_)).front());
+    for (Detection& one : found) one.box = in_source(one.box, input.source);
     const double width = image.width;
     const double height = image.height;
     Json boxes = Json::array();
@@ -168,22 +197,45 @@ class DetectionTask final : public Task {
   }
 
  private:
-  enum BatchPart : uint8_t { kImages, kClasses, kOffsets };
-  /// The columns of a row from `eval_step`. Each detection is its score, its edges and its label.
-  enum Column : uint8_t { kLossSum, kMatches, kDetections };
+  static constexpr int64_t kEdges = 4;
+  /// A row from `eval_step` has the terms of the loss, and then each detection's score, edges and
+  /// label.
   static constexpr int64_t kDetectionWidth = 6;
-  static constexpr int64_t kMaxDetections = 100;  // As in COCO's scores.
 
-  /// Both are images x anchors x their numbers. Class 0 is the background.
-  struct Output {
-    at::Tensor offsets;
-    at::Tensor log_probs;
-  };
+  Batch targets_of(const Batch& batch) const {
+    return {batch.begin() + 1, batch.begin() + 1 + target_count_};
+  }
+  const at::Tensor& sources_of(const Batch& batch) const {
+    return batch[static_cast<size_t>(1 + target_count_)];
+  }
 
-  static std::vector<Detection> detections_in(const EvalOutputs& outputs, int64_t sample) {
+  void store(const BoxedImage& sample, const Batch& batch, int64_t row) const {
+    std::ranges::copy(sample.image.pixels, row_of<uint8_t>(batch.front(), row));
+    detector_->encode(sample.boxes, targets_of(batch), row);
+    const Box& source = sample.source;
+    std::ranges::copy(std::array{source.left, source.top, source.right, source.bottom},
+                      row_of<float>(sources_of(batch), row));
+  }
+
+  void append_eval_row(std::span<const float> begun, std::vector<float>& rows) const {
+    const size_t end = rows.size() + static_cast<size_t>(eval_width());
+    const auto terms = static_cast<size_t>(detector_->term_count());
+    std::ranges::copy(begun.first(terms), std::back_inserter(rows));
+    const auto edges = begun.subspan(terms, kEdges);
+    const Box source{.left = edges[0], .top = edges[1], .right = edges[2], .bottom = edges[3]};
+    for (const auto& [found, score] :
+         detector_->detect(begun.subspan(terms + kEdges), Detector::Use::kScoring)) {
+      const Box box = in_source(found, source);
+      rows.insert(rows.end(),
+                  {score, box.left, box.top, box.right, box.bottom, static_cast<float>(box.label)});
+    }
+    rows.resize(end);
+  }
+
+  std::vector<Detection> detections_in(const EvalOutputs& outputs, int64_t sample) const {
     std::vector<Detection> found;
-    for (const float* at = row_of<float>(outputs.rows, sample) + kDetections;
-         std::ssize(found) < kMaxDetections && at[0] > 0; at += kDetectionWidth) {
+    for (const float* at = row_of<float>(outputs.rows, sample) + detector_->term_count();
+         std::ssize(found) < detector_->most_detections() && at[0] > 0; at += kDetectionWidth) {
       found.push_back({.box = {.left = at[1],
                                .top = at[2],
                                .right = at[3],
@@ -206,50 +258,17 @@ class DetectionTask final : public Task {
     return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
   }
 
-  Output run(Model& model, const at::Tensor& images) const {
-    const at::Tensor output = model.forward(input_(images, model.input_type())).to(at::kFloat);
-    const std::array wanted{images.size(0), anchors_.count(),
-                            Anchors::kOffsets + 1 + std::ssize(classes_)};
-    if (output.sizes() != at::IntArrayRef(wanted)) {
-      refuse(
-          "the model gives ", output.sizes(), ", but a detector must give ",
-          at::IntArrayRef(wanted),
-          ": for each image and anchor, 4 offsets and a score for the background and each class");
-    }
-    return {.offsets = output.slice(2, 0, Anchors::kOffsets),
-            .log_probs = output.slice(2, Anchors::kOffsets).log_softmax(2)};
+  Detector::Outputs run(Model& model, const at::Tensor& images) const {
+    return detector_->run(model, input_(images, model.input_type()));
   }
 
-  /// For each image, the first two columns. The background counts only where it is hardest to
-  /// tell, at three anchors for each that has an object.
-  static at::Tensor losses(const Output& output, const Batch& batch) {
-    const at::Tensor has_object = batch[kClasses].gt(0);
-    const at::Tensor matches = has_object.sum(1);
-    const at::Tensor mistakes = at::nll_loss(output.log_probs.flatten(0, 1),
-                                             batch[kClasses].flatten(), {}, at::Reduction::None)
-                                    .view_as(has_object);
-    const at::Tensor hardness = mistakes.detach().masked_fill(has_object, -1);
-    const at::Tensor ranks =
-        hardness.argsort(/*stable=*/true, 1, /*descending=*/true).argsort(/*stable=*/true, 1);
-    const at::Tensor is_hard = ranks.lt(matches.unsqueeze(1).mul(3));
-    const at::Tensor distances =
-        at::smooth_l1_loss(output.offsets, batch[kOffsets], at::Reduction::None).sum(2);
-    const at::Tensor sums = ((mistakes + distances) * has_object + mistakes * is_hard).sum(1);
-    return at::stack({sums, matches.to(at::kFloat)}, 1);
-  }
-
-  std::vector<std::vector<Detection>> detect(const Output& output) const {
-    const at::Tensor offsets = output.offsets.contiguous().cpu();
-    const at::Tensor probs = output.log_probs.exp().contiguous().cpu();
-    const auto values_of = [](const at::Tensor& all, int64_t row) {
-      return std::span<const float>(row_of<float>(all, row),
-                                    static_cast<size_t>(all.size(1) * all.size(2)));
-    };
-    std::vector<std::vector<Detection>> found;
-    found.reserve(static_cast<size_t>(offsets.size(0)));
-    for (int64_t row = 0; row < offsets.size(0); ++row) {
-      found.push_back(
-          anchors_.detect(values_of(offsets, row), values_of(probs, row), kMaxDetections));
+  std::vector<std::vector<Detection>> detect(Model& model, const at::Tensor& images) const {
+    const at::Tensor rows =
+        detector_->candidates(run(model, images), Detector::Use::kShowing).contiguous().cpu();
+    std::vector<std::vector<Detection>> found(static_cast<size_t>(rows.size(0)));
+    for (int64_t row = 0; auto& own : found) {
+      own = detector_->detect({row_of<float>(rows, row++), static_cast<size_t>(rows.size(1))},
+                              Detector::Use::kShowing);
     }
     return found;
   }
@@ -263,14 +282,14 @@ class DetectionTask final : public Task {
   void draw_boxes(Image& image, const std::vector<Detection>& found) const {
     for (const auto& [box, score] : std::views::reverse(found)) {
       draw_box(
-          image, box,
+          image, box.clipped(),
           cat(classes_.at(static_cast<size_t>(box.label)), score < 1 ? " " + fixed(score, 2) : ""));
     }
   }
 
   std::vector<Image> with_boxes(const Batch& batch,
                                 const std::vector<std::vector<Detection>>& found) const {
-    std::vector<Image> images = images_of(batch[kImages]);
+    std::vector<Image> images = images_of(batch.front());
     for (size_t i = 0; i < images.size(); ++i) {
       draw_boxes(images[i], within(PredictOptions(), found[i]));
     }
@@ -281,39 +300,50 @@ class DetectionTask final : public Task {
   at::Device device_;
   BoxTransform transform_;
   ModelInput input_;
-  Anchors anchors_;
+  std::unique_ptr<Detector> detector_;
+  int64_t target_count_;
 };
 
-void resolve_detection_settings(Config& config, const Dataset* /*train*/) {
+void resolve_detection_settings(Config& config, const Dataset* train) {
+  const DetectorFactory& detector = find_detector(config);
+  refuse_unless_default(config, keys_of_others(detector_factories(), detector), config.model.name);
   if (!config.data.image_size) {
     config.data.image_size = find_architecture(config).default_image_size;
   }
-  if (config.data.cache && !config.data.cache_side) {
-    config.data.cache_side = config.data.image_size.value() * 3 / 2;
-  }
-  if (!config.augment.flip) config.augment.flip = 0.5;
-  if (!config.augment.crop) config.augment.crop = "random_resized";
-  if (config.augment.crop == "padded") {
-    config.refuse_key("augment.crop", "must be random_resized or none for detection");
-  }
+  resolve_detector_settings(config, nullptr);
+  resolve_box_settings(config);
+  if (detector.resolve) detector.resolve(config, train);
 }
 
 }  // namespace
 
 TaskFactory detection_task() {
-  return {
-      .name = "detection",
-      .make = make_task<DetectionTask>,
-      .labels = Labels::kBoxes,
-      .default_model = "ssdlite_mobilenetv3",
-      .own_keys = {"data.image_size", "data.cache_side", "data.mean", "data.std", "augment.scale",
-                   "augment.ratio", "augment.random_interpolation", "augment.color_jitter"},
-      .resolve = resolve_detection_settings,
-      .cached_shape = [](const Config& config, Split split) {
-        const int64_t size = config.data.image_size.value();
-        return split == Split::kTraining ? shape_for_crops(config.data)
-                                         : CachedShape{.width = size, .height = size};
-      }};
+  std::vector<std::string> keys{"data.image_size",
+                                "data.letterbox",
+                                "data.cache_side",
+                                "data.mean",
+                                "data.std",
+                                "augment.scale",
+                                "augment.ratio",
+                                "augment.random_interpolation",
+                                "augment.color_jitter",
+                                "augment.vflip",
+                                "augment.hsv",
+                                "augment.mosaic",
+                                "augment.mosaic_off_epochs",
+                                "augment.zoom",
+                                "augment.translate",
+                                "augment.degrees"};
+  for (const DetectorFactory& detector : detector_factories()) {
+    std::ranges::copy(detector.own_keys, std::back_inserter(keys));
+  }
+  return {.name = "detection",
+          .make = make_task<DetectionTask>,
+          .labels = Labels::kBoxes,
+          .default_model = "ssdlite_mobilenetv3",
+          .own_keys = keys,
+          .resolve = resolve_detection_settings,
+          .cached_shape = BoxTransform::cached_shape};
 }
 
 }  // namespace cairn

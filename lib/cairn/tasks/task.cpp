@@ -31,7 +31,7 @@ class TaskSamples final : public SampleSource {
     BadImages& bad = task_.bad_images();
     if (split_ == Split::kTraining) {
       bad.load_or_replace(sample, dataset_.size(), [&](int64_t index) {
-        task_.load(dataset_, index, Random(sample.random_key), batch, row);
+        task_.load_in_epoch(sample.epoch, dataset_, index, Random(sample.random_key), batch, row);
       });
     } else if (!bad.attempt(
                    [&] { task_.load(dataset_, sample.index, std::nullopt, batch, row); })) {

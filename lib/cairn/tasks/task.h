@@ -102,6 +102,13 @@ class Task {
   virtual void load(const Dataset& dataset, int64_t index, std::optional<Random> random,
                     const Batch& batch, int64_t row) const = 0;
 
+  /// Training calls this for each sample. Override it if augmentation depends on the epoch, which
+  /// counts from 0.
+  virtual void load_in_epoch(int64_t /*epoch*/, const Dataset& dataset, int64_t index,
+                             Random random, const Batch& batch, int64_t row) const {
+    load(dataset, index, random, batch, row);
+  }
+
   /// Returns the mean loss over a batch on the device, as an fp32 scalar. It runs under autocast
   /// in mixed precision. `random_key` names the batch's own stream of random numbers.
   virtual at::Tensor loss(Model& model, const Batch& batch, uint64_t random_key) const = 0;
@@ -119,6 +126,16 @@ class Task {
   /// device. The model is in evaluation mode, and gradients are off.
   virtual at::Tensor eval_step(Model& model, const Batch& batch) const = 0;
   virtual int64_t eval_width() const = 0;
+
+  /// Work for the host that returns the numbers of `eval_step`, row after row. It must hold no
+  /// tensor.
+  using PendingRows = std::function<std::vector<float>()>;
+  /// Does the device's part of `eval_step`, and returns the rest. Validation then runs that on
+  /// another thread, while the device goes on. By default it returns nothing, and `eval_step` is
+  /// called.
+  virtual PendingRows begin_eval_step(Model& /*model*/, const Batch& /*batch*/) const {
+    return nullptr;
+  }
 
   /// Returns the names of the validation metrics. The last one chooses the best checkpoint,
   /// unless `train.best_metric` names another.

@@ -12,13 +12,16 @@ class EarlyStopping final : public Callback {
   explicit EarlyStopping(const Config& config)
       : patience_(config.train.patience.value()),
         first_epoch_(std::max(static_cast<double>(config.train.freeze_epochs),
-                              std::ceil(config.schedule.warmup_epochs))) {}
+                              std::ceil(config.schedule.warmup_epochs))),
+        warmup_steps_(config.schedule.warmup_steps) {}
 
   std::optional<std::string> should_stop(const Progress& progress) const override {
     const std::optional<BestScore>& best = progress.best();
     // A young detector scores 0 while it learns.
     if (!best || best->value == 0 || !progress.at_epoch_end()) return std::nullopt;
-    const double since = std::max(static_cast<double>(best->epoch), first_epoch_);
+    const int64_t warm =
+        (warmup_steps_ + progress.steps_per_epoch() - 1) / progress.steps_per_epoch();
+    const double since = std::max(static_cast<double>(std::max(best->epoch, warm)), first_epoch_);
     if (static_cast<double>(progress.epochs_done() - patience_) < since) return std::nullopt;
     return "train.patience";
   }
@@ -26,6 +29,7 @@ class EarlyStopping final : public Callback {
  private:
   int64_t patience_;
   double first_epoch_;  ///< The epochs before it do not count.
+  int64_t warmup_steps_;
 };
 
 }  // namespace

@@ -45,7 +45,9 @@ void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config
       if (!is_hub_name(source) && !files.exists(source)) {
         config.refuse_key("model.weights", "is ", source, ", which does not exist");
       }
-      head = {.theirs = classes_of_weights(files, source), .ours = classes};
+      head = {.theirs = classes_of_weights(files, source),
+              .ours = classes,
+              .prefix = model.class_module() + "."};
     });
     load_weights(files, group, config.model, model, model.head() + ".", head);
     log::info("weights: from ", source, config.model.weights_ema ? ", its EMA" : "");

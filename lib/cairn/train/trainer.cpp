@@ -152,6 +152,7 @@ ExitCode Trainer::train_to_end() {
     speed_->before_step();
     const Stopwatch step_time;
     const double lr = schedule_->lr(progress().batches_done());
+    state().optimizer->set_warmup_left(schedule_->warmup_left(progress().batches_done()));
     const StepOutcome outcome = step_until_it_fits(lr);
     end_step(outcome, lr, step_time.seconds());
 

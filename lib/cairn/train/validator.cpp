@@ -1,5 +1,6 @@
 #include "cairn/train/validator.h"
 
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
@@ -66,8 +67,39 @@ void Validator::start(const std::vector<MicroBatch>& shard, int64_t step) {
   });
 }
 
+void Validator::evaluate_batch(Model& model, const Batch& batch, int64_t plane,
+                               const MicroBatch& samples, std::vector<HostRows>& on_host) {
+  const at::Tensor rows = table_[plane].narrow(0, samples.first, samples.size);
+  rows.select(1, 0).copy_(batch.back());
+  Task::PendingRows rest = evaluating(model, device_, config_, batch,
+                                      [&] { return task_.begin_eval_step(model, batch); });
+  if (!rest) {
+    rows.slice(1, 1).copy_(eval_step(model, batch));
+    return;
+  }
+  const auto threads = static_cast<size_t>(std::clamp<int64_t>(group_.env().core_share(), 1, 8));
+  if (on_host.size() >= threads) on_host[on_host.size() - threads].values.wait();
+  // A future keeps its function, and so all that the work holds, unless that is taken out of it.
+  auto work = [rest = std::move(rest)]() mutable { return std::exchange(rest, nullptr)(); };
+  on_host.push_back({.plane = plane,
+                     .samples = samples,
+                     .values = std::async(std::launch::async, std::move(work))});
+}
+
+void Validator::collect(HostRows& rows) {
+  std::vector<float> values = rows.values.get();
+  const at::Tensor place =
+      results_[rows.plane].narrow(0, rows.samples.first, rows.samples.size).slice(1, 1);
+  if (std::ssize(values) != place.numel()) {
+    refuse("the task's begin_eval_step gave ", values.size(), " numbers, but must give ",
+           place.numel(), ": eval_width numbers for each sample");
+  }
+  place.copy_(at::from_blob(values.data(), place.sizes()));
+}
+
 void Validator::evaluate_shard(const std::vector<Model*>& models, int64_t first_plane,
-                               const std::function<bool()>& should_abort) {
+                               const std::function<bool()>& should_abort,
+                               std::vector<HostRows>& on_host) {
   const auto shard =
       BatchPlan(data_.size(), loader_->capacity()).shard(group_.rank(), group_.size());
   start(shard, 1);
@@ -76,11 +108,7 @@ void Validator::evaluate_shard(const std::vector<Model*>& models, int64_t first_
     const Batch batch = loader_->next();
     kick_watchdog();
     int64_t plane = first_plane;
-    for (Model* model : models) {
-      const at::Tensor rows = table_[plane++].narrow(0, micro.first, micro.size);
-      rows.select(1, 0).copy_(batch.back());
-      rows.slice(1, 1).copy_(eval_step(*model, batch));
-    }
+    for (Model* model : models) evaluate_batch(*model, batch, plane++, micro, on_host);
     fell_back_ = fell_back_ || device_.has_fallen_back(micro.size);
     loader_->upload_ahead();
   }
@@ -93,16 +121,18 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
   results_.reset();
   group_.all_or_none([&] {
     table_.zero_();
+    std::vector<HostRows> on_host;
     const bool takes_turns = ema != nullptr && config_.ema.on_host;
     evaluate_shard(
         ema != nullptr && !takes_turns ? std::vector{&live, &ema->model()} : std::vector{&live}, 0,
-        watch);
+        watch, on_host);
     if (takes_turns) {
       ema->swap_with_live();
       const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
-      evaluate_shard({&live}, 1, watch);
+      evaluate_shard({&live}, 1, watch, on_host);
     }
     results_ = table_.slice(0, 0, ema != nullptr ? 2 : 1).cpu();
+    for (HostRows& rows : on_host) collect(rows);
   });
   if (!join(group_.gather(aborted ? "yes" : ""), "").empty()) return nullptr;
   group_.all_reduce(results_);  // Of each row, all ranks but one have zeros.

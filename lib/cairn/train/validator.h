@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <optional>
 #include <set>
 
@@ -46,9 +47,21 @@ class Validator {
   at::Tensor eval_step(Model& model, const Batch& batch) const;
 
  private:
+  /// Rows that the host is working out.
+  struct HostRows {
+    int64_t plane;
+    MicroBatch samples;
+    std::future<std::vector<float>> values;
+  };
+
+  /// Puts a batch's rows into the table, or adds to `on_host` the work that will give them.
+  void evaluate_batch(Model& model, const Batch& batch, int64_t plane, const MicroBatch& samples,
+                      std::vector<HostRows>& on_host);
+  /// Waits for the rows, and puts them into the results.
+  void collect(HostRows& rows);
   /// Fills this rank's rows for the models, which have the table's planes from `first_plane` on.
   void evaluate_shard(const std::vector<Model*>& models, int64_t first_plane,
-                      const std::function<bool()>& should_abort);
+                      const std::function<bool()>& should_abort, std::vector<HostRows>& on_host);
   /// Starts loading those batches, whose samples are `step` apart in the dataset.
   void start(const std::vector<MicroBatch>& shard, int64_t step);
   Json score(int64_t step);

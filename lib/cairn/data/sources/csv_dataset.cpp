@@ -76,7 +76,10 @@ class CsvLister {
     std::string label =
         has_lists && columns_.has_flags() ? list_marked(row, line) : columns_.label_in(row, line);
     if (path.empty() || (label.empty() && !has_lists)) {
-      refuse(source_.path, ":", line, ": this row has no ", path.empty() ? "path" : "label");
+      refuse(source_.path, ":", line, ": this row has no ", path.empty() ? "path" : "label",
+             !path.empty() && columns_.has_flags()
+                 ? "; if images may have none, set task: multilabel"
+                 : "");
     }
     for (size_t column = columns_.width(); column < row.size(); ++column) {
       if (row[column].empty()) continue;

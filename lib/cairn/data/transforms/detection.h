@@ -1,14 +1,10 @@
 #pragma once
 
-#include "cairn/data/dataset.h"
-#include "cairn/image/resize.h"
+#include "cairn/data/bad_images.h"
+#include "cairn/data/image_cache.h"
+#include "cairn/data/transforms/mosaic.h"
 
 namespace cairn {
-
-struct BoxedImage {
-  Image image;
-  std::vector<Box> boxes;  ///< Within the image, and none that is ignored.
-};
 
 /// Makes a detector's square input from an image, and moves its boxes along.
 class BoxTransform {
@@ -18,20 +14,36 @@ class BoxTransform {
 
   int size() const { return size_; }
 
-  /// Stretches the whole image.
-  Image for_validation(const Image& image) const;
+  /// Stretches or letterboxes the whole image.
+  BoxedImage for_validation(const Image& image) const;
   BoxedImage for_validation(const Dataset& dataset, int64_t index) const;
 
-  /// A crop keeps the boxes whose centres it has, and at least one if the image has any.
-  BoxedImage for_training(const Dataset& dataset, int64_t index, Random random) const;
+  /// A crop keeps the boxes whose centres it has, and at least one if the image has any. The other
+  /// images of a mosaic are loaded under the policy of `bad_images`.
+  BoxedImage for_training(const Dataset& dataset, int64_t index, Random random, int64_t epoch,
+                          BadImages& bad_images) const;
+
+  /// Returns how a cache may keep the images of a split.
+  static std::optional<CachedShape> cached_shape(const Config& config, Split split);
 
  private:
   Rectangle choose_crop(int width, int height, std::vector<Box>& boxes, Random& random) const;
+  BoxedImage cropped(const Dataset& dataset, int64_t index, Random& random) const;
+  /// Returns the image with a longer side of `size()`.
+  BoxedImage fitted(const Dataset& dataset, int64_t index, int least_decoded_side) const;
+  BoxedImage mosaic(const Dataset& dataset, int64_t index, Random& random,
+                    BadImages& bad_images) const;
 
   int size_;
+  bool letterboxes_;
   int least_decoded_side_;
+  int64_t mosaic_epochs_;
   Filter filter_;
   AugmentConfig augment_;
 };
+
+/// Gives values to the keys that `BoxTransform` reads, and refuses those that it would not. Only
+/// `data.image_size` and `data.letterbox` must have values.
+void resolve_box_settings(Config& config);
 
 }  // namespace cairn

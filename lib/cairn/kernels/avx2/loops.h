@@ -8,7 +8,7 @@
 // the number of channels is a multiple of 8.
 namespace cairn::avx2 {
 
-using kernels::Activation;  // The loops have no SiLU.
+using kernels::Activation;
 
 /// The pixels from `first` to `end`.
 struct Rows {
@@ -46,9 +46,10 @@ struct RowLoops {
   static void normalise(const Rows& rows, const Normalising<T>& step, T* y);
 
   /// With g the gradient before the activation, adds g to `sums` and g (x - mean) to `products`.
-  /// After a residual, the activation's slope comes from `y`, and g is written to `inner`.
+  /// After a residual, the activation's slope comes from `y`. If `inner` is not null, g is written
+  /// to it. The gradient's rows are `stride` apart.
   static void reduce_gradient(const Rows& rows, const Normalising<T>& step, const T* gradient,
-                              const float* mean, const T* y, T* inner, float* sums,
+                              int64_t stride, const float* mean, const T* y, T* inner, float* sums,
                               float* products);
 
   /// Writes (g - offset - (x - mean) * slope) * scale.

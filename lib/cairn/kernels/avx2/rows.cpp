@@ -4,7 +4,13 @@
 namespace cairn::avx2 {
 namespace {
 
+/// Far below 0 it stays at e to the -40, since smaller numbers would soon become denormal.
+Floats sigmoid(Floats z) {
+  return 1 / (1 + exponential(-at_least(z, -40)));
+}
+
 Floats activate(Floats z, Activation activation) {
+  if (activation == Activation::kSilu) return z * sigmoid(z);
   if (activation == Activation::kRelu) return at_least(z, 0);
   if (activation == Activation::kHardSwish) return z * at_most(at_least(z + 3, 0), 6) / 6;
   return z;
@@ -14,12 +20,16 @@ Floats activate(Floats z, Activation activation) {
 Floats through(Floats gradient, Floats z, Activation activation) {
   if (activation == Activation::kRelu) return z <= 0 ? all(0) : gradient;
   if (activation == Activation::kNone) return gradient;
+  if (activation == Activation::kSilu) {
+    const Floats share = sigmoid(z);
+    return gradient * share * multiply_add(z, 1 - share, all(1));
+  }
   const Floats sloping = gradient * multiply_add(z, all(1.0F / 3), all(0.5F));
   const Floats rising = z < 3 ? sloping : gradient;
   return z <= -3 ? all(0) : rising;
 }
 
-/// Calls `use(state, at, channel, ahead)` for every vector, in the order of the rows for each
+/// Calls `use(state, row, channel, ahead)` for every vector, in the order of the rows for each
 /// channel. It goes four rows at a time, so that a `state` from `begin` can stay in registers until
 /// `end`.
 template <class Begin, class Use, class End>
@@ -30,8 +40,8 @@ void fold_rows(const Rows rows, const Begin& begin, const Use& use, const End& e
     for (int64_t c = 0; c < rows.channels; c += kLanes) {
       auto state = begin(c);
       for (int64_t i = 0; i < count; ++i) {
-        const int64_t at = (row + i) * rows.channels + c;
-        use(state, at, c, (row + kRowsAtOnce) * rows.channels + (c * kRowsAtOnce + i * kLanes));
+        use(state, row + i, c,
+            (row + kRowsAtOnce) * rows.channels + (c * kRowsAtOnce + i * kLanes));
       }
       end(state, c);
     }
@@ -64,7 +74,8 @@ template <class T>
 void RowLoops<T>::add_rows(const Rows& rows, const T* x, const float* mean, float* sums) {
   fold_rows(
       rows, [=](int64_t c) { return load(sums + c); },
-      [=](Floats& sum, int64_t at, int64_t c, int64_t ahead) {
+      [=](Floats& sum, int64_t row, int64_t c, int64_t ahead) {
+        const int64_t at = row * rows.channels + c;
         fetch(x, ahead);
         if (mean == nullptr) {
           sum += load(x + at);
@@ -87,20 +98,21 @@ void RowLoops<T>::normalise(const Rows& rows, const Normalising<T>& step, T* y) 
 
 template <class T>
 void RowLoops<T>::reduce_gradient(const Rows& rows, const Normalising<T>& step, const T* gradient,
-                                  const float* mean, const T* y, T* inner, float* sums,
-                                  float* products) {
+                                  int64_t stride, const float* mean, const T* y, T* inner,
+                                  float* sums, float* products) {
   fold_rows(
       rows,
       [=](int64_t c) { return TwoSums{.first = load(sums + c), .second = load(products + c)}; },
-      [=](TwoSums& totals, int64_t at, int64_t c, int64_t ahead) {
+      [=](TwoSums& totals, int64_t row, int64_t c, int64_t ahead) {
+        const int64_t at = row * rows.channels + c;
         fetch(step.x, ahead);
-        fetch(gradient, ahead);
+        fetch(gradient, ahead + (row + 4) * (stride - rows.channels));
         if (y != nullptr) fetch(y, ahead);
         const Floats x = load(step.x + at);
         const Floats z = y != nullptr ? load(y + at)
                                       : multiply_add(x, load(step.scale + c), load(step.shift + c));
-        const Floats g = through(load(gradient + at), z, step.activation);
-        if (y != nullptr) store(inner + at, g);
+        const Floats g = through(load(gradient + row * stride + c), z, step.activation);
+        if (inner != nullptr) store(inner + at, g);
         totals.first += g;
         totals.second = multiply_add(x - load(mean + c), g, totals.second);
       },

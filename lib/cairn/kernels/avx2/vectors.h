@@ -24,6 +24,22 @@ inline Floats at_most(Floats value, float bound) {
   return _mm256_min_ps(all(bound), value);
 }
 
+/// Returns e to the power of x, within two units of the last place. It takes x as -87 to 88.
+inline Floats exponential(Floats x) {
+  // x = n ln 2 + r, with ln 2 in two parts, and Taylor's series for r.
+  const Floats bounded = at_most(at_least(x, -87), 88);
+  const __m256i whole = _mm256_cvtps_epi32(bounded * 1.44269504F);
+  const Floats n = _mm256_cvtepi32_ps(whole);
+  const Floats r =
+      multiply_add(n, all(2.12194440e-4F), multiply_add(n, all(-0.693359375F), bounded));
+  Floats sum = multiply_add(all(1.0F / 5040), r, all(1.0F / 720));
+  sum = multiply_add(multiply_add(sum, r, all(1.0F / 120)), r, all(1.0F / 24));
+  sum = multiply_add(multiply_add(sum, r, all(1.0F / 6)), r, all(0.5F));
+  sum = multiply_add(multiply_add(sum, r, all(1)), r, all(1));
+  return sum * _mm256_castsi256_ps(
+                   _mm256_slli_epi32(_mm256_add_epi32(whole, _mm256_set1_epi32(127)), 23));
+}
+
 inline Floats load(const float* from) {
   return _mm256_loadu_ps(from);
 }

@@ -36,6 +36,7 @@ struct GroupStep {
   float step_size = 0;       ///< AdamW's: the rate over the first bias correction.
   float root_factor = 0;     ///< AdamW's: one over the root of the second.
   float average_weight = 0;  ///< How far the moving average goes towards the new weight.
+  float extra_momentum = 0;  ///< What SGD adds to the rule's momentum.
 };
 
 /// Returns the new weight.
@@ -57,9 +58,9 @@ CAIRN_ANYWHERE float updated(const UpdateRule& rule, const GroupStep& step, floa
   } else if constexpr (Kind == Method::kPlainSgd) {
     return weight - step.lr * g;
   } else {
-    momentum = rule.momentum.kept * momentum + g;
-    return weight -
-           step.lr * (Kind == Method::kNesterov ? g + rule.momentum.kept * momentum : momentum);
+    const float kept = rule.momentum.kept + step.extra_momentum;
+    momentum = kept * momentum + g;
+    return weight - step.lr * (Kind == Method::kNesterov ? g + kept * momentum : momentum);
   }
 }
 
