@@ -151,7 +151,7 @@ def compare_finetuning(cairn: Path, folder: Path) -> None:
 
 
 def compare_imbalance(cairn: Path, folder: Path) -> None:
-    for split, counts in {"train": {0: 551, 6: 29}, "t10k": {0: None, 6: None}}.items():
+    for split, counts in {"train": {0: 551, 6: 29}, "t10k": {0: 1000, 6: 1000}}.items():
         images = write_images(folder, split, 10000)
         rows = [
             f"{path},{label}\n"

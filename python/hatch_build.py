@@ -41,7 +41,7 @@ def install(folder: Path, prefix: Path) -> None:
     cache = (folder / "CMakeCache.txt").read_text()
     cmake = re.findall(r"^CMAKE_COMMAND:\w+=(.*)", cache, re.MULTILINE)[0]
     for component in ("program", "package_libraries"):
-        words = ["--install", folder, "--prefix", prefix, "--component", component]
+        words = ["--install", str(folder), "--prefix", str(prefix), "--component", component]
         subprocess.run([cmake, *words], check=True, stdout=subprocess.DEVNULL)
 
 

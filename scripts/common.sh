@@ -130,10 +130,10 @@ test_tools() {
     conda_environment test environment-test.yml
     echo "$deps/test/bin"
   else
-    local torch=(torch==2.11.0 torchvision==0.26.0)
+    local wheels=(torch==2.11.0 torchvision==0.26.0)
     # A build may be using the wheel that is there.
-    [[ $(cuda_version 2>/dev/null) != 12 ]] || torch=(torch==2.10.0 torchvision==0.25.0)
-    wheel_environment "${torch[@]}" timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
+    [[ $(cuda_version 2>/dev/null) != 12 ]] || wheels=(torch==2.10.0 torchvision==0.25.0)
+    wheel_environment "${wheels[@]}" timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
       pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11 \
       pyarrow==24.0.0 webdataset==1.0.2 scikit-learn==1.9.1 onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 hatchling==1.32.4
     echo "$deps/wheel/bin"

@@ -13,8 +13,9 @@ Subcommand add_metrics(CLI::App& app) {
   return {.parser = parser, .run = [path] {
             FileSystem& files = standard_file_system();
             const Path log = absolute_path(*path) / kMetricsName;
-            if (!files.is_file(log))
+            if (!files.is_file(log)) {
               refuse(*path, " is not a run folder: it has no ", kMetricsName);
+            }
             // A run that is training, or was killed, may be in the middle of its last line.
             std::string unfinished;
             const auto file = files.open(log);

@@ -15,8 +15,9 @@ std::string describe_status(const std::string& run, const Json& status) {
     text += status.at("saved_step").is_null() ? ", not saved"
                                               : cat(", saved at ", status.at("saved_step"));
   }
-  if (status.at("samples_per_s").is_number())
+  if (status.at("samples_per_s").is_number()) {
     text += cat(", ", fixed(status.at("samples_per_s"), 0), " img/s");
+  }
   if (status.at("seconds_left").is_number() && state != "finished") {
     text += cat(", ", format_duration(status.at("seconds_left")), " left");
   }
@@ -25,8 +26,9 @@ std::string describe_status(const std::string& run, const Json& status) {
                 best.at("step"));
   }
   text = log::printable(text);
-  if (status.at("error").is_string())
+  if (status.at("error").is_string()) {
     text += "\n  last error: " + log::printable(status.at("error").get<std::string>());
+  }
   return text;
 }
 

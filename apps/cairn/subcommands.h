@@ -81,8 +81,9 @@ inline std::string model_source(const std::string& text) {
 
 inline Path page_path(const std::string& text) {
   const std::string extension = lowercase(Path(text).extension().string());
-  if (extension != ".html" && extension != ".htm")
+  if (extension != ".html" && extension != ".htm") {
     refuse("-o is ", text, ", but must end in .html");
+  }
   return absolute_path(text);
 }
 

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from cairn.archive import write_archive
 from cairn.errors import CairnError
 from cairn.program import StrPath
-from cairn.tracing import Trace, replace_forward, run_aside, trace
+from cairn.tracing import Inputs, Trace, replace_forward, run_aside, trace
 
 Loss = Callable[[Any, Tensor], Tensor]
 Task = Literal["classification", "multilabel", "autoencoder"]
@@ -178,7 +178,7 @@ def trace_training(
         traced = trace_loss(loss, outputs, batches)
         programs["loss"] = traced.program
         used = [i for i in range(len(outputs.places)) if f"input {i}" in traced.reached]
-    inputs = [(images,) for images in batches[:2]]
+    inputs: list[Inputs] = [(images,) for images in batches[:2]]
     with replace_forward(outputs.module, outputs.flat):
         traced = trace("the model in training mode", outputs.module, inputs, used, has_state=True)
     names = [name for name, _ in outputs.module.named_parameters()]
@@ -241,7 +241,7 @@ def describe(module: nn.Module, programs: Programs, untrained: list[str]) -> dic
     aliases = {name: first_names[id(tensor)] for name, tensor in state.items()}
     aliases = {name: first for name, first in aliases.items() if name != first}
 
-    patterns = getattr(module, "no_weight_decay", set)()
+    patterns: set[str] = getattr(module, "no_weight_decay", set)()
     published = getattr(module, "pretrained_cfg", None) or {}
     trained = [name for name in parameters if name not in untrained]
     limits = [r.upper for p in programs.values() for r in batch_ranges(p) if r.upper.is_Integer]

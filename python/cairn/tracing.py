@@ -188,7 +188,7 @@ def first_difference(ours: State, theirs: State, floor: float = 0) -> str | None
 def export(what: str, module: nn.Module, inputs: Inputs, others: Inputs) -> ExportedProgram:
     """The sizes that differ between the two sets of inputs are left free."""
     zeros = tuple(torch.zeros_like(tensor) for tensor in inputs)  # They are saved in the file.
-    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for zero, other in zip(zeros, others, strict=True):
         shapes[zero] = {i: Dim.DYNAMIC for i in range(zero.dim()) if zero.size(i) != other.size(i)}
     try:
@@ -209,10 +209,11 @@ def require_plain_operators(what: str, program: ExportedProgram) -> None:
     ]
     targets = {node.target for graph in graphs for node in graph.nodes}
     foreign = sorted(
-        str(target.name())
+        name
         for target in targets
-        if (isinstance(target, torch._ops.OpOverload) and target.namespace != "aten")
-        or (isinstance(target, torch._ops.HigherOrderOperator) and target.name() not in blocks)
+        if isinstance(target, torch._ops.OpOverload | torch._ops.HigherOrderOperator)
+        and not (name := str(target.name())).startswith("aten::")  # type: ignore[no-untyped-call]
+        and name not in blocks
     )
     if foreign:
         raise CairnError(

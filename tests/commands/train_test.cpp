@@ -1,10 +1,14 @@
 #include <ATen/ops/zeros.h>
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <thread>
 
 #include "cairn/commands/commands.h"
+#include "cairn/models/architectures.h"
 #include "cairn/tasks/tasks.h"
 #include "support/testing.h"
 #include "support/watched_file_system.h"
@@ -83,6 +87,23 @@ TEST_CASE("validation begins the next batch while the host finishes the last") {
   REQUIRE(train(local_file_system(), request) == ExitCode::kDone);
   const std::string log = read_file(local_file_system(), folder / "run/metrics.jsonl", 1U << 20U);
   REQUIRE(log.find(R"("followed":4.0)") != std::string::npos);
+}
+
+TEST_CASE("a key that a registered model may not read is named") {
+  const Scratch folder;
+  register_architecture({.name = "silent", .build = build_smallnet});
+  TrainRequest request = tiny_run(folder);
+  request.overrides.emplace_back("model={name: silent, latent: 3}");
+  const int terminal = dup(STDERR_FILENO);
+  const int file = creat((folder / "warnings").c_str(), S_IRWXU);
+  dup2(file, STDERR_FILENO);
+  const std::string refusal = refusal_of([&] { train(local_file_system(), request); });
+  dup2(terminal, STDERR_FILENO);
+  close(file);
+  close(terminal);
+  REQUIRE(refusal.empty());
+  const std::string warnings = read_file(local_file_system(), folder / "warnings", 1U << 20U);
+  REQUIRE(warnings.find("silent does not say whether it reads model.latent") != std::string::npos);
 }
 
 TEST_CASE("a stopped run leaves no handler and no stop behind for the next") {

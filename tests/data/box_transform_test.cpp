@@ -128,8 +128,9 @@ TEST_CASE("a letterbox keeps the image's shape, in the middle of a grey square")
       BoxTransform(letterboxing()).for_validation(PaintedBoxes(), 0);
   REQUIRE(std::array{source.left, source.top, source.right, source.bottom} ==
           std::array{0.0F, 0.25F, 1.0F, 0.75F});
-  for (const int y : {0, 31, 96, 127})
+  for (const int y : {0, 31, 96, 127}) {
     REQUIRE(std::count(image.row(y), image.row(y + 1), 114) == 384);
+  }
   for (const int y : {32, 95}) REQUIRE(std::count(image.row(y), image.row(y + 1), 0) == 384);
   REQUIRE(boxes.size() == 2);
   REQUIRE(boxes[1].iou({.left = 0.55F, .top = 0.5F, .right = 0.8F, .bottom = 0.7F}) > 0.9999F);

@@ -107,7 +107,8 @@ SEEDS = {
         )
         for zipped in (False, True)
         for protocol in (2, 4)
-    ],
+    ]
+    + [saved({"model": torch.nn.Sequential(torch.nn.BatchNorm1d(1))})],
     "image": [encoded(*kind) for kind in KINDS],
     "csv": [TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")]
     + OTHER_TABLES,

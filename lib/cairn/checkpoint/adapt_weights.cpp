@@ -48,8 +48,9 @@ void rename_torchvision_ssdlite(TensorFile& file, const NamedTensors& into) {
   const std::vector<std::string> theirs = torchvision_modules(file);
   std::vector<std::string> ours;
   for (const NamedTensor& named : into) {
-    if (named.name.ends_with(".weight"))
+    if (named.name.ends_with(".weight")) {
       ours.push_back(named.name.substr(0, named.name.rfind('.')));
+    }
   }
   if (ours.size() != theirs.size() || !ours.back().starts_with("head.boxes.")) return;
   file.rename([&](const std::string& name) {

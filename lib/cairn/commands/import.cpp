@@ -158,8 +158,9 @@ void import_arguments(FileSystem& files, const ImportRequest& request) {
   const Json args = read_timm_arguments(files, request.path);
   Config config = merge_settings(files, request, config_from_timm(files, args, request.path), args);
   Path file = Path(config.output) / "config.yaml";
-  if (is_yaml(config.output))
+  if (is_yaml(config.output)) {
     file = std::exchange(config.output, Path(config.output).replace_extension());
+  }
   if (files.exists(file)) refuse(file, " already exists; choose another --output");
   if (!args.contains("world_size")) {
     log::warn(request.path,

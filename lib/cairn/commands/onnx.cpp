@@ -105,8 +105,9 @@ void write_onnx(FileSystem& files, const TrainedModel& trained, const Json& desc
   const bool has_answer = local.exists(folder / "answer");
   const std::string answer =
       read_file(local, folder / (has_answer ? "answer" : "log"), kMaxLogBytes);
-  if (!*succeeded)
+  if (!*succeeded) {
     fail("cannot write ", output, ": ", answer.empty() ? python + " failed" : answer);
+  }
   const auto written = local.open(folder / "model.onnx");
   replace_file(files, output,
                [&written](WritableFile& out) { append_file(*written, written->size(), out); });

@@ -90,8 +90,9 @@ void train_again(FileSystem& files, const ReplayRequest& request, const Path& pr
                  const RunFolder& run, StepRange range, const Checkpoint& next,
                  const Path& folder) {
   Json config = next.manifest.at("config");
-  if (const auto script = usable_config(files, next).model.script)
+  if (const auto script = usable_config(files, next).model.script) {
     config["model"]["script"] = *script;
+  }
   write_file(files, folder / "run.yaml", json_text(config));
   std::vector<std::string> command{
       program,        "train",          "-c",         folder / "run.yaml", "--output",

@@ -122,8 +122,9 @@ Json dense_confusion(const std::vector<std::array<size_t, 3>>& cells, const Json
   }
   std::vector counts(shown.size(), std::vector<size_t>(shown.size()));
   for (const auto& [label, predicted, count] : cells) {
-    if (places.contains(label) && places.contains(predicted))
+    if (places.contains(label) && places.contains(predicted)) {
       counts[places[label]][places[predicted]] = count;
+    }
   }
   return {{"names", names}, {"counts", counts}};
 }

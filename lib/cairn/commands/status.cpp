@@ -17,8 +17,9 @@ Json last_step_event(FileSystem& files, const Path& log) {
   std::istringstream lines(tail);
   for (std::string line; std::getline(lines, line);) {
     Json event = parse_json(line);
-    if (event.contains("samples_per_s") && event.value("step", Json()).is_number())
+    if (event.contains("samples_per_s") && event.value("step", Json()).is_number()) {
       last = std::move(event);
+    }
   }
   return last;
 }

@@ -125,8 +125,9 @@ Json plain_json(const Pickled& value, int depth, int64_t& room) {
   if (value.kind == kNumber) return value.number;
   if (value.kind == kText && is_utf8(value.text)) return value.text;
   if (depth == 0) return nullptr;
-  if (value.kind == kCall && value.state != nullptr)
+  if (value.kind == kCall && value.state != nullptr) {
     return plain_json(*value.state, depth - 1, room);
+  }
   Json all;
   const std::vector<const Pickled*>& items = value.items;
   for (size_t i = 0; value.kind == kList && i < items.size() && room >= 0; ++i) {

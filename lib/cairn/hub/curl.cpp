@@ -29,8 +29,9 @@ class Transfer {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
     }
-    if (request.token.empty() && !request.login.empty())
+    if (request.token.empty() && !request.login.empty()) {
       set(CURLOPT_USERPWD, request.login.c_str());
+    }
     if (request.should_abort) {
       set(CURLOPT_XFERINFOFUNCTION, &Transfer::check_abort);
       set(CURLOPT_XFERINFODATA, &request);

@@ -84,8 +84,9 @@ CAIRN_VECTORISED Image zoom(const Image& source, const Affine& map, const Colour
     const uint8_t* __restrict upper = source.row(row.first);
     const uint8_t* __restrict lower = source.row(row.second);
     int32_t* __restrict mixed = blend.data();
-    for (size_t i = 0; i < length; ++i)
+    for (size_t i = 0; i < length; ++i) {
       mixed[i] = 256 * upper[i] + row.share * (lower[i] - upper[i]);
+    }
     uint8_t* out = result.row(y);
     for (const LinearTap& column : columns) {
       WholePixel left;

@@ -213,8 +213,9 @@ class NormFuser {
                          .momentum = fused.constant("momentum").toDouble(),
                          .eps = fused.constant("eps").toDouble()};
     fused.arguments.resize(5);
-    if (!std::ranges::all_of(fused.arguments, [](const Operand& one) { return !!one.slot; }))
+    if (!std::ranges::all_of(fused.arguments, [](const Operand& one) { return !!one.slot; })) {
       return;
+    }
     fused.arguments.emplace_back();
 
     std::vector<size_t> chain{index};

@@ -124,8 +124,9 @@ void resolve_model_settings(Config& config) {
   expand_script_name(config);
   const Architecture& architecture = find_architecture(config);
   static bool has_warned = false;
-  if (architecture.ignored_keys.empty() && !std::exchange(has_warned, true))
+  if (architecture.ignored_keys.empty() && !std::exchange(has_warned, true)) {
     warn_of_unread_keys(config);
+  }
   if (architecture.uses("width") && !config.model.width) config.model.width = 32;
   const bool is_exported = architecture.name == kExportedName;
   if (config.model.script_hash || (!is_exported && architecture.name != kTorchScriptName)) return;

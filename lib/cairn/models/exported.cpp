@@ -153,8 +153,9 @@ class ExportedNetwork final : public Network {
     traits_.aliases = module_.aliases;
     traits_.layers = module_.layers;
     for (const auto& [alias, name] : module_.aliases) {
-      if (!state_.contains(name))
+      if (!state_.contains(name)) {
         refuse(path_, ": ", alias, " is tied to ", name, ", which it lacks");
+      }
     }
   }
 

@@ -106,8 +106,9 @@ class Sppf final : public YoloLayer {
 
   at::Tensor forward(const at::Tensor& input) override {
     std::vector maps{reduce_->forward(input)};
-    while (maps.size() < 4)
+    while (maps.size() < 4) {
       maps.push_back(at::max_pool2d(maps.back(), {5, 5}, {1, 1}, {2, 2}, {1, 1}));
+    }
     return join_->forward(at::cat(maps, 1));
   }
 

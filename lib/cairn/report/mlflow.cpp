@@ -95,8 +95,9 @@ class MlflowSink final : public MetricSink {
     std::string text;
     const long status = http_post(request, json_text(body), text).status;
     Json answer = parse_json(text);
-    if (status != 200 || !answer.is_object())
+    if (status != 200 || !answer.is_object()) {
       fail(method, " gave ", status, " ", text.substr(0, 300));
+    }
     return answer;
   }
 

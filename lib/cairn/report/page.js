@@ -40,10 +40,11 @@ const drawings = [];
 // Plots are drawn once the page has its layout, so that each gets the width of its cell.
 function plot(parent, title, traces, layout) {
   const element = add(parent, "div");
-  const usual = { title: { text: plain(title), font: { size: 15 } }, height: 330,
+  const usual = { title: { text: plain(title), font: { size: 15 }, x: 0.02 }, height: 330,
                   margin: { t: 50, r: 20, b: 50, l: 60 }, legend: { orientation: "h", y: -0.25 } };
-  drawings.push(() => Plotly.newPlot(element, traces, { ...usual, ...layout },
-                                     { responsive: true, displaylogo: false }));
+  // The buttons are listed, since the usual ones include one that uploads the plot.
+  const options = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  drawings.push(() => Plotly.newPlot(element, traces, { ...usual, ...layout }, options));
 }
 
 // Returns each stop, resume and rollback of a run as [step, what].
@@ -58,11 +59,13 @@ function interruptions(run) {
 function markers(runs) {
   const marks = runs.flatMap(interruptions);
   const isEnd = (what) => !["resume", "restart", "rollback"].includes(what);
+  const labelsBefore = (index) => marks.slice(0, index).filter(([step, what]) =>
+    step === marks[index][0] && isEnd(what) === isEnd(marks[index][1])).length;
   return {
     shapes: marks.map(([step, what]) => ({ type: "line", x0: step, x1: step, yref: "paper", y0: 0, y1: 1,
                                            line: { color: MARKS[what], width: 1, dash: "dot" } })),
-    annotations: marks.length > 24 ? [] : marks.map(([step, what]) => ({
-      x: step, yref: "paper", y: 1, text: what, textangle: -90, showarrow: false, yanchor: "top",
+    annotations: marks.length > 24 ? [] : marks.map(([step, what], index) => ({
+      x: step, yref: "paper", y: 1 - 0.3 * (labelsBefore(index) % 3), text: what, textangle: -90, showarrow: false, yanchor: "top",
       xanchor: isEnd(what) ? "right" : "left", font: { size: 10, color: MARKS[what] } })),
   };
 }
@@ -87,7 +90,8 @@ function drawCosts(runs) {
   const bars = (field, unit) => runs.map((run, index) => ({
     type: "bar", name: plain(shortened(run.name)), marker: { color: colourOf(index) },
     x: Object.keys(run[field]), y: Object.values(run[field]).map((value) => value / unit) }));
-  plot(grid, "Time by phase", bars("seconds", 1), { yaxis: { title: { text: "seconds" } } });
+  plot(grid, "Time by phase", bars("seconds", 1),
+       { xaxis: { automargin: true }, yaxis: { title: { text: "seconds" } } });
   plot(grid, "Peak memory of a rank by phase", bars("peak_bytes", MIB), { yaxis: { title: { text: "MiB" } } });
 }
 
@@ -95,12 +99,12 @@ function drawConfusion({ names, counts, classes }) {
   const places = names.map((_, index) => index);
   const axis = { tickvals: places, ticktext: names.map((name) => plain(shortened(name))), automargin: true };
   if (classes > names.length) add(main, "p", `The matrix has the ${names.length} most confused of ${classes} classes.`);
-  const side = Math.min(360 + 22 * names.length, 1000);
+  const side = Math.min(440 + 22 * names.length, 1000);
   plot(main, "Confusion matrix", [{
     type: "heatmap", x: places, y: places, z: counts, texttemplate: "%{z}", hoverinfo: "text",
     text: counts.map((row, y) => row.map((count, x) => `${plain(names[y])}, taken for ${plain(names[x])}: ${count}`)),
     colorscale: [[0, "#f7fbff"], [1, "#1f6fb2"]], showscale: false,
-  }], { width: side, height: side, xaxis: { ...axis, title: { text: "predicted" } },
+  }], { width: side, height: side, xaxis: { ...axis, tickangle: -90, title: { text: "predicted" } },
         yaxis: { ...axis, title: { text: "actual" }, autorange: "reversed" } });
 }
 

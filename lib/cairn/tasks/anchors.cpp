@@ -138,8 +138,9 @@ std::vector<Detection> Anchors::detect(std::span<const float> offsets, std::span
     Box box = decode(i / classes, offsets);
     box.label = static_cast<int32_t>(i % classes) - 1;
     const Detection found{.box = box, .score = probs[i]};
-    if (!std::isnan(box.area()) && !found.is_hidden_by(kept, kNmsIouThreshold))
+    if (!std::isnan(box.area()) && !found.is_hidden_by(kept, kNmsIouThreshold)) {
       kept.push_back(found);
+    }
   }
   return kept;
 }

@@ -166,8 +166,9 @@ class DetectionTask final : public Task {
 
   std::vector<Image> preview(const Batch& batch, uint64_t /*random_key*/) const override {
     std::vector<std::vector<Detection>> objects(static_cast<size_t>(batch.front().size(0)));
-    for (int64_t row = 0; auto& own : objects)
+    for (int64_t row = 0; auto& own : objects) {
       own = detector_->objects_in(targets_of(batch), row++);
+    }
     return with_boxes(batch, objects);
   }
 

@@ -29,11 +29,12 @@ bool Progress::update_best(const std::string& metric, double value, bool lower_i
 
 Json Progress::scalars() const {
   Json best;
-  if (best_)
+  if (best_) {
     best = {{"step", best_->step},
             {"metric", best_->metric},
             {"value", best_->value},
             {"epoch", best_->epoch}};
+  }
   Json scalars = {{"step", step_},
                   {"last_step", last_step()},
                   {"epochs_done", epochs_done()},

@@ -174,8 +174,9 @@ EvalOutputs Validator::outputs(bool of_ema) const {
 void Validator::add_details(Json& event) const {
   for (int64_t plane = 0; plane < results_.size(0); ++plane) {
     const Json details = task_.details(outputs(plane == 1));
-    for (const auto& [name, value] : details.items())
+    for (const auto& [name, value] : details.items()) {
       event[(plane == 0 ? "" : "ema_") + name] = value;
+    }
   }
 }
 

@@ -86,8 +86,9 @@ class CsvLister {
       long_rows_.add("line ", line, " (", in_quotes(row[column]), ")");
       break;
     }
-    if (class_file_ && !has_lists)
+    if (class_file_ && !has_lists) {
       label = class_file_->name_of(label, cat(source_.path, ":", line));
+    }
     rows_.push_back(
         {.path = std::move(path), .label = labels_.emplace(label, 0).first, .line = line});
   }
@@ -103,8 +104,9 @@ class CsvLister {
   char choose_separator() const {
     if (columns_.has_flags()) return kLabelEnd;
     if (const auto& chosen = source_.config.data.label_separator) {
-      if (chosen->size() != 1)
+      if (chosen->size() != 1) {
         source_.config.refuse_key("data.label_separator", "must be one character");
+      }
       return chosen->front();
     }
     for (const char separator : {';', '|', ',', ' '}) {

@@ -193,8 +193,9 @@ void resolve_box_settings(Config& config) {
   AugmentConfig& augment = config.augment;
   if (!augment.flip) augment.flip = 0.5;
   if (config.data.letterbox.value()) {
-    if (augment.crop.value_or("none") != "none")
+    if (augment.crop.value_or("none") != "none") {
       config.refuse_key("augment.crop", "must be none with data.letterbox");
+    }
     augment.crop = "none";
     refuse_unless_default(
         config,

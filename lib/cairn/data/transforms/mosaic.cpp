@@ -96,8 +96,9 @@ class Canvas {
     map[2] -= kept_.left;
     map[5] -= kept_.top;
     const Colour grey{kPaddingLevel, kPaddingLevel, kPaddingLevel};
-    if (map[1] == 0)
+    if (map[1] == 0) {
       return {.image = zoom(pixels_, map, grey, view_side_, view_side_), .boxes = boxes_};
+    }
     return {.image = warp(pixels_, map, Filter::kBilinear, grey, view_side_, view_side_),
             .boxes = boxes_};
   }

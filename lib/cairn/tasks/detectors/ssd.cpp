@@ -32,8 +32,9 @@ class SsdDetector final : public Detector {
   std::vector<Detection> objects_in(const Batch& targets, int64_t row) const override {
     const auto* classes = row_of<int64_t>(targets[kClasses], row);
     std::vector<float> probs(static_cast<size_t>(anchors_.count() * scores_));
-    for (int64_t i = 0; i < anchors_.count(); ++i)
+    for (int64_t i = 0; i < anchors_.count(); ++i) {
       probs[static_cast<size_t>(i * scores_ + classes[i])] = 1;
+    }
     return anchors_.detect({row_of<float>(targets[kOffsets], row), offset_count()}, probs,
                            kMaxDetections);
   }

@@ -114,7 +114,12 @@ class YoloDetector final : public Detector {
   }
 
   Outputs run(Model& model, const at::Tensor& input) const override {
-    return model.all_outputs(input);
+    Outputs outputs = model.all_outputs(input);
+    if (outputs.size() <= yolo::kAnchorSizes) {
+      refuse(
+          "a model whose name begins with yolov5 must give its rows, its logits and its anchors");
+    }
+    return outputs;
   }
 
   /// They are each level's sum over its matches, each level's number of matches, the objectness,
@@ -184,8 +189,9 @@ class YoloDetector final : public Detector {
     std::vector<Detection> waiting;
     for (size_t at = 0; at < candidates.size(); at += kFields + 1) {
       const float score = candidates[at + kFields];
-      if (score > kMinScore)
+      if (score > kMinScore) {
         waiting.push_back({.box = box_at(&candidates[at], width_, height_), .score = score});
+      }
     }
     std::erase_if(waiting, [](const Detection& one) { return std::isnan(one.box.area()); });
     return use == Use::kScoring ? suppress(std::move(waiting), 0.6F, most_detections())
@@ -296,8 +302,9 @@ void resolve_yolo_settings(Config& config, const Dataset* train) {
   fix("data.std", data.std, 1);
   if (train == nullptr) return;
   int64_t most = 1;
-  for (int64_t index = 0; index < train->size(); ++index)
+  for (int64_t index = 0; index < train->size(); ++index) {
     most = std::max(most, std::ssize(train->boxes(index)));
+  }
   if (config.augment.mosaic > 0) most *= 4;
   if (!data.max_boxes) data.max_boxes = most;
   if (data.max_boxes < most) {
