@@ -43,7 +43,9 @@ def find_program() -> tuple[str, dict[str, str]]:
             "on the CPU; install cairn-train again from its source",
             file=sys.stderr,
         )
-    folders = [torch / "lib", *sorted(torch.parent.glob("nvidia/*/lib"))]
+    # In conda's package, the libraries are links to where those that they need are.
+    folders = [(torch / "lib/libtorch_cpu.so").resolve().parent]
+    folders += sorted(torch.parent.glob("nvidia/*/lib"))
     paths = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     name = "cairn-cuda" if cuda and cuda == built["cuda"] else "cairn"
     return str(NATIVE / "bin" / name), environment | {"LD_LIBRARY_PATH": ":".join(paths)}

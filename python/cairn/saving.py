@@ -189,7 +189,8 @@ def trace_training(
 
 
 def trace_evaluation(training: Outputs, batches: list[Tensor], loss: Loss | None) -> Programs:
-    module, inputs = training.module, [(images,) for images in batches]
+    module = training.module
+    inputs: list[Inputs] = [(images,) for images in batches]
     outputs = Outputs(module, batches[0], training.task)
     with replace_forward(module, outputs.flat):
         programs = {"model": trace("the model in evaluation mode", module, inputs, []).program}

@@ -61,7 +61,11 @@ def test_the_other_tasks_begun_on_four_and_finished_on_one_equal_three(project, 
         {path.name: path.read_bytes() for path in (one.path / "validation").iterdir()}
         for one in (run, unbroken)
     )
-    assert sorted(ours) == [f"step-{step:08}.png" for step in (4, 8, 12)]
+    assert sorted(ours) == [
+        "best.json",
+        "latest.json",
+        *(f"step-{step:08}.png" for step in (4, 8, 12)),
+    ]
     assert ours == theirs
 
 

@@ -259,5 +259,5 @@ def test_a_batch_without_a_box_trains_and_data_without_one_is_refused(project, s
     (scenes / "labels/train/00000.txt").write_text("0 0.5 0.5 0.2 0.2\n")
     run = project.train("run", "train.epochs=1")
     assert run.column("skipped") == [False] * 4
-    assert 0 in run.column("loss")
+    assert min(run.column("loss")) > 0
     assert run.column("map50", "eval") == [0]

@@ -237,7 +237,9 @@ def test_each_shipped_config_makes_a_step(project, path):
         "train.precision=fp32",
     ]
     if "task: autoencoder" not in path.read_text():
-        small.append("data.image_size=28")
+        small.append("data.image_size=32")
+    if "vit" in path.name:  # Its weights are on the Hub.
+        small.append("model.weights=null")
     if "task: detection" in path.read_text():
         small.append(f"data.train={make_scenes(project.path / 'scenes')}/images/train")
     project.cairn(

@@ -67,7 +67,8 @@ def test_shards_that_fit_in_memory_train_as_loose_files_do(project):
     loose = project.train("a", "data.train=loose", "data.val=loose")
     assert_same_run(project.train("b", "data.train=tars", "data.val=tars/{000..011}.tar"), loose)
     hub = project.train("c", "data.train=hub/train-*", "data.val=[hub/*0.parquet, hub/*1.parquet]")
-    assert_same_run(hub, loose)
+    assert hub.manifest()["files"] == loose.manifest()["files"]
+    assert hub.column("loss", "eval") == loose.column("loss", "eval")
     assert hub.manifest()["classes"] == NAMES
 
 

@@ -143,7 +143,10 @@ def test_it_resumes_exactly_on_other_ranks_and_loads_strictly(project, awkward, 
     run = project.train("run", *words, "memory.activation_checkpointing=true", ranks=2)
     assert_same_run(run, unbroken)
     assert run.stderr == ""
-    assert project.plan(*words[:5])["peak_bytes"] == pytest.approx(unbroken.peak(), rel=0.05)
+    # With a few small images, oneDNN's scratch of some kilobytes would be a tenth of the peak.
+    words = [*(word for word in words if word != "--resume"), "train.micro_batch=24"]
+    peak = project.train("large", *words).peak()
+    assert project.plan(*words)["peak_bytes"] == pytest.approx(peak, rel=0.05)
     for name in ("model", "ema"):
         Awkward().load_state_dict(load_file(run.checkpoint() / f"{name}.safetensors"), strict=True)
 

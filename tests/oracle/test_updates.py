@@ -155,7 +155,7 @@ def test_each_schedule_matches(project, name, options, update):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.05)
     if name == "constant":  # timm has none: it is a step schedule that does not decay.
         name, options = "step", {**options, "decay_rate": 1}
-    schedule, _ = create_scheduler_v2(
+    schedule, epochs = create_scheduler_v2(
         optimizer,
         name,
         num_epochs=20,
@@ -164,7 +164,7 @@ def test_each_schedule_matches(project, name, options, update):
         **options,
     )
     rates = []
-    for step in range(40):
+    for step in range(2 * epochs):
         schedule.step(step // 2)
         schedule.step_update(step)
         rates.append(optimizer.param_groups[0]["lr"])

@@ -96,7 +96,7 @@ def test_a_wheel_runs_on_the_libraries_of_torch_and_names_one_that_does_not_suit
     loaded = [
         line.split("calling init: ")[1] for line in trace.split("\n") if "calling init" in line
     ]
-    assert f"{torch.__path__[0]}/lib/libtorch_cpu.so" in loaded
+    assert os.path.realpath(f"{torch.__path__[0]}/lib/libtorch_cpu.so") in loaded
     assert any(path.endswith("libcairn_parquet.so") for path in loaded)
     assert [path for path in loaded if path.startswith((str(BUILD), f"{ROOT}/.deps/cpu"))] == []
     script = "import cairn; print(len(cairn.read_metrics('run', 'step')))"
