@@ -96,6 +96,7 @@ TEST_CASE("a key that a registered model may not read is named") {
   request.overrides.emplace_back("model={name: silent, latent: 3}");
   const int terminal = dup(STDERR_FILENO);
   const int file = creat((folder / "warnings").c_str(), S_IRWXU);
+  if (terminal < 0 || file < 0) fail("cannot redirect the warnings");
   dup2(file, STDERR_FILENO);
   const std::string refusal = refusal_of([&] { train(local_file_system(), request); });
   dup2(terminal, STDERR_FILENO);

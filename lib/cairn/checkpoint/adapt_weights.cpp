@@ -4,6 +4,7 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <ranges>
 
@@ -71,19 +72,21 @@ bool resize_positions(const TensorFile& file, const NamedTensor& into) {
     return false;
   }
   // A class token, and perhaps one for distillation, come before the patches.
-  for (const int64_t tokens : {1, 0, 2}) {
-    const int64_t from = grid_side(shape[1] - tokens);
-    const int64_t to = grid_side(wanted.size(1) - tokens);
-    if (from == 0 || to == 0) continue;
-    const at::Tensor table = file.read(into.name).to(at::kFloat);
-    const at::Tensor grid = table.slice(1, tokens).view({1, from, from, -1}).permute({0, 3, 1, 2});
-    const at::Tensor resized = at::_upsample_bicubic2d_aa(grid, {to, to}, /*align_corners=*/false);
-    copy_from_host(at::cat({table.slice(1, 0, tokens), resized.flatten(2).transpose(1, 2)}, 1),
-                   wanted.detach());
-    log::info("weights: resized ", into.name, " from ", from, " to ", to, " patches a side");
-    return true;
-  }
-  return false;
+  constexpr std::array<int64_t, 3> kTokenCounts{1, 0, 2};
+  const auto* const found = std::ranges::find_if(kTokenCounts, [&](int64_t count) {
+    return grid_side(shape[1] - count) > 0 && grid_side(wanted.size(1) - count) > 0;
+  });
+  if (found == kTokenCounts.end()) return false;
+  const int64_t tokens = *found;
+  const int64_t from = grid_side(shape[1] - tokens);
+  const int64_t to = grid_side(wanted.size(1) - tokens);
+  const at::Tensor table = file.read(into.name).to(at::kFloat);
+  const at::Tensor grid = table.slice(1, tokens).view({1, from, from, -1}).permute({0, 3, 1, 2});
+  const at::Tensor resized = at::_upsample_bicubic2d_aa(grid, {to, to}, /*align_corners=*/false);
+  copy_from_host(at::cat({table.slice(1, 0, tokens), resized.flatten(2).transpose(1, 2)}, 1),
+                 wanted.detach());
+  log::info("weights: resized ", into.name, " from ", from, " to ", to, " patches a side");
+  return true;
 }
 
 int64_t take_rows_by_class(const TensorFile& file, const NamedTensors& head,

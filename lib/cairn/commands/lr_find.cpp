@@ -41,7 +41,8 @@ Config config_for_sweep(FileSystem& files, const LrFindRequest& request) {
 Json find_lr(FileSystem& files, const LrFindRequest& request, Gpus& gpus) {
   constexpr double kSmoothing = 0.98;
   constexpr int64_t kLastStepsLeftOut = 5;
-  if (!(request.start > 0 && request.start < request.end)) {
+  const bool rises = request.start > 0 && request.start < request.end;  // Not so for NaN.
+  if (!rises) {
     refuse("the first learning rate must be above 0 and below the last");
   }
   const Config given = config_for_sweep(files, request);

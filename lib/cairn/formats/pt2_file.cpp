@@ -40,7 +40,7 @@ std::vector<int64_t> fixed_integers(const nlohmann::json& list) {
 }  // namespace
 
 Pt2File::Pt2File(FileSystem& files, Path path) : path_(std::move(path)) {
-  constexpr const char* kDescription = "extra/cairn.json";
+  static constexpr const char* kDescription = "extra/cairn.json";
   constexpr int kVersion = 1;
   constexpr int64_t kMaxSide = 16384;
   const std::shared_ptr<ReadableFile> file = files.open(path_);

@@ -25,8 +25,10 @@ inline __attribute__((always_inline)) void scale_planes(Plane& reds, Plane& gree
     const float red = reds[i];
     const float green = greens[i];
     const float blue = blues[i];
-    const float most = std::max(std::max(red, green), blue);
-    const float spread = most - std::min(std::min(red, green), blue);
+    const float higher = std::max(red, green);
+    const float lower = std::min(red, green);
+    const float most = std::max(higher, blue);
+    const float spread = most - std::min(lower, blue);
     const float past_red = green == most ? blue - red + 2 * spread : red - green + 4 * spread;
     const float turn = (red == most ? green - blue : past_red) * 30 / std::max(spread, 1.0F);
     const float old_hue = wrapped(whole_part(turn + 180.5F), 180);
@@ -38,7 +40,7 @@ inline __attribute__((always_inline)) void scale_planes(Plane& reds, Plane& gree
         value * whole_part(std::min(old_saturation * factors[1], 255.0F)) * (1.0F / 255);
     const auto level = [=](float lead) {
       const float place = wrapped(sixths + lead, 6);
-      return value + 0.5F - chroma * std::max(std::min(std::min(place, 4 - place), 1.0F), 0.0F);
+      return value + 0.5F - chroma * std::clamp(std::min(place, 4 - place), 0.0F, 1.0F);
     };
     reds[i] = level(5);
     greens[i] = level(3);

@@ -217,7 +217,7 @@ void take_exported_settings(Config& config) {
     if (!is_set) assign_key(config, key, value, path);
   };
   take("task", config.origins.contains("task"), module.task);
-  DataConfig& data = config.data;
+  const DataConfig& data = config.data;
   if (config.task == "autoencoder") {
     take("data.channels", data.channels.has_value(), module.input[0]);
     take("data.frame_size", data.frame_size.has_value(),

@@ -69,7 +69,7 @@ class Muon final : public Optimizer {
   }
 
  private:
-  const at::Tensor& round(const at::Tensor& matrix) const {
+  at::Tensor round(const at::Tensor& matrix) const {
     if (!rounded_.defined()) return matrix;
     return matrix.copy_(rounded_.narrow(0, 0, matrix.numel()).view_as(matrix).copy_(matrix));
   }
@@ -82,7 +82,8 @@ class Muon final : public Optimizer {
                                                                  {3.7418, -5.5913, 2.3037},
                                                                  {2.8769, -3.1427, 1.2046},
                                                                  {2.8366, -3.0525, 1.2012}}};
-    const auto [shorter, longer] = matrix_sides(momentum);
+    const int64_t shorter = matrix_sides(momentum).first;
+    const int64_t longer = momentum.numel() / shorter;
     const auto matrix_in = [shorter](const at::Tensor& room, int64_t columns) {
       return room.narrow(0, 0, shorter * columns).view({shorter, columns});
     };

@@ -12,7 +12,7 @@
 namespace cairn {
 
 std::string TrainedModel::describe() const {
-  const std::string whose = cat("the ", is_ema ? "EMA" : "live", " weights of ", config.model.name);
+  std::string whose = cat("the ", is_ema ? "EMA" : "live", " weights of ", config.model.name);
   if (!checkpoint) return whose;
   const Json best = checkpoint->manifest.at("progress").value("best", Json());
   const bool is_other = !best.is_null() && best.at("step") != checkpoint->step();

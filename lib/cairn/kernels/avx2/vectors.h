@@ -3,6 +3,7 @@
 #include <immintrin.h>
 
 #include <cstdint>
+#include <numbers>
 
 // NOLINTBEGIN(portability-simd-intrinsics): that is this folder's job
 namespace cairn::avx2 {
@@ -27,11 +28,12 @@ inline Floats at_most(Floats value, float bound) {
 /// Returns e to the power of x, within two units of the last place. It takes x as -87 to 88.
 inline Floats exponential(Floats x) {
   // x = n ln 2 + r, with ln 2 in two parts, and Taylor's series for r.
+  constexpr float kLn2 = std::numbers::ln2_v<float>;
+  constexpr auto kRest = static_cast<float>(std::numbers::ln2 - kLn2);
   const Floats bounded = at_most(at_least(x, -87), 88);
-  const __m256i whole = _mm256_cvtps_epi32(bounded * 1.44269504F);
+  const __m256i whole = _mm256_cvtps_epi32(bounded * std::numbers::log2e_v<float>);
   const Floats n = _mm256_cvtepi32_ps(whole);
-  const Floats r =
-      multiply_add(n, all(2.12194440e-4F), multiply_add(n, all(-0.693359375F), bounded));
+  const Floats r = multiply_add(n, all(-kRest), multiply_add(n, all(-kLn2), bounded));
   Floats sum = multiply_add(all(1.0F / 5040), r, all(1.0F / 720));
   sum = multiply_add(multiply_add(sum, r, all(1.0F / 120)), r, all(1.0F / 24));
   sum = multiply_add(multiply_add(sum, r, all(1.0F / 6)), r, all(0.5F));

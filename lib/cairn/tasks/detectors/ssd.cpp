@@ -56,7 +56,7 @@ class SsdDetector final : public Detector {
   /// object. An image without objects weighs as much as one with that much background would.
   at::Tensor loss_terms(const Outputs& outputs, const Batch& targets) const override {
     const at::Tensor has_object = targets[kClasses].gt(0);
-    at::Tensor negatives = has_object.sum(1).mul(3);
+    const at::Tensor negatives = has_object.sum(1).mul(3);
     negatives.masked_fill_(negatives.eq(0), empty_negatives_);
     const at::Tensor mistakes = at::nll_loss(outputs[kClasses].flatten(0, 1),
                                              targets[kClasses].flatten(), {}, at::Reduction::None)
