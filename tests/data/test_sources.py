@@ -65,6 +65,16 @@ LAYOUTS = {
         ["d/_classes.csv"],
         PETS,
     ),
+    "pandas' classes": (
+        TWO | {"d/c.csv": ",image,ant,bee,\n0,a.png,0.0,True,\n1,b.png,1.0,False,\n"},
+        ["d/c.csv"],
+        PETS,
+    ),
+    "pandas' several classes": (
+        TWO | {"d/c.csv": ",image,ant,bee\n0,a.png,1.0,1.0\n1,b.png,0.0,1.0\n"},
+        ["d/c.csv", "task=multilabel"],
+        {"ant": 1, "bee": 2},
+    ),
     "voc's list for a class": (
         VOC | {"d/ImageSets/Main/kite_train.txt": "p0  1\np1 -1\n"},
         ["d/ImageSets/Main/kite_train.txt", DETECTION],
@@ -155,6 +165,21 @@ def test_a_layout_is_read_without_a_warning(project, case):
 
 
 REFUSALS = {
+    "remarks among the classes": (
+        TWO | {"d/c.csv": "image,ant,bee,note\na.png,1,0,ok\nb.png,0,1,ok\n"},
+        ["d/c.csv", "task=multilabel"],
+        'c.csv:2: the column "note" has "ok", but a class needs a 0 or a 1',
+    ),
+    "an uncertain class": (
+        TWO | {"d/c.csv": "image,ant,bee\na.png,1,0\nb.png,-1.0,1\n"},
+        ["d/c.csv", "task=multilabel"],
+        'c.csv:3: the column "ant" has "-1.0"',
+    ),
+    "units below the classes": (
+        TWO | {"d/c.csv": "image,ant,bee\n,-,-\na.png,1,0\nb.png,0,1\n"},
+        ["d/c.csv", "task=multilabel"],
+        'c.csv:2: column 3 is called "-"',
+    ),
     "ids in two folders": (
         IDS | {"d/masks/x0.png": None, "d/masks/x1.png": None, "d/l.csv": "id,label\nx0,a\nx1,b\n"},
         ["d/l.csv"],

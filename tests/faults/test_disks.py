@@ -92,6 +92,8 @@ def test_a_failure_of_any_operation_is_reported_and_costs_no_checkpoint(project,
         project.cairn("verify", run.path)
         if process.returncode == 0:
             assert_same_run(run, unbroken)
+            if fault == "fail":
+                assert json.loads((run.path / "status.json").read_text())["state"] == "finished"
         elif number % 4 == 0:
             assert_same_run(project.train(RUN, *words), unbroken)
     assert codes.count(0) > (20 if fault == "fail" else 0)

@@ -11,12 +11,13 @@ from families import FAMILIES, create_family
 from reference import probe
 
 
-def eager_results(model, images, labels):
+def eager_results(model, images, labels, onednn_backward=True):
     """What cairn_probe computes."""
     results = {"eval_logits": tree_leaves(model.eval()(images))[0]}
     torch.manual_seed(1)
     results["logits"] = tree_leaves(model.train()(images))[0]
-    torch.nn.functional.cross_entropy(results["logits"], labels).backward()
+    with torch.backends.mkldnn.flags(enabled=onednn_backward, allow_tf32=None):
+        torch.nn.functional.cross_entropy(results["logits"], labels).backward()
     results |= {key: p.grad for key, p in model.named_parameters() if p.grad is not None}
     return results | {key: b for key, b in model.named_buffers() if key in model.state_dict()}
 
@@ -40,7 +41,8 @@ def test_outputs_gradients_and_buffers_equal_those_of_eager_pytorch(tmp_path, na
     if not torch.equal(fused["logits"], plain["logits"]):
         twin.to(memory_format=torch.channels_last)
         images = images.contiguous(memory_format=torch.channels_last)
-    theirs = eager_results(twin, images, labels)
+    # In that layout, oneDNN's backward pass writes past its memory for some 1 x 1 convolutions.
+    theirs = eager_results(twin, images, labels, onednn_backward=False)
     assert fused.keys() == theirs.keys()
     for key in ("eval_logits", "logits"):
         torch.testing.assert_close(fused[key], theirs[key], rtol=1e-3, atol=1e-3)

@@ -208,4 +208,13 @@ def test_args_yaml_becomes_a_config_and_leaves_out_what_would_mean_something_els
         name: {key: config[name][key] for key in keys} for name, keys in wanted.items()
     } == wanted
     assert "already exists" in project.cairn("import", "args.yaml", "-o", "a2.yaml", code=2).stderr
+    assert "how many GPUs" not in result.stderr
+
+    typed = "model: resnet18\ndata_dir: set\namp: True\naug_repeats: "
+    (project.path / "typed.YML").write_text(typed + "3")
+    assert "how many GPUs" in project.cairn("import", "typed.YML", "-o", "typed.yaml").stderr
+    assert yaml.safe_load((project.path / "typed.yaml").read_text())["train"]["precision"] == "fp16"
+    (project.path / "typed.YML").write_text(typed + "'3'")
+    error = project.cairn("import", "typed.YML", "-o", "other.yaml", code=2).stderr
+    assert 'aug_repeats must be a number, not "3"' in error
     assert "does not hold the arguments" in project.cairn("import", "run.yaml", code=2).stderr

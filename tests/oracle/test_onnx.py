@@ -32,7 +32,7 @@ def export(project, *flags):
 @pytest.mark.parametrize(
     "name", ["smallnet", "resnet18", "mobilenetv3_large_100", "vit_tiny_patch16_224", "exported"]
 )
-@pytest.mark.long(but=["vit_tiny_patch16_224", "exported"])
+@pytest.mark.long(but=["resnet18", "vit_tiny_patch16_224", "exported"])
 def test_a_classifier_gives_pytorch_s_outputs_for_any_batch(project, name):
     words = [f"model.name={name}", *(["model.width=auto"] if name != "smallnet" else [])]
     if name == "exported":

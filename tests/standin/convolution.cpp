@@ -140,9 +140,15 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolve_backward(
       "aten::convolution_backward", {input, weight, gradient},
       [=](const std::vector<at::Tensor>& host) -> std::vector<at::Tensor> {
         const std::vector channels{host[2].size(1)};
-        const auto [of_input, of_weight, of_bias] =
-            at::convolution_backward(host[2], host[0], host[1], channels, geometry[0], geometry[1],
-                                     geometry[2], transposed, geometry[3], groups, wanted);
+        // oneDNN crashes on a strided 1 x 1 convolution of few channels in channels-last.
+        const bool is_narrow = host[1].size(1) < 16 && geometry[0].front() > 1 &&
+                               host[1].numel() == host[1].size(0) * host[1].size(1);
+        const auto safe = [is_narrow](const at::Tensor& tensor) {
+          return is_narrow ? tensor.clone(at::MemoryFormat::Contiguous) : tensor;
+        };
+        const auto [of_input, of_weight, of_bias] = at::convolution_backward(
+            safe(host[2]), safe(host[0]), safe(host[1]), channels, geometry[0], geometry[1],
+            geometry[2], transposed, geometry[3], groups, wanted);
         return {wanted[0] ? of_input : at::Tensor(), wanted[1] ? of_weight : at::Tensor(),
                 wanted[2] ? of_bias : at::Tensor()};
       });

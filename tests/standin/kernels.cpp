@@ -241,6 +241,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
         "_foreach_norm.Scalar", "_foreach_sqrt_", "_foreach_sub_.List"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
   }
+  // ATen's default for it cannot take channels-last features.
+  library.impl("native_group_norm", torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
   library.impl("_foreach_copy_", torch::CppFunction::makeFromBoxedFunction<&copy_each>());
 }
 

@@ -142,7 +142,8 @@ class TimmCheckpoint {
 };
 
 bool is_yaml(const Path& path) {
-  return path.extension() == ".yaml" || path.extension() == ".yml";
+  const std::string extension = lowercase(path.extension().native());
+  return extension == ".yaml" || extension == ".yml";
 }
 
 /// The config file and the overrides win over timm's arguments.
@@ -162,7 +163,8 @@ void import_arguments(FileSystem& files, const ImportRequest& request) {
     file = std::exchange(config.output, Path(config.output).replace_extension());
   }
   if (files.exists(file)) refuse(file, " already exists; choose another --output");
-  if (!args.contains("world_size")) {
+  const std::string& batch_origin = config.origins["train.global_batch"];
+  if (!args.contains("world_size") && batch_origin == request.path.native()) {
     log::warn(request.path,
               " does not say how many GPUs timm had, so check train.global_batch, which is ",
               config.train.global_batch, "; pass it with --set, so that a scaled rate follows it");

@@ -24,7 +24,7 @@ Json plain_value(const YAML::Node& node, bool may_be_list = true) {
   if (!node.IsScalar()) return list;
   const std::string& text = node.Scalar();
   if (node.Tag() == "!") return text;  // It is in quotes.
-  if (text == "true" || text == "false") return text == "true";
+  if (bool flag = false; YAML::convert<bool>::decode(node, flag)) return flag;
   if (const auto whole = parse_integer(text)) return *whole;
   if (const auto real = parse_real(text)) return *real;
   return text;
@@ -70,6 +70,7 @@ class TimmTranslator {
         {"model_ema_warmup", "ema.warmup"},
         {"workers", "data.workers"},
         {"grad_checkpointing", "memory.activation_checkpointing"}};
+    check_types();
     take_model();
     for (const auto& [name, key] : kSame) set(key, get(name));
     take_data(files);
@@ -97,6 +98,27 @@ class TimmTranslator {
 
   void set(const std::string& key, const Json& value) {
     if (!value.is_null()) assign_key(config_, key, value, origin_);
+  }
+
+  /// The keys check the other arguments, but one of these would count as absent.
+  void check_types() const {
+    const auto require = [this](const char* kind, bool (Json::*is_kind)() const,
+                                std::initializer_list<const char*> names) {
+      for (const char* name : names) {
+        const Json value = get(name);
+        if (value.is_null() || (value.*is_kind)()) continue;
+        refuse(origin_, ": ", name, " must be ", kind, ", not ", value.dump());
+      }
+    };
+    require("true or false", &Json::is_boolean,
+            {"pretrained", "no_aug", "amp", "sched_on_updates", "model_ema", "bce_loss"});
+    require("a whole number", &Json::is_number_integer,
+            {"batch_size", "world_size", "grad_accum_steps", "mixup_off_epoch"});
+    require("a number", &Json::is_number, {"aug_repeats", "lr_base", "lr_base_size"});
+    require("a list", &Json::is_array, {"input_size"});
+    require("text", &Json::is_string,
+            {"model", "data_dir", "train_split", "val_split", "initial_checkpoint", "interpolation",
+             "train_interpolation", "aa", "amp_dtype", "opt", "sched", "eval_metric"});
   }
 
   /// What is not given, timm takes from the architecture's default pretrained weights.

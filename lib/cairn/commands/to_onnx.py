@@ -35,9 +35,25 @@ def convert_program(tensors: dict[str, torch.Tensor]) -> None:
     )
 
 
+def spell_out_pairs(graph: torch.Graph) -> None:
+    """In C++ one number may stand for both sides, which the exporter takes for one dimension."""
+    for node in graph.nodes():
+        if not node.kind().startswith("aten::"):
+            continue
+        schema = torch._C.parse_schema(node.schema())
+        for argument, value in zip(schema.arguments, node.inputs(), strict=False):
+            source = value.node()
+            items = list(source.inputs())
+            is_pair = argument.N == 2  # type: ignore[attr-defined]
+            if is_pair and source.kind() == "prim::ListConstruct" and len(items) == 1:
+                source.addInput(items[0])  # type: ignore[arg-type]
+
+
 def convert_trace(images: torch.Tensor) -> None:
+    module = torch.jit.load(FOLDER / "model.pt")  # type: ignore[no-untyped-call]
+    spell_out_pairs(module.graph)
     torch.onnx.export(
-        torch.jit.load(FOLDER / "model.pt"),  # type: ignore[no-untyped-call]
+        module,
         (images[:2],),
         OUTPUT,
         input_names=["images"],

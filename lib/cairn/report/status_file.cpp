@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <random>
+#include <utility>
 
 #include "cairn/core/host.h"
+#include "cairn/core/log.h"
 #include "cairn/launch/peer_process.h"
 
 namespace cairn {
@@ -67,7 +69,7 @@ StatusFile::StatusFile(const Json& earlier, const Start& start,
   thread_ = std::jthread([this](const std::stop_token& stop) { beat(stop); });
 }
 
-void StatusFile::save() {
+void StatusFile::save(bool has_run_failed) {
   std::string text;
   {
     const std::scoped_lock lock(mutex_);
@@ -77,8 +79,10 @@ void StatusFile::save() {
   try {
     write_(text);
     has_failed_ = false;
-  } catch (const std::exception&) {
-    has_failed_ = true;  // A save will tell the user what is wrong with the storage.
+  } catch (const std::exception& error) {
+    if (!std::exchange(has_failed_, true) && !has_run_failed) {
+      log::warn(error.what(), "; `cairn status` may be out of date");
+    }
   }
 }
 
@@ -122,7 +126,9 @@ void StatusFile::end(const std::string& state, const std::string& error) {
   const Json step = status_["step"];
   status_["starts"].back().update({{"ended", state}, {"end_step", step}});
   // Storage that is down must not hold up the exit of a run that has failed for it.
-  if (!has_failed_ || error.empty()) save();
+  if (!has_failed_ || error.empty()) save(!error.empty());
+  // No heartbeat follows, and without this state the run would count as lost.
+  if (has_failed_ && error.empty()) save();
 }
 
 Json read_status(FileSystem& files, const Path& run) {

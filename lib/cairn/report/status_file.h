@@ -15,7 +15,7 @@ inline constexpr const char* kStatusName = "status.json";
 
 /// Keeps a run's status.json up to date from a thread of its own. The file says that the run is
 /// alive, and lists its starts. docs/monitoring.md has the fields. A failure to write it is
-/// ignored.
+/// only a warning.
 class StatusFile {
  public:
   struct Start {
@@ -41,7 +41,7 @@ class StatusFile {
   void end(const std::string& state, const std::string& error);
 
  private:
-  void save();
+  void save(bool has_run_failed = false);
   void beat(const std::stop_token& stop);
 
   std::function<void(const std::string&)> write_;

@@ -73,8 +73,9 @@ class CsvLister {
     if (!columns_.is_data(row, line)) return;
     std::string path = columns_.path_in(row);
     const bool has_lists = source_.has_label_lists;
-    std::string label =
-        has_lists && columns_.has_flags() ? list_marked(row, line) : columns_.label_in(row, line);
+    std::string label = has_lists && columns_.has_flags()
+                            ? join(columns_.marked_in(row, line), std::string(1, kLabelEnd))
+                            : columns_.label_in(row, line);
     if (path.empty() || (label.empty() && !has_lists)) {
       refuse(source_.path, ":", line, ": this row has no ", path.empty() ? "path" : "label",
              !path.empty() && columns_.has_flags()
@@ -91,14 +92,6 @@ class CsvLister {
     }
     rows_.push_back(
         {.path = std::move(path), .label = labels_.emplace(label, 0).first, .line = line});
-  }
-
-  std::string list_marked(const CsvRow& row, int64_t line) const {
-    const std::vector<std::string> marked = columns_.marked_in(row);
-    if (std::ranges::count(marked, "") > 0 || row.size() < columns_.width()) {
-      refuse(source_.path, ":", line, ": this row needs a 0 or a 1 for each class");
-    }
-    return join(marked, std::string(1, kLabelEnd));
   }
 
   char choose_separator() const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "cairn/core/findings.h"
 #include "cairn/data/sources/image_listing.h"
@@ -26,6 +27,14 @@ std::optional<size_t> column_named(const CsvRow& row, const std::optional<std::s
 std::optional<size_t> column_of_labels(const CsvRow& row, const DataConfig& data) {
   return column_named(row, data.label_column,
                       {"label", "class", "category", "target", "classname", "labels", "tags"});
+}
+
+/// pandas writes a flag as 1, 1.0 or True, depending on the type of its column.
+std::optional<bool> parse_flag(const std::string& text) {
+  const std::optional<double> number = parse_real(text);
+  if (number == 1.0 || text == "True" || text == "TRUE" || text == "true") return true;
+  if (number == 0.0 || text == "False" || text == "FALSE" || text == "false") return false;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -103,11 +112,7 @@ void TableColumns::begin_at(const CsvRow& row, int64_t line, size_t path) {
   for (size_t column = 0; column < row.size(); ++column) {
     if (column != path && !row[column].empty() && !is_file(row[column])) others.push_back(column);
   }
-  const auto is_flag = [&row](size_t column) { return row[column] == "0" || row[column] == "1"; };
-  if (!label_ && others.size() > 1 && others.size() + 1 == above_.size() &&
-      row.size() == above_.size() && std::ranges::all_of(others, is_flag)) {
-    return;
-  }
+  if (!label_ && others.size() > 1 && rows_above_ > 0 && take_flags(row, line)) return;
   if (!label_ && others.empty() && source_.has_label_lists && row.size() == 2) label_ = 1 - path;
   if (!label_ && others.size() != 1) {
     refuse(source_.path, ":", line,
@@ -121,6 +126,31 @@ void TableColumns::begin_at(const CsvRow& row, int64_t line, size_t path) {
   if (!label_) label_ = others.front();
   if (above_.size() != row.size()) above_ = row;
   warn_of_unused_columns();
+}
+
+bool TableColumns::take_flags(const CsvRow& row, int64_t line) {
+  std::vector<size_t> named;
+  for (size_t column = 0; column < width_; ++column) {
+    // pandas numbers the rows in a first column without a name.
+    const bool is_filler =
+        cell(above_, column).empty() && (column == 0 || cell(row, column).empty());
+    if (column != path_ && !is_filler) named.push_back(column);
+  }
+  const auto is_flag = [&row](size_t column) { return parse_flag(cell(row, column)).has_value(); };
+  if (std::ranges::count_if(named, is_flag) < 2) return false;
+  flags_ = std::move(named);
+  above_.resize(width_);
+  marked_in(row, line);
+  for (std::set<std::string> names = {""}; const size_t column : flags_) {
+    if (names.insert(above_[column]).second) continue;
+    refuse(source_.path, ":", above_line_, ": column ", column + 1, " is called ",
+           in_quotes(above_[column]), ", but each class needs a name of its own in this line");
+  }
+  if (rows_above_ > 1) {
+    log::warn(source_.path, ": taking line ", above_line_, " (", join_some(above_),
+              ") for the names of the classes");
+  }
+  return true;
 }
 
 void TableColumns::warn_of_unused_columns() const {
@@ -138,24 +168,31 @@ void TableColumns::warn_of_unused_columns() const {
 }
 
 std::vector<std::string> TableColumns::flag_names() const {
-  std::vector<std::string> names = above_;
-  names.erase(names.begin() + static_cast<ptrdiff_t>(path_.value()));
+  std::vector<std::string> names;
+  names.reserve(flags_.size());
+  for (const size_t column : flags_) names.push_back(above_[column]);
   return names;
 }
 
-std::vector<std::string> TableColumns::marked_in(const CsvRow& row) const {
+std::vector<std::string> TableColumns::marked_in(const CsvRow& row, int64_t line) const {
   std::vector<std::string> marked;
-  for (size_t column = 0; column < std::min(row.size(), above_.size()); ++column) {
-    if (column != path_ && row[column] != "0") {
-      marked.push_back(row[column] == "1" ? above_[column] : "");
+  for (const size_t column : flags_) {
+    if (column >= row.size() && !source_.has_label_lists) break;
+    const std::optional<bool> flag = parse_flag(cell(row, column));
+    if (!flag) {
+      refuse(source_.path, ":", line, ": the column ", in_quotes(above_[column]), " has ",
+             in_quotes(cell(row, column)),
+             ", but a class needs a 0 or a 1; remove a column that is no class, or set "
+             "data.label_column");
     }
+    if (flag.value()) marked.push_back(above_[column]);
   }
   return marked;
 }
 
 std::string TableColumns::label_in(const CsvRow& row, int64_t line) const {
   if (label_) return cell(row, *label_);
-  const std::vector<std::string> marked = marked_in(row);
+  const std::vector<std::string> marked = marked_in(row, line);
   if (marked.size() > 1) {
     refuse(source_.path, ":", line, ": this row marks ", marked.size(),
            " classes, but a classifier needs one 1 among 0s; set task: multilabel, or "

@@ -19,9 +19,10 @@ class TableColumns {
   std::string path_in(const CsvRow& row) const { return cell(row, path_.value()); }
   /// It is empty if the row has none.
   std::string label_in(const CsvRow& row, int64_t line) const;
-  /// Whether each class has a column of zeros and ones. `marked_in` then gives those with a one.
+  /// Whether each class has a column of zeros and ones. `marked_in` then gives those with a one,
+  /// and refuses any other value.
   bool has_flags() const { return !label_; }
-  std::vector<std::string> marked_in(const CsvRow& row) const;
+  std::vector<std::string> marked_in(const CsvRow& row, int64_t line) const;
   std::vector<std::string> flag_names() const;
   /// The number of columns in the header, or in the first row.
   size_t width() const { return width_; }
@@ -36,11 +37,13 @@ class TableColumns {
   bool take_header(CsvRow row, const std::vector<std::string>& names_for_images);
   bool is_file(const std::string& text) const;
   void begin_at(const CsvRow& row, int64_t line, size_t path);
+  bool take_flags(const CsvRow& row, int64_t line);
   void warn_of_unused_columns() const;
 
   const DatasetSource& source_;
   std::optional<size_t> path_;
-  std::optional<size_t> label_;  ///< With none, each other column is a class, and holds 0 or 1.
+  std::optional<size_t> label_;
+  std::vector<size_t> flags_;  ///< With no label, each of these columns is a class.
   CsvRow above_;
   int64_t above_line_ = 0;
   int rows_above_ = 0;
