@@ -25,7 +25,7 @@ def test_the_device_gives_the_cpus_loss_and_gradient(project, task):
     assert device.column("grad_norm") == pytest.approx(cpu.column("grad_norm"), rel=1e-2)
 
 
-def script_a_model(path):
+def script_a_model(path, classes=10):
     import torch
 
     layers = [
@@ -34,7 +34,7 @@ def script_a_model(path):
         torch.nn.ReLU(),
         torch.nn.Dropout(),
     ]
-    head = [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(8, 10)]
+    head = [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(8, classes)]
     torch.jit.script(torch.nn.Sequential(*layers, *head)).save(path)
 
 
@@ -53,9 +53,10 @@ def script_a_model(path):
     ],
 )
 def test_every_classifier_trains_is_scored_and_predicts(project, model, precision):
+    images, labels = fashion("train", 8)
+    write_folder(project.path / "images", images, labels)
     if model == "script.pt":
-        script_a_model(project.path / model)
-    write_folder(project.path / "images", *fashion("train", 8))
+        script_a_model(project.path / model, classes=len(set(labels)))
     words = [f"model.name={model}", "model.width=auto", "model.dropout=0", "ema.decay=null"]
     words += ["data.train=images", "data.val=images", f"data.image_size={SIZE}", "train.epochs=1"]
     words += ["train.global_batch=8", "train.micro_batch=4", f"train.precision={precision}"]
