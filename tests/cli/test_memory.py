@@ -291,7 +291,9 @@ def test_with_eight_ranks_no_thread_uses_a_device_but_its_own(project):
 
 
 def test_doctor_reports_the_host_the_ranks_and_a_self_test(project):
-    text = project.cairn("doctor").stdout
+    result = project.cairn("doctor")
+    assert "warning" not in result.stderr
+    text = result.stdout
     for part in (
         "build: Cairn",
         "LibTorch 2.",

@@ -16,24 +16,24 @@ constexpr int kTestStop = 2;
 constexpr int kTestMicroBatch = 8;
 
 /// Random bytes below `limit`, as an IDX file of that shape.
-std::string random_idx(const std::vector<int>& sizes, int limit) {
+std::string random_idx(const std::vector<int>& sizes, int limit, Random& random) {
   std::string bytes{0, 0, 8, static_cast<char>(sizes.size())};
   int64_t count = 1;
   for (const int size : sizes) {
     for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
     count *= size;
   }
-  Random random(sizes.size());
   while (count-- > 0) bytes += static_cast<char>(random.below(limit));
   return bytes;
 }
 
 /// A run of two epochs with BatchNorm, dropout and an EMA, on the devices that `given` names.
-Json small_run(const Config& given, const std::string& images, int global_batch) {
+Json small_run(const Config& given, const std::string& train, const std::string& val,
+               int global_batch) {
   const Json all = config_to_json(given);
   Json run = {
       {"model", {{"name", "smallnet"}, {"width", 16}, {"dropout", 0.2}}},
-      {"data", {{"train", images}, {"val", images}}},
+      {"data", {{"train", train}, {"val", val}}},
       {"train", {{"epochs", 2}, {"global_batch", global_batch}, {"micro_batch", kTestMicroBatch}}},
       {"optimizer", {{"name", "adamw"}}},
       {"ema", {{"decay", 0.9}}},
@@ -59,10 +59,16 @@ void test_resuming(FileSystem& files, const ConfigSource& source, const Path& pr
   const Path& folder = temporary.path();
   const int global_batch = 2 * kTestMicroBatch * ranks;
   const int images = global_batch * kTestSteps / 2;
-  const Path data = folder / "train-images-idx3-ubyte";
-  write_file(files, data, random_idx({images, 28, 28}, 256));
-  write_file(files, folder / "train-labels-idx1-ubyte", random_idx({images}, 4));
-  write_file(files, folder / "run.yaml", json_text(small_run(config, data, global_batch)));
+  Random random(1);
+  const auto write_split = [&](const char* name) {
+    Path data = folder / cat(name, "-images-idx3-ubyte");
+    write_file(files, data, random_idx({images, 28, 28}, 256, random));
+    write_file(files, folder / cat(name, "-labels-idx1-ubyte"), random_idx({images}, 4, random));
+    return data;
+  };
+  const Path train = write_split("train");
+  const Path val = write_split("val");
+  write_file(files, folder / "run.yaml", json_text(small_run(config, train, val, global_batch)));
 
   LaunchOptions options;
   options.processes_per_node = ranks;
