@@ -7,6 +7,7 @@
 #include "cairn/config/print.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/data/sources/image_listing.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/train/run_writer.h"
 
@@ -142,8 +143,8 @@ class TimmCheckpoint {
 };
 
 bool is_yaml(const Path& path) {
-  const std::string extension = lowercase(path.extension().native());
-  return extension == ".yaml" || extension == ".yml";
+  const std::string extension = extension_of(path.native());
+  return extension == "yaml" || extension == "yml";
 }
 
 /// The config file and the overrides win over timm's arguments.
