@@ -76,7 +76,6 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   dist/gradient_sync_test.cpp
   formats/idx_test.cpp
   formats/safetensors_test.cpp
-  hub/published_test.cpp
   image/font_test.cpp
   kernels/deterministic_gradients_test.cpp
   kernels/kernels_test.cpp
@@ -90,7 +89,8 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   support/main.cpp
   tasks/anchors_test.cpp
   tasks/average_precision_test.cpp
-  train/step_times_test.cpp)
+  train/step_times_test.cpp
+  weights/published_test.cpp)
 target_include_directories(cairn_unit_tests PRIVATE .)
 target_link_libraries(cairn_unit_tests PRIVATE cairn::cairn Catch2::Catch2)
 cairn_configure_test(cairn_unit_tests)

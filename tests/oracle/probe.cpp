@@ -12,7 +12,6 @@
 
 #include <iostream>
 
-#include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
 #include "cairn/data/loader.h"
 #include "cairn/data/transforms/classification.h"
@@ -24,6 +23,7 @@
 #include "cairn/models/architectures.h"
 #include "cairn/tasks/detectors/detector.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/load.h"
 
 namespace cairn {
 namespace {

@@ -5,9 +5,9 @@
 #include "cairn/setup/open_run.h"
 #include "cairn/setup/rank_context.h"
 #include "cairn/setup/splits.h"
-#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
 #include "cairn/train/validator.h"
+#include "cairn/weights/settings.h"
 
 namespace cairn {
 

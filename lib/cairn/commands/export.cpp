@@ -7,9 +7,9 @@
 #include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/formats/torch_file.h"
-#include "cairn/hub/published.h"
 #include "cairn/models/model_file.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/published.h"
 
 namespace cairn {
 namespace {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "cairn/checkpoint/restore.h"
-#include "cairn/checkpoint/weights.h"
 #include "cairn/commands/commands.h"
 #include "cairn/commands/timm_arguments.h"
 #include "cairn/config/print.h"
@@ -10,6 +9,7 @@
 #include "cairn/data/sources/image_listing.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/train/run_writer.h"
+#include "cairn/weights/load.h"
 
 namespace cairn {
 namespace {

@@ -1,5 +1,5 @@
 cairn_folder(hub
-  SOURCES download.cpp hub.cpp published.cpp
+  SOURCES download.cpp hub.cpp
   PUBLIC cairn_config)
 if(CURL_FOUND AND TARGET cairn::crypto)
   target_sources(cairn_hub PRIVATE curl.cpp)

@@ -7,9 +7,9 @@
 #include "cairn/models/model_file.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/schedule.h"
-#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/detectors/detector.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/settings.h"
 
 namespace cairn {
 namespace {

@@ -1,13 +1,13 @@
 #include "cairn/setup/trained_model.h"
 
-#include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
-#include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
 #include "cairn/setup/load_config.h"
-#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/load.h"
+#include "cairn/weights/published.h"
+#include "cairn/weights/settings.h"
 
 namespace cairn {
 

@@ -1,8 +1,9 @@
 cairn_folder(train
   SOURCES batch_size_finder.cpp best_metric.cpp callback_list.cpp checkpointer.cpp cuda_graphs.cpp
-          early_stopping.cpp loss_trend.cpp memory_plan.cpp mistakes.cpp
+          early_stopping.cpp loss_trend.cpp memory_plan.cpp
           progress.cpp replica.cpp run_writer.cpp
-          takeover.cpp train_state.cpp train_step.cpp trainer.cpp uploader.cpp validator.cpp
+          takeover.cpp train_state.cpp train_step.cpp trainer.cpp validator.cpp
+          output/mistakes.cpp output/uploader.cpp
           timing/profiler.cpp timing/speed_report.cpp timing/step_times.cpp
   PUBLIC cairn_setup cairn_memory cairn_report
   PRIVATE yaml-cpp::yaml-cpp)

@@ -10,9 +10,9 @@
 #include "cairn/report/status_file.h"
 #include "cairn/setup/layout.h"
 #include "cairn/setup/open_run.h"
-#include "cairn/train/mistakes.h"
+#include "cairn/train/output/mistakes.h"
+#include "cairn/train/output/uploader.h"
 #include "cairn/train/train_state.h"
-#include "cairn/train/uploader.h"
 
 namespace cairn {
 

@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "cairn/checkpoint/restore.h"
-#include "cairn/checkpoint/weights.h"
 #include "cairn/core/log.h"
 #include "cairn/optim/optimizers.h"
-#include "cairn/setup/weights_source.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/load.h"
+#include "cairn/weights/settings.h"
 
 namespace cairn {
 

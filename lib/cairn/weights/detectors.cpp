@@ -1,9 +1,9 @@
-#include "cairn/setup/detector_weights.h"
+#include "cairn/weights/detectors.h"
 
-#include "cairn/checkpoint/adapt_weights.h"
-#include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/weights/adapt.h"
+#include "cairn/weights/load.h"
 
 namespace cairn {
 namespace {

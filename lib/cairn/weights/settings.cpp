@@ -1,15 +1,15 @@
-#include "cairn/setup/weights_source.h"
+#include "cairn/weights/settings.h"
 
 #include "cairn/checkpoint/run_folder.h"
-#include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
-#include "cairn/hub/published.h"
 #include "cairn/models/architectures.h"
-#include "cairn/setup/detector_weights.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/detectors.h"
+#include "cairn/weights/load.h"
+#include "cairn/weights/published.h"
 
 namespace cairn {
 namespace {

@@ -1,4 +1,4 @@
-#include "cairn/train/uploader.h"
+#include "cairn/train/output/uploader.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cairn/hub/published.h"
+#include "cairn/weights/published.h"
 
 #include <algorithm>
 #include <array>

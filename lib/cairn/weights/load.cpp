@@ -1,14 +1,14 @@
-#include "cairn/checkpoint/weights.h"
+#include "cairn/weights/load.h"
 
 #include <algorithm>
 #include <set>
 
-#include "cairn/checkpoint/adapt_weights.h"
 #include "cairn/checkpoint/restore.h"
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
-#include "cairn/hub/published.h"
+#include "cairn/weights/adapt.h"
+#include "cairn/weights/published.h"
 
 namespace cairn {
 namespace {

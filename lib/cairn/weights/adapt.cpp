@@ -1,4 +1,4 @@
-#include "cairn/checkpoint/adapt_weights.h"
+#include "cairn/weights/adapt.h"
 
 #include <ATen/ops/_upsample_bicubic2d_aa.h>
 #include <ATen/ops/cat.h>

@@ -1,4 +1,4 @@
-#include "cairn/train/mistakes.h"
+#include "cairn/train/output/mistakes.h"
 
 #include <yaml-cpp/binary.h>
 
