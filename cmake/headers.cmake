@@ -10,9 +10,6 @@ set(cairn_public_headers cairn
 
 # Those that the public headers include.
 set(cairn_supporting_headers
-  checkpoint/state config/key config/key_builder data/bad_images data/file_list data/image_cache
-  data/transforms/normaliser device/gpus device/tensors image/resize image/warp kernels/activation
+  checkpoint/manifest checkpoint/state config/key config/key_builder data/bad_images data/file_list data/image_cache
+  data/transforms/normaliser device/gpus device/tensors dist/parameter_table image/resize image/warp kernels/activation
   kernels/kernels kernels/weight_casts models/module_traits models/recompute setup/requests)
-
-# The places that two public headers had in release 0.1.
-set(cairn_forwarding_headers data/box train/commands)

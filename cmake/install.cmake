@@ -44,7 +44,7 @@ get_property(libraries GLOBAL PROPERTY cairn_libraries)
 install(TARGETS ${libraries} cairn_program EXPORT cairn DESTINATION lib INCLUDES DESTINATION include)
 install(EXPORT cairn NAMESPACE cairn:: FILE cairnTargets.cmake DESTINATION lib/cmake/cairn)
 include(cmake/headers.cmake)
-foreach(header IN LISTS cairn_public_headers cairn_supporting_headers cairn_forwarding_headers)
+foreach(header IN LISTS cairn_public_headers cairn_supporting_headers)
   get_filename_component(folder ${header} DIRECTORY)
   install(FILES lib/cairn/${header}.h DESTINATION include/cairn/${folder})
 endforeach()
@@ -54,7 +54,7 @@ install(DIRECTORY data/fashion-mnist DESTINATION share/cairn/data COMPONENT prog
 install(PROGRAMS scripts/slurm.sbatch DESTINATION share/cairn COMPONENT program)
 
 configure_file(cmake/cairnConfig.cmake.in cairnConfig.cmake @ONLY)
-write_basic_package_version_file(cairnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(cairnConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES "${PROJECT_BINARY_DIR}/cairnConfig.cmake" "${PROJECT_BINARY_DIR}/cairnConfigVersion.cmake"
               cmake/libtorch.cmake cmake/dependencies.cmake
         DESTINATION lib/cmake/cairn)

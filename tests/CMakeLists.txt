@@ -39,7 +39,7 @@ endif()
 
 # Users' programs, here only so that the linter sees them. tests/cli/test_install.py builds them as
 # users do.
-add_library(cairn_examples OBJECT EXCLUDE_FROM_ALL api/release_0_1.cpp
+add_library(cairn_examples OBJECT EXCLUDE_FROM_ALL
   ../examples/own_hooks/hooks.cpp ../examples/own_model/stripes.cpp ../examples/own_task/dots.cpp)
 target_link_libraries(cairn_examples PRIVATE cairn::cairn)
 cairn_configure_target(cairn_examples)

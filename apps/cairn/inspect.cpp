@@ -10,41 +10,38 @@
 namespace cairn::app {
 namespace {
 
-void print_summary(const Json& about) {
-  const auto row = [](const std::string& label, const auto&... parts) {
-    std::cout << std::left << std::setw(23) << log::printable(label)
-              << log::printable(cat(parts...)) << '\n';
-  };
-  const auto text = [](const Json& value) { return value.get<std::string>(); };
-  const Json& config = about.at("config");
-  const Json& progress = about.at("progress");
-  const Json& layout = about.at("layout");
+void print_row(const std::string& label, const auto&... parts) {
+  std::cout << std::left << std::setw(23) << log::printable(label) << log::printable(cat(parts...))
+            << '\n';
+}
 
-  row("checkpoint", text(about.at("path")), " (format ", about.at("format_version"), ")");
-  row("progress", "step ", about.at("step"), " of ", progress.at("last_step"), ", ",
-      progress.at("epochs_done"), " of ", config.at("train").at("epochs"), " epochs done");
-  row("model", text(config.at("model").at("name")), ", ",
-      describe_input(config_from_json(config, text(about.at("path"))), about.at("classes").size()),
-      ", ", text(config.at("train").at("precision")));
-  row("optimizer", text(config.at("optimizer").at("name")), ", ",
-      about.at("optimizer").at("updates"), " updates");
-  if (about.contains("ema")) {
-    row("ema", "decay ", config.at("ema").at("decay"), ", ", about.at("ema").at("updates"),
-        " updates");
+void print_summary(const Checkpoint& checkpoint) {
+  const Manifest& manifest = checkpoint.manifest;
+  const Config config = checkpoint.config();
+  const SavedProgress progress = manifest.progress();
+  const Layout& layout = manifest.run.layout;
+  const Json& scalars = manifest.scalars;
+
+  print_row("checkpoint", checkpoint.folder, " (format ", manifest.format_version, ")");
+  print_row("progress", "step ", manifest.step, " of ", progress.last_step, ", ",
+            progress.epochs_done, " of ", config.total_epochs(), " epochs done");
+  print_row("model", config.model.name, ", ", describe_input(config, manifest.run.classes.size()),
+            ", ", config.train.precision);
+  print_row("optimizer", config.optimizer.name, ", ", scalars.at("optimizer").at("updates"),
+            " updates");
+  if (scalars.contains("ema")) {
+    print_row("ema", "decay ", json_or_null(config.ema.decay), ", ",
+              scalars.at("ema").at("updates"), " updates");
   }
-  if (about.contains("scaler")) row("scaler", "scale ", about.at("scaler").at("scale"));
-  if (const Json& best = progress.at("best"); !best.is_null()) {
-    row("best", describe_score(text(best.at("metric")), best.at("value").get<double>()),
-        " at step ", best.at("step"));
+  if (scalars.contains("scaler")) print_row("scaler", "scale ", scalars.at("scaler").at("scale"));
+  if (const auto& best = progress.best) {
+    print_row("best", describe_score(best->metric, best->value), " at step ", best->step);
   }
-  row("layout", counted(layout.at("ranks").get<int64_t>(), "rank"), " on ",
-      text(layout.at("hardware")), ", ", counted(layout.at("threads").get<int64_t>(), "thread"),
-      ", micro-batch ", layout.at("micro_batch"));
-  row("build", text(layout.at("build")));
-  for (const auto& [name, file] : about.at("files").items()) {
-    row(name, "xxh3 ", text(file.at("xxh3")), ", ", format_bytes(file.at("bytes").get<uint64_t>()));
-  }
-  if (about.contains("run_steps")) row("steps in this run", about.at("run_steps"));
+  print_row("layout", counted(layout.ranks, "rank"), " on ", layout.hardware, ", ",
+            counted(layout.threads, "thread"), ", micro-batch ", layout.micro_batch);
+  print_row("build", layout.build);
+  for (const auto& [name, file] : manifest.files)
+    print_row(name, "xxh3 ", file.xxh3, ", ", format_bytes(file.bytes));
 }
 
 ExitCode inspect(const Path& path, bool as_json) {
@@ -53,12 +50,13 @@ ExitCode inspect(const Path& path, bool as_json) {
   const Checkpoint checkpoint = location.checkpoint ? open_checkpoint(files, *location.checkpoint)
                                                     : find_checkpoint(files, path);
   Json about = {{"path", checkpoint.folder.string()}};
-  about.update(checkpoint.manifest);
+  about.update(Json(checkpoint.manifest));
   if (location.run_folder) about["run_steps"] = RunFolder(files, *location.run_folder).steps();
   if (as_json) {
     std::cout << json_text(about, 2) << '\n';
   } else {
-    print_summary(about);
+    print_summary(checkpoint);
+    if (location.run_folder) print_row("steps in this run", about.at("run_steps"));
   }
   return ExitCode::kDone;
 }

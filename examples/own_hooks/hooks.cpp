@@ -11,10 +11,10 @@
 
 namespace {
 
-/// Draws every class equally often, however many images it has.
-class BalancedSampler final : public cairn::Sampler {
+/// Draws a class at random, and then any of its images.
+class ClassSampler final : public cairn::Sampler {
  public:
-  BalancedSampler(const cairn::Config& config, const cairn::Dataset& data)
+  ClassSampler(const cairn::Config& config, const cairn::Dataset& data)
       : seed_(config.seed), by_class_(data.classes().size()) {
     for (int64_t i = 0; i < data.size(); ++i) {
       by_class_.at(static_cast<size_t>(data.label(i))).push_back(i);
@@ -89,10 +89,10 @@ class StopOnTarget final : public cairn::Callback {
 int main(int argc, char** argv) {
   cairn::register_key("train.target_top1", 100.0, "The accuracy at which the run finishes early.")
       .within(0, 100);
-  cairn::register_sampler(
-      {.name = "balanced", .make = [](const cairn::Config& config, const cairn::Dataset& data) {
-         return std::make_unique<BalancedSampler>(config, data);
-       }});
+  cairn::register_sampler({.name = "with_replacement",
+                           .make = [](const cairn::Config& config, const cairn::Dataset& data) {
+                             return std::make_unique<ClassSampler>(config, data);
+                           }});
   cairn::register_metric_sink(
       [](const cairn::SinkContext& context) { return std::make_unique<LossTable>(context); });
   cairn::register_callback({.name = "stop_on_target", .make = [](const cairn::Config& config) {

@@ -56,13 +56,13 @@ class Stripes final : public cairn::Dataset {
 
 int main(int argc,
          char** argv) {  // NOLINT(bugprone-exception-escape): only for a name that is taken
-  cairn::register_architecture(
-      {.name = "two_layers",
-       .build =
-           [](const cairn::Config& config, int64_t classes) {
-             return std::make_shared<TwoLayers>(config.model.width.value(), classes);
-           },
-       .ignored_keys = {"depth", "latent", "batch_norm", "dropout", "drop_path"}});
+  cairn::register_architecture({.name = "two_layers",
+                                .build =
+                                    [](const cairn::Config& config, int64_t classes) {
+                                      return std::make_shared<TwoLayers>(config.model.width.value(),
+                                                                         classes);
+                                    },
+                                .own_keys = {"model.width"}});
   cairn::register_dataset_format(
       {.matches =
            [](const cairn::DatasetSource& source) {

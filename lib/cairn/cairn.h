@@ -1,7 +1,7 @@
 #pragma once
 
-// Cairn's public API. Later releases keep what these headers declare. Each of them also compiles
-// alone, in less time than all of them together.
+// Cairn's public API. CHANGELOG.md gives the upgrade step for each change to it. Each of these
+// headers also compiles alone, in less time than all of them together.
 
 #include "cairn/commands/commands.h"
 #include "cairn/config/config.h"

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
+#include "cairn/config/migration.h"
+#include "cairn/core/hash.h"
 #include "support/testing.h"
 #include "support/watched_file_system.h"
 
@@ -14,9 +16,17 @@ class Counting final : public Stateful {
   Json scalars() const override { return {{"scale", 1e-30}}; }
 };
 
-Checkpoint commit_step(RunFolder& folder, int64_t step, const Json& details = Json::object()) {
+class NoProgress final : public Stateful {
+ public:
+  Json scalars() const override { return SavedProgress(); }
+};
+
+Checkpoint commit_step(RunFolder& folder, int64_t step) {
   Counting state;
-  return folder.commit(step, {{.name = "model", .state = &state}}, details);
+  NoProgress progress;
+  return folder.commit(
+      step, {{.name = "model", .state = &state}, {.name = Manifest::kProgress, .state = &progress}},
+      {});
 }
 
 }  // namespace
@@ -87,7 +97,8 @@ TEST_CASE("one flipped bit in any byte of a checkpoint is found") {
     }
     write_file(local_file_system(), saved / name, whole);
   }
-  REQUIRE(open_verified_checkpoint(local_file_system(), saved).manifest["model"]["scale"] == 1e-30);
+  REQUIRE(open_verified_checkpoint(local_file_system(), saved).manifest.scalars["model"]["scale"] ==
+          1e-30);
 }
 
 TEST_CASE("a newer format is refused, and not passed over as damage") {
@@ -95,7 +106,9 @@ TEST_CASE("a newer format is refused, and not passed over as damage") {
   RunFolder folder(local_file_system(), scratch / "run");
   folder.lock();
   commit_step(folder, 1);
-  commit_step(folder, 2, {{"format_version", kFormatVersion + 1}});
+  const std::string rest = cat("\",\n  \"format_version\": ", kFormatVersion + 1, "}");
+  write_file(local_file_system(), commit_step(folder, 2).folder / kManifestName,
+             cat("{\n  \"checksum\": \"", hash_hex(rest), rest));
   require_refusal([&] { folder.newest_intact(); }, {"step-00000002", "newer Cairn"});
 }
 

@@ -79,14 +79,13 @@ def build_example(project, name, target, obtain=from_prefix):
     return {"program": build(project, source, target, obtain)}
 
 
-def test_each_public_header_compiles_alone_and_so_does_code_for_the_first_release(project):
+def test_each_public_header_compiles_alone(project):
     source = project.path / "headers"
     source.mkdir()
     public = re.findall(r'#include "(.+)"', (ROOT / "lib/cairn/cairn.h").read_text())
     assert len(public) > 20
     for number, header in enumerate([*public, "cairn/cairn.h"]):
         (source / f"header_{number}.cpp").write_text(f'#include "{header}"\n')
-    shutil.copy(ROOT / "tests/api/release_0_1.cpp", source)
     (source / "CMakeLists.txt").write_text("""
 cmake_minimum_required(VERSION 3.22)
 project(headers LANGUAGES CXX)
@@ -163,7 +162,7 @@ def test_a_sampler_a_sink_and_a_callback_of_ones_own_resume_exactly(project):
     # Nine tenths of the images are of class 0, which the sampler draws half of the time.
     write_folder(project.path / "images", fashion("train", 1)[0] * 100, [0] * 90 + [1] * 10)
     (project.path / "run.yaml").write_text(
-        CONFIG + "data.sampler: balanced\ntrain.target_top1: 0\ncheckpoint.every_steps: 2\n"
+        CONFIG + "data.sampler: with_replacement\ntrain.target_top1: 0\ncheckpoint.every_steps: 2\n"
     )
     unbroken = project.train("unbroken", ranks=2, **options)
     assert "finished at step 8, early, by train.target_top1" in unbroken.stdout
@@ -182,7 +181,7 @@ def test_a_sampler_a_sink_and_a_callback_of_ones_own_resume_exactly(project):
     skewed = ["data.train=images", "data.val=null", "train.label_smoothing=0", "train.epochs=8"]
     balanced, shuffled = (
         sum(project.train(name, *skewed, f"data.sampler={name}", **options).column("loss")[-8:]) / 8
-        for name in ("balanced", "shuffle")
+        for name in ("with_replacement", "shuffle")
     )
     assert shuffled < 0.5 < 0.65 < balanced
 

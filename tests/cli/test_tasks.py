@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from tasks import predict, set_task
 
-from harness import fashion, write_folder
+from harness import GPUS, fashion, write_folder
 
 TASKS = ["autoencoder", "detection", "yolo"]
 
@@ -16,7 +16,8 @@ def test_every_command_works_on_a_run(project, task):
     run = set_task(project, task).train("run", "train.epochs=1", "checkpoint.keep=1", ranks=2)
     logged = run.events("eval")[-1]
     for launcher in ([], ["run", "--nproc-per-node", 3]):
-        scores = json.loads(project.cairn(*launcher, "eval", "run", "--json").stdout)
+        shared = [f"--set=device_map={[rank % GPUS for rank in range(3)]}"] if GPUS else []
+        scores = json.loads(project.cairn(*launcher, "eval", "run", "--json", *shared).stdout)
         assert scores | {"epoch": 1} == logged
     described = {
         "autoencoder": "28x28 pixels, grey",

@@ -1,8 +1,5 @@
 #include <ATen/ops/zeros.h>
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <csignal>
 #include <thread>
@@ -89,22 +86,21 @@ TEST_CASE("validation begins the next batch while the host finishes the last") {
   REQUIRE(log.find(R"("followed":4.0)") != std::string::npos);
 }
 
-TEST_CASE("a key that a registered model may not read is named") {
+TEST_CASE("a registered model takes only the keys that it lists, and lists only keys") {
   const Scratch folder;
-  register_architecture({.name = "silent", .build = build_smallnet});
-  TrainRequest request = tiny_run(folder);
-  request.overrides.emplace_back("model={name: silent, latent: 3}");
-  const int terminal = dup(STDERR_FILENO);
-  const int file = creat((folder / "warnings").c_str(), S_IRWXU);
-  if (terminal < 0 || file < 0) fail("cannot redirect the warnings");
-  dup2(file, STDERR_FILENO);
-  const std::string refusal = refusal_of([&] { train(local_file_system(), request); });
-  dup2(terminal, STDERR_FILENO);
-  close(file);
-  close(terminal);
-  REQUIRE(refusal.empty());
-  const std::string warnings = read_file(local_file_system(), folder / "warnings", 1U << 20U);
-  REQUIRE(warnings.find("silent does not say whether it reads model.latent") != std::string::npos);
+  register_architecture({.name = "narrow", .build = build_smallnet, .own_keys = {"model.width"}});
+  register_architecture({.name = "mistyped", .build = build_smallnet, .own_keys = {"model.widht"}});
+  const auto train_with = [&](const char* model) {
+    TrainRequest request = tiny_run(folder);
+    request.overrides.emplace_back(model);
+    train(local_file_system(), request);
+  };
+  require_refusal([&] { train_with("model={name: narrow, latent: 3}"); },
+                  {"model.latent does not apply to narrow"});
+  REQUIRE_THROWS_WITH(
+      train_with("model.name=mistyped"),
+      R"(the own_keys of the model mistyped have "model.widht", which is no key; did you mean "model.width"?)");
+  train_with("model={name: narrow, width: 2}");
 }
 
 TEST_CASE("a stopped run leaves no handler and no stop behind for the next") {

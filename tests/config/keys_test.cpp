@@ -6,30 +6,30 @@
 
 namespace cairn {
 
-TEST_CASE("the names that release 0.1 and timm have for a key work wherever the key does") {
+TEST_CASE("timm's name for a key works wherever the key does, but not beside it") {
   const Scratch scratch;
-  const Config config = read_config(
-      local_file_system(),
-      scratch.write(
-          "old.yaml",
-          "augment: {mix_chance: 0.25, cutmix_share: 0.75, rand_deviation: 2, reprob: 1}\n"
-          "schedule.rise: 0.125\n"));
-  REQUIRE(config.augment.mixup_prob == 0.25);
-  REQUIRE(config.augment.mixup_switch_prob == 0.75);
-  REQUIRE(config.augment.rand_mstd == 2);
+  const Config config =
+      read_config(local_file_system(), scratch.write("timm.yaml", "augment: {reprob: 1}\n"));
   REQUIRE(config.augment.erase == 1);
-  REQUIRE(config.schedule.pct_start == 0.125);
 
-  const Json saved = {
-      {"augment",
-       {{"mix_chance", 0.25}, {"cutmix_share", 0.75}, {"rand_deviation", 2}, {"erase", 1}}},
-      {"schedule", {{"rise", 0.125}}}};
-  REQUIRE(compare_configs(config_from_json(saved, "manifest"), config).empty());
-  REQUIRE(unknown_keys(saved).empty());
-
-  const Path both = scratch.write("both.yaml", "schedule:\n  rise: 0.1\n  pct_start: 0.2\n");
+  const Path both = scratch.write("both.yaml", "augment:\n  reprob: 0.1\n  erase: 0.2\n");
   require_refusal([&] { read_config(local_file_system(), both); },
                   {"both.yaml:3", "duplicate", "both.yaml:2"});
+}
+
+TEST_CASE("a sticky key takes the checkpoint's value, unless it is set") {
+  Config saved;
+  apply_overrides(saved, {"data={split_by: position, reduced_decoding: false}"});
+  Config resumed;
+  apply_overrides(resumed, {"data.reduced_decoding=true"});
+  resolve_sticky_keys(resumed, saved);
+  REQUIRE(resumed.data.split_by == "position");
+  REQUIRE(resumed.data.reduced_decoding == true);
+
+  Config fresh;
+  resolve_sticky_keys(fresh);
+  REQUIRE(fresh.data.split_by == "name");
+  REQUIRE(!fresh.data.cache_side);
 }
 
 TEST_CASE("a registered key is parsed, printed and compared like Cairn's own") {
@@ -59,7 +59,7 @@ TEST_CASE("a registered key is parsed, printed and compared like Cairn's own") {
 }
 
 TEST_CASE("a key cannot be registered under a name that is taken or malformed") {
-  for (const char* name : {"train.epochs", "schedule.rise", "seed.second", "plain", "a.b.c", "a.",
+  for (const char* name : {"train.epochs", "augment.reprob", "seed.second", "plain", "a.b.c", "a.",
                            "base.file", "My.Key"}) {
     INFO(name);
     REQUIRE_THROWS_AS(register_key(name, true, ""), Error);

@@ -10,7 +10,6 @@
 #include <map>
 
 #include "cairn/checkpoint/checkpoint.h"
-#include "cairn/checkpoint/weights.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
@@ -21,6 +20,7 @@
 #include "cairn/formats/image.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/formats/shard.h"
+#include "cairn/weights/load.h"
 
 namespace cairn {
 namespace {
@@ -97,7 +97,7 @@ void fuzz_image(const std::string& bytes) {
 std::unique_ptr<Dataset> open_for(Labels labels, const Path& path) {
   static const Config kConfig = [] {
     Config config;
-    resolve_reading_settings(config);
+    resolve_sticky_keys(config);
     return config;
   }();
   return open_dataset({.files = local_file_system(),

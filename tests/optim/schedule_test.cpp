@@ -11,7 +11,7 @@ Schedule schedule_with(const std::vector<std::string>& settings) {
   Config config;
   apply_overrides(config, {"train.epochs=10", "optimizer.lr=1"});
   apply_overrides(config, settings);
-  return {config, 10};
+  return {schedule_options(config), 10};
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 #include <iostream>
 
+#include "cairn/config/key.h"
 #include "cairn/config/reader.h"
 #include "cairn/data/loader.h"
 #include "cairn/data/transforms/classification.h"
@@ -61,7 +62,8 @@ at::Tensor detector_loss(const Config& config, Model& model, const at::Tensor& i
 }
 
 NamedTensors probe_model(Config config, const Path& input, bool detects) {
-  resolve_model_settings(config);
+  if (const std::string& task = find_architecture(config).task; !task.empty()) config.task = task;
+  resolve_task_and_model(config);
   const SafetensorsReader reader(local_file_system(), input);
   const auto classes = reader.read("classes").item<int64_t>();
   Model model(config, classes, at::kCPU);
@@ -90,7 +92,7 @@ NamedTensors probe_model(Config config, const Path& input, bool detects) {
 
 NamedTensors probe_batches(Config config, int64_t epochs) {
   resolve_image_settings(config, 32);
-  resolve_reading_settings(config);
+  resolve_sticky_keys(config);
   const auto data = open_dataset(
       {.files = local_file_system(), .config = config, .path = config.data.train, .classes = {}});
   const auto device = make_cpu_device();

@@ -221,7 +221,6 @@ class Project:
     def __init__(self, path):
         self.path = path
         self.processes = []
-        self.awaited = []
         self.program = CAIRN
         write_idx(path / "train-images-idx3-ubyte", *fashion("train", 100))
         write_idx(path / "val-images-idx3-ubyte.gz", *fashion("t10k", 37))
@@ -259,23 +258,11 @@ class Project:
     def finish(self, process, code=0):
         return self.check(self.wait(process), code)
 
-    def wait_for_orphans(self):
-        """A fork starts so soon that a killed launcher's ranks could still hold their lock."""
-        deadline = time.monotonic() + 1
-        for process in self.processes:
-            if (process.poll() or 0) < 0 and process not in self.awaited:
-                self.awaited.append(process)
-                with contextlib.suppress(ProcessLookupError):
-                    while time.monotonic() < deadline:
-                        os.killpg(process.pid, 0)
-                        time.sleep(0.01)
-
     def run(self, *args, program=None, env=None, cwd=None):
         """Runs a command to its end, whatever its exit code."""
         words, environment = list(map(str, (program or self.program, *args))), self.environment(env)
         server = self.fork_servers.get(words[0])
         if server and server.suits(words, environment):
-            self.wait_for_orphans()
             return server.run(words, cwd or self.path, environment, timeout=300)
         return self.wait(self.start(*args, program=program, env=env, cwd=cwd))
 

@@ -4,12 +4,11 @@
 #include <random>
 #include <thread>
 
+#include "cairn/core/file_names.h"
 #include "cairn/core/host.h"
 
 namespace cairn {
 namespace {
-
-constexpr const char* kClaimName = ".claim";
 
 /// All have one length, so that of two marks that are written in place, one stays whole.
 std::string random_word() {
@@ -30,7 +29,7 @@ void Claim::take(const std::string& job) {
   replacement.commit();
   // A process that died while it claimed the folder has left its attempt behind.
   for (const std::string& name : files_.list(root_)) {
-    if (name.starts_with(".partial-") && name.ends_with(kClaimName)) {
+    if (name.starts_with(kPartialPrefix) && name.ends_with(kClaimName)) {
       files_.remove(root_ / name);
     }
   }

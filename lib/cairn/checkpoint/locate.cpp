@@ -6,9 +6,9 @@ namespace {
 
 Path best_by_manifest(FileSystem& files, const RunFolder& run) {
   const auto newest = run.newest_intact(kManifestName);
-  const Json best = newest ? newest->manifest.at("progress").at("best") : Json();
-  if (best.is_null()) refuse(run.root(), " has no best checkpoint, as it has no validation score");
-  Path folder = run.checkpoint_path(best.at("step").get<int64_t>());
+  const auto best = newest ? newest->manifest.progress().best : std::nullopt;
+  if (!best) refuse(run.root(), " has no best checkpoint, as it has no validation score");
+  Path folder = run.checkpoint_path(best->step);
   if (files.exists(folder)) return folder;
   // A rollback may have gone back to before the best that is still kept.
   if (auto named = best_by_text(files, run.root())) return *named;
@@ -19,10 +19,11 @@ Path best_by_manifest(FileSystem& files, const RunFolder& run) {
 
 std::optional<Path> best_by_text(FileSystem& files, const Path& run_folder) {
   constexpr uint64_t kMaxBytes = 256;
-  if (!files.is_file(run_folder / "best")) return std::nullopt;
-  const std::string text = read_start(*files.open(run_folder / "best"), kMaxBytes);
+  if (!files.is_file(run_folder / kBestName)) return std::nullopt;
+  const std::string text = read_start(*files.open(run_folder / kBestName), kMaxBytes);
   const Path named = text.substr(0, text.find('\n'));
-  const bool is_in_run = named.parent_path() == "checkpoints" || named.parent_path() == "set-aside";
+  const bool is_in_run =
+      named.parent_path() == kCheckpointsName || named.parent_path() == kSetAsideName;
   if (!is_in_run || !step_of_name(named.stem()) || !files.is_folder(run_folder / named)) {
     return std::nullopt;
   }
@@ -30,8 +31,8 @@ std::optional<Path> best_by_text(FileSystem& files, const Path& run_folder) {
 }
 
 bool is_best_without_link(FileSystem& files, const Path& path) {
-  return path.filename() == "best" && !files.is_folder(path) &&
-         files.is_folder(path.parent_path() / "checkpoints");
+  return path.filename() == kBestName && !files.is_folder(path) &&
+         files.is_folder(path.parent_path() / kCheckpointsName);
 }
 
 CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path) {
@@ -42,22 +43,26 @@ CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path) {
   if (!files.exists(path)) refuse(path, " does not exist");
   Path folder = files.resolve(path);
   if (!files.is_folder(folder)) folder = folder.parent_path();
-  if (files.is_folder(folder / "checkpoints")) return {.run_folder = folder, .checkpoint = {}};
+  if (files.is_folder(folder / kCheckpointsName)) return {.run_folder = folder, .checkpoint = {}};
 
   const bool named_as_step = step_of_name(folder.filename()).has_value();
   const Path above = folder.parent_path();
-  const bool is_set_aside = above.filename() == "set-aside" && step_of_name(folder.stem()) &&
-                            files.is_folder(above.parent_path() / "checkpoints");
-  if (is_set_aside || (named_as_step && above.filename() == "checkpoints")) {
+  const bool is_set_aside = above.filename() == kSetAsideName && step_of_name(folder.stem()) &&
+                            files.is_folder(above.parent_path() / kCheckpointsName);
+  if (is_set_aside || (named_as_step && above.filename() == kCheckpointsName)) {
     return {.run_folder = above.parent_path(), .checkpoint = folder};
   }
   if (named_as_step || files.exists(folder / kManifestName)) {
     return {.run_folder = {}, .checkpoint = folder};
   }
-  if (folder.filename() == "checkpoints") {
+  if (folder.filename() == kCheckpointsName) {
     return {.run_folder = folder.parent_path(), .checkpoint = {}};
   }
   refuse(path, " is neither a run folder nor a checkpoint");
+}
+
+std::optional<Path> run_folder_of(FileSystem& files, const Checkpoint& checkpoint) {
+  return locate_checkpoint(files, checkpoint.folder).run_folder;
 }
 
 Checkpoint find_checkpoint(FileSystem& files, const Path& path, const std::string& only_file) {

@@ -20,7 +20,7 @@ void broadcast_in_chunks(ProcessGroup& group, const NamedTensors& tensors, const
       const at::Tensor host =
           buffer.narrow(0, 0, total_bytes({chunk})).view(chunk.scalar_type()).view(chunk.sizes());
       if (group.is_leader()) fill(host, NamedTensor{.name = named.name, .tensor = chunk}, first);
-      group.broadcast(host);
+      group.broadcast_tensor(host);
       copy_from_host(host, chunk);
       first += chunk.numel();
     });
@@ -69,13 +69,13 @@ void restore_tensors(FileSystem& files, ProcessGroup& group, const Path& file,
 bool restore_part(FileSystem& files, ProcessGroup& group, const Checkpoint& checkpoint,
                   const StatePart& part) {
   const bool has_tensors = checkpoint.has_file(part.file_name());
-  const bool has_scalars = checkpoint.manifest.contains(part.name);
+  const bool has_scalars = checkpoint.manifest.scalars.contains(part.name);
   if (has_tensors) {
     const NamedTensors into = part.state->tensors();
     restore_tensors(files, group, checkpoint.folder / part.file_name(), into,
                     part.state->for_file(into));
   }
-  if (has_scalars) part.state->restore_scalars(checkpoint.manifest.at(part.name));
+  if (has_scalars) part.state->restore_scalars(checkpoint.manifest.scalars.at(part.name));
   return has_tensors || has_scalars;
 }
 

@@ -8,7 +8,7 @@ namespace cairn {
 
 void RunFolder::retain(int64_t keep, std::optional<int64_t> best) {
   claim_.require();
-  const Path link = root_ / "best";
+  const Path link = root_ / kBestName;
   // A copy that followed links leaves a real folder here, which may be the user's only one.
   if (files_.is_folder(link) && !linked_best()) {
     log::warn(link, " is not a link, so it does not follow the best checkpoint");
@@ -32,8 +32,7 @@ void RunFolder::remove_old(int64_t keep, std::optional<int64_t> best) {
   for (const int64_t step : std::views::reverse(all)) {
     if (trusted < keep) {
       const auto checkpoint = peek(checkpoint_path(step));
-      const bool is_doubtful =
-          checkpoint && (!checkpoint->is_agreed() || checkpoint->is_diverged());
+      const bool is_doubtful = checkpoint && !checkpoint->manifest.is_trusted();
       if (!is_doubtful) ++trusted;
       if (!is_doubtful || step >= all[all.size() - static_cast<size_t>(keep)]) continue;
     }
@@ -48,10 +47,10 @@ void RunFolder::remove_old(int64_t keep, std::optional<int64_t> best) {
 }
 
 std::optional<Path> RunFolder::linked_best() const {
-  if (files_.is_file(root_ / "best")) return best_by_text(files_, root_);
-  if (!files_.is_folder(root_ / "best")) return std::nullopt;
-  const Path target = files_.resolve(root_ / "best");
-  return target == files_.resolve(root_) / "best" ? std::nullopt : std::optional(target);
+  if (files_.is_file(root_ / kBestName)) return best_by_text(files_, root_);
+  if (!files_.is_folder(root_ / kBestName)) return std::nullopt;
+  const Path target = files_.resolve(root_ / kBestName);
+  return target == files_.resolve(root_) / kBestName ? std::nullopt : std::optional(target);
 }
 
 void RunFolder::link_best(const Path& target) {
@@ -59,14 +58,14 @@ void RunFolder::link_best(const Path& target) {
   const Path relative = target.parent_path().filename() / target.filename();
   try {
     if (!storage_.has_links) {
-      if (linked_best() != target) replace_file(files_, root_ / "best", cat(relative, "\n"));
+      if (linked_best() != target) replace_file(files_, root_ / kBestName, cat(relative, "\n"));
       return;
     }
     files_.remove(partial);
     files_.make_link(relative, partial);
-    files_.rename(partial, root_ / "best");
+    files_.rename(partial, root_ / kBestName);
   } catch (const Error& error) {
-    log::warn(error.what(), "; Cairn's commands take ", root_ / "best", " without the link too");
+    log::warn(error.what(), "; Cairn's commands take ", root_ / kBestName, " without the link too");
   }
 }
 

@@ -6,13 +6,6 @@
 #include "cairn/core/log.h"
 
 namespace cairn {
-namespace {
-
-constexpr const char* kSetAsideName = "set-aside";
-/// It holds the target's path within the run folder while a rollback is under way.
-constexpr const char* kIntentName = ".rollback";
-
-}  // namespace
 
 void RunFolder::rewind_to(int64_t step) {
   remove_unfinished();
@@ -24,15 +17,15 @@ void RunFolder::rewind_to(int64_t step) {
     move(own, root_ / kMetricsName);
     files_.sync_folder(root_);
   }
-  if (files_.exists(root_ / kIntentName)) {
-    files_.remove(root_ / kIntentName);
+  if (files_.exists(root_ / kRollbackName)) {
+    files_.remove(root_ / kRollbackName);
     files_.sync_folder(root_);
   }
 }
 
 void RunFolder::roll_back_to(const Checkpoint& target) {
   const Path place = target.folder.parent_path().filename();
-  replace_file(files_, root_ / kIntentName, (place / target.folder.filename()).string());
+  replace_file(files_, root_ / kRollbackName, (place / target.folder.filename()).string());
 
   // A checkpoint in set-aside/ has another history than those that are here now.
   const bool is_undo = place == kSetAsideName;
@@ -50,7 +43,7 @@ void RunFolder::roll_back_to(const Checkpoint& target) {
     if (was_best) link_best(moved);
   }
   if (is_undo) bring_back(target.folder, target.step());
-  bring_back_best(target.manifest.at("progress").at("best"));
+  if (const auto best = target.manifest.progress().best) bring_back_best(*best);
 }
 
 void RunFolder::bring_back(const Path& folder, int64_t step) {
@@ -59,16 +52,15 @@ void RunFolder::bring_back(const Path& folder, int64_t step) {
   files_.sync_folder(checkpoints());
 }
 
-void RunFolder::bring_back_best(const Json& best) {
-  if (best.is_null()) return;
-  const auto step = best.at("step").get<int64_t>();
+void RunFolder::bring_back_best(const BestScore& best) {
+  const int64_t step = best.step;
   if (files_.exists(checkpoint_path(step) / kManifestName)) return;
   const Path aside = root_ / kSetAsideName;
   for (const std::string& name :
        files_.exists(aside) ? files_.list(aside) : std::vector<std::string>()) {
     if (step_of_name(Path(name).stem()) != step) continue;
     const auto found = peek(aside / name);
-    if (!found || found->manifest.at("progress").at("best") != best) continue;
+    if (!found || found->manifest.progress().best != best) continue;
     bring_back(aside / name, step);
     return;
   }
@@ -79,8 +71,8 @@ void RunFolder::bring_back_best(const Json& best) {
 
 std::optional<Path> RunFolder::pending_rollback() const {
   constexpr uint64_t kMaxPathBytes = 4096;
-  if (!files_.is_file(root_ / kIntentName)) return std::nullopt;
-  const Path target = root_ / read_file(files_, root_ / kIntentName, kMaxPathBytes);
+  if (!files_.is_file(root_ / kRollbackName)) return std::nullopt;
+  const Path target = root_ / read_file(files_, root_ / kRollbackName, kMaxPathBytes);
   // A target that has left set-aside/ is the newest checkpoint already.
   return files_.exists(target / kManifestName) ? std::optional(files_.resolve(target))
                                                : std::nullopt;
@@ -92,7 +84,7 @@ void RunFolder::return_to_agreed() {
   const std::vector<int64_t> all = steps();
   for (const int64_t step : std::views::reverse(all)) {
     const auto checkpoint = peek(checkpoint_path(step));
-    if (checkpoint && checkpoint->is_agreed()) {
+    if (checkpoint && checkpoint->manifest.run.agreed) {
       for (const Path& folder : doubtful) {
         set_aside(folder, "a checkpoint that only one rank vouched for");
       }

@@ -68,7 +68,7 @@ void RunFolder::lock(double patience_s) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
   storage_ = probe_storage(files_, checkpoints() / cat(kPartialPrefix, "probe"));
-  storage_.has_locks = !files_.try_lock(root_ / ".lock");
+  storage_.has_locks = !files_.try_lock(root_ / kLockName);
   if (!storage_.has_locks && !is_bucket_path(root_)) {
     log::warn(root_, ": this file system has no locks, so a second job would take the run over");
   }
@@ -78,7 +78,7 @@ void RunFolder::lock(double patience_s) {
 }
 
 bool RunFolder::try_lock() {
-  lock_ = files_.try_lock(root_ / ".lock");
+  lock_ = files_.try_lock(root_ / kLockName);
   return lock_ != nullptr;
 }
 
@@ -107,20 +107,19 @@ void RunFolder::publish(int64_t step, const std::function<void(const Path&)>& fi
   files_.sync_folder(checkpoints());
 }
 
-Checkpoint RunFolder::commit(int64_t step, const StateList& state, const Json& details) {
-  Json manifest;
+Checkpoint RunFolder::commit(int64_t step, const StateList& state, const RunRecord& run) {
+  Manifest manifest;
   publish(step, [&](const Path& partial) {
-    manifest = write_checkpoint(files_, partial, step, state, details, [this] {
-                 claim_.require();
-               }).manifest;
+    manifest =
+        write_checkpoint(files_, partial, step, state, run, [this] { claim_.require(); }).manifest;
   });
   return {.folder = checkpoint_path(step), .manifest = std::move(manifest)};
 }
 
 void RunFolder::adopt(const Checkpoint& checkpoint) {
   publish(checkpoint.step(), [&](const Path& partial) {
-    for (const auto& file : checkpoint.manifest.at("files").items()) {
-      const Path name = Path(file.key()).filename();
+    for (const auto& file : checkpoint.manifest.files) {
+      const Path name = Path(file.first).filename();
       copy_if_claimed(checkpoint.folder / name, partial / name);
     }
     copy_if_claimed(checkpoint.folder / kManifestName, partial / kManifestName);

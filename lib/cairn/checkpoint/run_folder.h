@@ -22,7 +22,7 @@ class RunFolder {
       : files_(files), root_(std::move(root)), claim_(files, root_) {}
 
   const Path& root() const { return root_; }
-  Path config_path() const { return root_ / "config.yaml"; }
+  Path config_path() const { return root_ / kConfigName; }
   Path checkpoint_path(int64_t step) const;
 
   /// In rising order.
@@ -48,7 +48,7 @@ class RunFolder {
   const Claim& claim() const { return claim_; }
 
   /// It replaces what an earlier attempt at the same step has left.
-  Checkpoint commit(int64_t step, const StateList& state, const Json& details);
+  Checkpoint commit(int64_t step, const StateList& state, const RunRecord& run);
 
   /// Commits a copy of a checkpoint from elsewhere.
   void adopt(const Checkpoint& checkpoint);
@@ -82,12 +82,7 @@ class RunFolder {
   void retain(int64_t keep, std::optional<int64_t> best);
 
  private:
-  static constexpr std::string_view kPartialPrefix = ".partial-";
-
-  /// It is in `checkpoints/` if folders there may be unfinished.
-  static constexpr const char* kManifestLastName = ".manifest-last";
-
-  Path checkpoints() const { return root_ / "checkpoints"; }
+  Path checkpoints() const { return root_ / kCheckpointsName; }
   void publish(int64_t step, const std::function<void(const Path&)>& fill);
   void discard(int64_t step);
   void remove_manifest_first(const Path& folder);
@@ -99,7 +94,7 @@ class RunFolder {
   /// Nothing if the manifest is damaged.
   std::optional<Checkpoint> peek(const Path& folder) const;
   void bring_back(const Path& folder, int64_t step);
-  void bring_back_best(const Json& best);
+  void bring_back_best(const BestScore& best);
   std::optional<Path> linked_best() const;
   void link_best(const Path& target);
 
@@ -128,6 +123,9 @@ std::optional<Path> best_by_text(FileSystem& files, const Path& run_folder);
 
 /// Follows links, and also takes a file of a checkpoint or a run's `checkpoints` folder.
 CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path);
+
+/// Returns the folder of the run that a checkpoint lies in, or nothing if it was copied out.
+std::optional<Path> run_folder_of(FileSystem& files, const Checkpoint& checkpoint);
 
 /// The checkpoint at `path`, or the newest intact one of the run there, verified.
 Checkpoint find_checkpoint(FileSystem& files, const Path& path, const std::string& only_file = "");

@@ -23,14 +23,16 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   const Checkpoint& checkpoint = setup.checkpoint.value();
 
   const RankContext context = set_up_device(group, config, gpus, checkpoint);
-  const Splits data = open_validation_split(files, group, config,
-                                            checkpoint.manifest.at("classes").get<ClassList>());
+  const Splits data = open_validation_split(files, group, config, checkpoint.manifest.run.classes);
   audit_on_leader(files, group, *context.device, config, data);
-  Model live(config, count_outputs(config, data.classes), context.device->where());
+  const auto build = [&](at::Device place) {
+    return Model(config, count_outputs(config, data.classes), place);
+  };
+  Model live = build(context.device->where());
   restore_part(files, group, checkpoint, {.name = "model", .state = &live});
   std::optional<Ema> ema;
   if (config.ema.decay && checkpoint.has_file("ema.safetensors")) {
-    ema.emplace(live, config, count_outputs(config, data.classes));
+    ema.emplace(live.table(), config.ema, build);
     restore_part(files, group, checkpoint, {.name = "ema", .state = &*ema});
   }
 
@@ -38,7 +40,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
       find_task(config).make(config, data.classes, context.device->where());
   Validator validator(config, group, *context.device, *task, *data.val);
   // The run's own batch size, on any number of ranks, gives the logged score to the last bit.
-  validator.allocate_loader(saved_layout(checkpoint).value().micro_batch);
+  validator.allocate_loader(checkpoint.manifest.run.layout.micro_batch);
   group.expect_progress();
   Json event = validator.run(checkpoint.step(), live, ema ? &*ema : nullptr);
   if (group.is_leader()) validator.add_details(event);

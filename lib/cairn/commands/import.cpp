@@ -8,7 +8,9 @@
 #include "cairn/core/log.h"
 #include "cairn/data/sources/image_listing.h"
 #include "cairn/setup/load_config.h"
-#include "cairn/train/run_writer.h"
+#include "cairn/setup/resume_check.h"
+#include "cairn/train/output/checkpointer.h"
+#include "cairn/train/train_state.h"
 #include "cairn/weights/load.h"
 
 namespace cairn {
@@ -81,19 +83,17 @@ class TimmCheckpoint {
   std::vector<std::string> parameters_by_number(const Model& model, const Config& config,
                                                 const std::vector<std::string>& order,
                                                 size_t groups) const {
-    NamedTensors parameters = model.parameters();
-    std::ranges::sort(parameters, {}, [&](const NamedTensor& named) {
-      return std::ranges::find(order, named.name);
-    });
-    const std::map<std::string, int64_t> depths = model.layers_to_head();
+    ParameterTable parameters = model.table();
+    std::erase_if(parameters, [](const Parameter& row) { return row.role == Role::kBuffer; });
+    std::ranges::sort(parameters, {},
+                      [&](const Parameter& named) { return std::ranges::find(order, named.name); });
     std::map<std::pair<int64_t, bool>, size_t> places;
     std::map<size_t, std::vector<std::string>> members;
-    for (const NamedTensor& named : parameters) {
-      const bool decays = model.decays(named);
-      size_t place = groups == 2 && decays ? 1 : 0;
+    for (const Parameter& named : parameters) {
+      size_t place = groups == 2 && named.decays ? 1 : 0;
       if (config.optimizer.layer_decay) {
-        place =
-            places.emplace(std::pair(depths.at(named.name), decays), places.size()).first->second;
+        place = places.emplace(std::pair(named.layers_to_head, named.decays), places.size())
+                    .first->second;
       }
       members[place].push_back(named.name);
     }
@@ -203,7 +203,9 @@ void import_checkpoint(FileSystem& files, const ImportRequest& request) {
                  .folder = {}};
 
   ProcessGroup alone{DistEnv()};
-  const auto [config, data] = open_training_data(files, alone, setup.config);
+  const TrainingData opened = open_training_data(files, alone, setup.config);
+  const Config& config = opened.config;
+  const Splits& data = opened.splits;
   TrainState state(config, data, at::kCPU);
   source.fill(state, config, alone);
 
@@ -216,10 +218,16 @@ void import_checkpoint(FileSystem& files, const ImportRequest& request) {
                       .device = "unknown",
                       .hardware = "unknown",
                       .micro_batch = config.train.micro_batch.value_or(config.train.global_batch)};
-  RunWriter writer(files, alone, config, setup, state, data, layout);
-  writer.prepare_commit()(state.parts());
-  writer.finish();
-  writer.end("stopped");
+  RunOutput output(files, alone, config, setup, state.progress);
+  std::optional<Snapshot> no_snapshot;
+  Checkpointer checkpointer(config.checkpoint, alone, output,
+                            {.state = state.parts(),
+                             .progress = state.progress,
+                             .snapshot = no_snapshot,
+                             .describe = [&] { return describe_run(config, data, layout); }});
+  checkpointer.save();
+  checkpointer.finish();
+  output.events().end("stopped");
   log::info("imported ", config.model.name, " after ", counted(source.epochs_done(), "epoch"),
             " of ", config.total_epochs(), "; continue with: cairn train --resume ", config.output);
 }

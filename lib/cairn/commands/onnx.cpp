@@ -1,5 +1,7 @@
 #include "cairn/commands/onnx.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <ATen/ops/rand.h>
 #include <c10/core/GradMode.h>
 
@@ -22,33 +24,12 @@ constexpr const char* kOnnxScript =
 #include "to_onnx.py.inc"
     ;
 
-/// How an image becomes the input: it is resized, scaled to 0..1, and normalised.
-Json describe_input(const Config& config) {
-  const DataConfig& data = config.data;
-  if (config.task == "autoencoder") {
-    const auto channels = static_cast<size_t>(data.channels.value());
-    return {{"input_size", {channels, data.frame_height(), data.frame_width()}},
-            {"resize", "stretch"},
-            {"interpolation", data.interpolation},
-            {"mean", std::vector(channels, 0.0)},
-            {"std", std::vector(channels, 1.0)}};
-  }
-  if (!data.image_size) refuse("task: ", config.task, " has no data.image_size, which ONNX needs");
-  const bool crops = config.task != "detection";
-  const char* const whole = data.letterbox == true ? "letterbox" : "stretch";
-  Json input = {{"input_size", {3, *data.image_size, *data.image_size}},
-                {"resize", crops ? "center_crop" : whole},
-                {"interpolation", data.interpolation},
-                {"mean", data.mean},
-                {"std", data.std}};
-  if (crops) input["crop_pct"] = data.crop_pct.value_or(1);
-  return input;
-}
-
 /// Leaves in `folder` all that to_onnx.py reads.
 void prepare_for_python(const TrainedModel& trained, const Json& description, const Path& folder) {
   const Config& config = trained.config;
   FileSystem& files = local_file_system();
+  // The tracer does not see into Cairn's own kernels.
+  const auto restore = c10::make_scope_exit([] { kernels::set_enabled(true); });
   kernels::set_enabled(false);
   Model model(config, count_outputs(config, trained.classes), at::kCPU);
   ProcessGroup alone{DistEnv()};
@@ -58,7 +39,8 @@ void prepare_for_python(const TrainedModel& trained, const Json& description, co
   const c10::AutoGradMode no_graph(false);
 
   // The graph is made with two images, and is checked with three.
-  const Json input = describe_input(config);
+  const auto& describe = find_task(config).describe_input;
+  const Json input = describe ? describe(config) : describe_square_input(config);
   auto shape = input.at("input_size").get<std::vector<int64_t>>();
   shape.insert(shape.begin(), 3);
   seed_cpu_random(0);

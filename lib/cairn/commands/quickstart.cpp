@@ -40,16 +40,16 @@ void quickstart(FileSystem& files, const Path& program, const Path& shared, cons
     }
     return find_checkpoint(files, runs / name).manifest;
   };
-  const Json unbroken = run("1/4: an unbroken run", "unbroken", {});
+  const Manifest unbroken = run("1/4: an unbroken run", "unbroken", {});
   run("2/4: the same run, stopped in the middle of an epoch", "resumed", {"--stop-at-step=400"});
-  const Json resumed = run("3/4: and resumed", "resumed", {});
+  const Manifest resumed = run("3/4: and resumed", "resumed", {});
 
   std::cout << "== 4/4: the last checkpoints, by the checksums of their bytes\n";
-  for (const auto& [name, record] : unbroken.at("files").items()) {
-    if (resumed.at("files").at(name) != record) fail(name, " DIFFERS between the runs in ", runs);
+  for (const auto& [name, record] : unbroken.files) {
+    if (resumed.files.at(name) != record) fail(name, " DIFFERS between the runs in ", runs);
     std::cout << "identical: " << name << '\n';
   }
-  const auto top1 = resumed.at("progress").at("best").at("value").get<double>();
+  const double top1 = resumed.progress().best.value().value;
   std::cout << cat("best top-1: ", fixed(top1, 1), "% (the runs are in ", runs, ")\n");
   if (!(top1 > kLeastTop1)) fail("top-1 should be above ", kLeastTop1, "%");
 }

@@ -7,7 +7,6 @@
 #include "cairn/core/temporary_files.h"
 #include "cairn/launch/launcher.h"
 #include "cairn/report/metrics_log.h"
-#include "cairn/setup/layout.h"
 #include "cairn/setup/load_config.h"
 
 namespace cairn {
@@ -72,11 +71,11 @@ int64_t compare_metrics(FileSystem& files, const Path& run, const Path& again, S
 
 void compare_checkpoints(const Checkpoint& saved, const Checkpoint& again) {
   std::vector<std::string> differing;
-  for (const auto& [name, record] : saved.manifest.at("files").items()) {
-    if (again.manifest.at("files").value(name, Json()) != record) differing.push_back(name);
+  for (const auto& [name, record] : saved.manifest.files) {
+    if (!again.has_file(name) || again.manifest.files.at(name) != record) differing.push_back(name);
   }
   for (const char* part : {"optimizer", "ema", "scaler"}) {
-    if (again.manifest.value(part, Json()) != saved.manifest.value(part, Json())) {
+    if (again.manifest.scalars.value(part, Json()) != saved.manifest.scalars.value(part, Json())) {
       differing.push_back(cat("the counters of ", part));
     }
   }
@@ -89,7 +88,8 @@ void compare_checkpoints(const Checkpoint& saved, const Checkpoint& again) {
 void train_again(FileSystem& files, const ReplayRequest& request, const Path& program,
                  const RunFolder& run, StepRange range, const Checkpoint& next,
                  const Path& folder) {
-  Json config = next.manifest.at("config");
+  const RunRecord& settings = next.manifest.run;
+  Json config = settings.config;
   if (const auto script = usable_config(files, next).model.script) {
     config["model"]["script"] = *script;
   }
@@ -97,12 +97,11 @@ void train_again(FileSystem& files, const ReplayRequest& request, const Path& pr
   std::vector<std::string> command{
       program,        "train",          "-c",         folder / "run.yaml", "--output",
       folder / "run", "--stop-at-step", cat(range.to)};
-  const Layout layout = saved_layout(next).value();
+  const Layout& layout = settings.layout;
   if (range.from > 0) {
     const Checkpoint start = open_checkpoint(files, run.checkpoint_path(range.from));
     command.insert(command.end(), {"--resume", start.folder});
-    if (start.manifest.at("config") != next.manifest.at("config") ||
-        start.manifest.at("data") != next.manifest.at("data")) {
+    if (start.manifest.run.config != settings.config || start.manifest.run.data != settings.data) {
       command.emplace_back("--allow-changes");
     }
   }

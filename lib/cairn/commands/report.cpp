@@ -162,15 +162,14 @@ Json read_details(FileSystem& files, const Path& run, const Json& status) {
 Json read_settings(FileSystem& files, const Path& run) {
   const RunFolder folder(files, run);
   const auto newest = folder.newest_intact(kManifestName);
-  Config config = newest ? config_from_json(newest->manifest.at("config"), run)
-                         : read_config(files, folder.config_path());
+  Config config = newest ? newest->config() : read_config(files, folder.config_path());
   Json settings;
   for (const Key& key : bind_keys(config)) settings[key.name] = key.get();
   settings.erase("output");
   return settings;
 }
 
-Json describe_run(FileSystem& files, const Path& run, const std::string& name) {
+Json report_on_run(FileSystem& files, const Path& run, const std::string& name) {
   const Json status = run_status(files, run);
   LogSummary log;
   for_each_event(files, run / kMetricsName, [&log](const Json& event) { log.add(event); });
@@ -195,7 +194,7 @@ void write_report(FileSystem& files, const std::vector<Path>& runs, const Path& 
   for (const Path& run : runs) {
     const bool is_only = std::ranges::count(runs, run.filename(), &Path::filename) == 1;
     try {
-      described.push_back(describe_run(files, run, is_only ? run.filename() : run));
+      described.push_back(report_on_run(files, run, is_only ? run.filename() : run));
     } catch (const Json::exception& error) {
       refuse("a log in ", run, " is not as Cairn wrote it: ", error.what());
     }

@@ -24,15 +24,15 @@ Json last_step_event(FileSystem& files, const Path& log) {
   return last;
 }
 
-/// A run of an earlier release has no status file, so its newest checkpoint must tell.
+/// Where the status file is missing or damaged, the newest checkpoint must tell.
 Json status_by_checkpoint(const Checkpoint& newest, const Json& logged) {
-  const Json& progress = newest.manifest.at("progress");
-  const char* state = progress.at("step") >= progress.at("last_step") ? "finished" : "stopped";
+  const SavedProgress progress = newest.manifest.progress();
+  const char* state = progress.step >= progress.last_step ? "finished" : "stopped";
   if (!logged.is_null() && logged.at("step") > newest.step()) state = "lost";
   return {{"state", state},
           {"step", newest.step()},
-          {"last_step", progress.at("last_step")},
-          {"best", progress.at("best")}};
+          {"last_step", progress.last_step},
+          {"best", json_or_null(progress.best)}};
 }
 
 }  // namespace

@@ -296,7 +296,7 @@ Json read_timm_arguments(FileSystem& files, const Path& path) {
   constexpr uint64_t kMaxBytes = uint64_t{256} << 10U;
   Json args;
   try {
-    const YAML::Node all = load_yaml(read_text_file(files, path, kMaxBytes, {})).front();
+    const YAML::Node all = load_yaml(read_text_file(files, path, kMaxBytes, kUtf8)).front();
     if (!all.IsMap()) return args;
     for (const auto& entry : all) args[entry.first.Scalar()] = plain_value(entry.second);
   } catch (const YAML::Exception& error) {

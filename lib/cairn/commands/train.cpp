@@ -28,7 +28,7 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus) {
       if (!request.allow_changes) CallbackList::require_registered(*checkpoint);
     });
   }
-  if (!checkpoint || checkpoint->manifest.at("data") != data.identity) {
+  if (!checkpoint || checkpoint->manifest.run.data != data.identity) {
     audit_on_leader(files, group, *context.device, config, data);
   }
   group.all_or_none([&] { add_caches(files, group, config, data); });

@@ -22,26 +22,6 @@ void require_rising(const Config& config, const std::string& key, const std::vec
   }
 }
 
-void validate_schedule(const Config& config) {
-  const ScheduleConfig& schedule = config.schedule;
-  if (schedule.noise) require_rising(config, "schedule.noise", *schedule.noise);
-  if (schedule.name != "cosine" && schedule.name != "linear") {
-    refuse_unless_default(config, {"schedule.cooldown_epochs"}, "this schedule.name");
-  }
-  if (schedule.warmup_prefix) {
-    refuse_unless_default(config, {"schedule.warmup_steps", "schedule.warmup_blend"},
-                          "a run with schedule.warmup_prefix");
-  }
-  const OptimizerConfig& optimizer = config.optimizer;
-  if ((optimizer.name != "sgd" && optimizer.name != "momentum") || optimizer.momentum == 0) {
-    refuse_unless_default(config, {"schedule.warmup_momentum"}, "this optimizer");
-  }
-  if (optimizer.lr && schedule.min_lr > *optimizer.lr) {
-    config.refuse_key("schedule.min_lr", "is ", schedule.min_lr, ", above optimizer.lr (",
-                      *optimizer.lr, "); lower it");
-  }
-}
-
 }  // namespace
 
 Config::Config() {
@@ -49,8 +29,8 @@ Config::Config() {
 }
 
 int64_t Config::total_epochs() const {
-  const bool adds_warmup = schedule.warmup_prefix && schedule.warmup_extends.value_or(true);
-  const double warmup = adds_warmup ? std::min(std::ceil(schedule.warmup_epochs), 1e6) : 0;
+  const double warmup =
+      schedule.warmup_prefix ? std::min(std::ceil(schedule.warmup_epochs), 1e6) : 0;
   return train.epochs + static_cast<int64_t>(warmup) + schedule.cooldown_epochs;
 }
 
@@ -64,12 +44,9 @@ Json config_to_json(const Config& config) {
 Config config_from_json(const Json& json, const std::string& origin) {
   Config config;
   for (const Key& key : bind_keys(config)) {
-    // A key that an earlier release lacked stays at its default.
-    for (const std::string& alias : key.aliases) {
-      if (json.contains(pointer_to(alias))) key.set(json.at(pointer_to(alias)));
-    }
+    // A program may have registered the key only after the run began.
     if (json.contains(pointer_to(key.name))) key.set(json.at(pointer_to(key.name)));
-    if (key.get() != key.default_value) config.origins[key.name] = origin;
+    if (!key.is_default()) config.origins[key.name] = origin;
   }
   return config;
 }
@@ -82,7 +59,7 @@ std::vector<std::string> unknown_keys(const Json& json) {
   }
   Config config;
   for (const Key& key : bind_keys(config)) {
-    std::erase_if(names, [&key](const std::string& name) { return key.is_called(name); });
+    std::erase(names, key.name);
   }
   return names;
 }
@@ -91,16 +68,45 @@ void refuse_unless_default(const Config& config, const std::vector<std::string>&
                            const std::string& user) {
   Config copy = config;
   for (const Key& key : bind_keys(copy)) {
-    if (std::ranges::count(keys, key.name) > 0 && key.get() != key.default_value) {
+    if (std::ranges::count(keys, key.name) > 0 && !key.is_default()) {
       config.refuse_key(key.name, "does not apply to ", user, "; remove it");
     }
+  }
+}
+
+std::vector<std::string> keys_for(const std::vector<Feature>& features) {
+  Config config;
+  std::vector<std::string> names;
+  for (const Key& key : bind_keys(config)) {
+    if (std::ranges::count(features, key.feature) > 0) names.push_back(key.name);
+  }
+  return names;
+}
+
+void require_keys(const std::vector<std::string>& names, const std::string& owner) {
+  Config config;
+  std::vector<std::string> known;
+  for (const Key& key : bind_keys(config)) known.push_back(key.name);
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) > 0) continue;
+    fail("the own_keys of ", owner, " have ", in_quotes(name), ", which is no key",
+         closest(name, known) ? "; " + suggest(name, known) : "");
+  }
+}
+
+void resolve_sticky_keys(Config& config, std::optional<Config> saved) {
+  const std::vector<Key> keys = bind_keys(config);
+  const std::vector<Key> kept = saved ? bind_keys(*saved) : std::vector<Key>();
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Key& key = keys[i];
+    if (key.sticky && key.get() == "auto") key.set(saved ? kept[i].get() : *key.sticky);
   }
 }
 
 void validate(const Config& config, const std::string& source) {
   Config copy = config;
   for (const Key& key : bind_keys(copy)) {
-    if (key.required && key.get() == key.default_value) {
+    if (key.required && key.is_default()) {
       refuse(source, ": ", key.name, " is missing, and has no default; add it, or pass --set ",
              key.name, "=...");
     }
@@ -116,20 +122,17 @@ void validate(const Config& config, const std::string& source) {
   if (config.train.patience && !config.data.val && !config.data.val_split) {
     config.refuse_key("train.patience", "needs scores; set data.val or data.val_split");
   }
-  if (config.train.loss != "bce") {
-    refuse_unless_default(config, {"train.bce_threshold", "train.bce_sum"}, "this train.loss");
-  }
-  if (!config.train.clip_grad) {
-    refuse_unless_default(config, {"train.clip_mode"}, "a run without train.clip_grad");
-  }
-  if (config.ema.warmup) refuse_unless_default(config, {"ema.ramp_steps"}, "a run with ema.warmup");
   if (config.train.cuda_graphs && config.memory.activation_checkpointing) {
     config.refuse_key("train.cuda_graphs", "does not go with activation checkpointing");
   }
   if (config.train.is_any_layout() && !config.train.deterministic) {
     config.refuse_key("train.deterministic", "must be true under train.reproducible: any-layout");
   }
-  validate_schedule(config);
+  if (config.schedule.noise) require_rising(config, "schedule.noise", *config.schedule.noise);
+  if (config.optimizer.lr && config.schedule.min_lr > *config.optimizer.lr) {
+    config.refuse_key("schedule.min_lr", "is ", config.schedule.min_lr, ", above optimizer.lr (",
+                      *config.optimizer.lr, "); lower it");
+  }
 }
 
 }  // namespace cairn

@@ -10,8 +10,7 @@
 #include "cairn/core/json.h"
 
 // Each member is the config key of the same name, and `cairn keys` gives its default, range and
-// meaning. An empty optional stands for `auto` or `null`. The second member of a union is the name
-// that the key had in release 0.1.
+// meaning. An empty optional stands for `auto` or `null`.
 namespace cairn {
 
 struct ModelConfig {
@@ -47,7 +46,7 @@ struct DataConfig {
   std::optional<std::string> label_column;
   std::optional<std::string> label_separator;
   std::optional<std::string> encoding;
-  std::optional<int64_t> reader_version;
+  std::optional<std::string> delimiter;
   std::optional<double> val_split;
   std::optional<std::string> split_by;
   int64_t split_seed{};
@@ -89,22 +88,13 @@ struct AugmentConfig {
   double color_jitter{};
   int64_t rand_ops{};
   double rand_magnitude{};
-  union {
-    double rand_mstd{};
-    double rand_deviation;
-  };
+  double rand_mstd{};
   bool rand_increasing{};
   double erase{};
   double mixup{};
   double cutmix{};
-  union {
-    double mixup_prob{};
-    double mix_chance;
-  };
-  union {
-    double mixup_switch_prob{};
-    double cutmix_share;
-  };
+  double mixup_prob{};
+  double mixup_switch_prob{};
   std::optional<int64_t> mixup_off_epoch;
   double mosaic{};
   int64_t mosaic_off_epochs{};
@@ -153,7 +143,7 @@ struct OptimizerConfig {
   std::optional<double> layer_decay;
   double weight_decay{};
   double momentum{};
-  std::vector<double> betas;
+  std::optional<std::vector<double>> betas;
   std::optional<double> eps;
 };
 
@@ -167,15 +157,11 @@ struct ScheduleConfig {
   std::optional<double> warmup_momentum;
   bool warmup_blend{};
   bool warmup_prefix{};
-  std::optional<bool> warmup_extends;
   int64_t cooldown_epochs{};
   double min_lr{};
   double decay_epochs{};
   double decay_rate{};
-  union {
-    double pct_start{};
-    double rise;
-  };
+  double pct_start{};
   std::optional<std::vector<double>> noise;
 };
 
@@ -261,6 +247,10 @@ struct Config {
   /// Where each key that is not at its default was set, as "run.yaml:14" or "--set seed=3".
   std::map<std::string, std::string> origins;
 
+  /// Whether a file, an override or a checkpoint has set the key, so that no default may replace
+  /// it.
+  bool is_set(const std::string& key) const { return origins.contains(key); }
+
   /// Throws `Error` with exit code 2. The message has the file and line that set `key`, then the
   /// key, and then `problem`.
   template <class... Parts>
@@ -278,7 +268,7 @@ inline bool is_hub_name(std::string_view text) {
 /// Returns every key with its value. Sections are nested objects, as in YAML.
 Json config_to_json(const Config& config);
 
-/// Reads what `config_to_json` wrote, in this release or an earlier one. `origin` is for errors.
+/// Reads what `config_to_json` wrote. `origin` is for errors.
 Config config_from_json(const Json& json, const std::string& origin);
 
 /// Returns the names in what `config_to_json` wrote that are no key of this program.
@@ -287,20 +277,10 @@ std::vector<std::string> unknown_keys(const Json& json);
 /// Checks what no key can check alone. Required keys are reported as missing from `source`.
 void validate(const Config& config, const std::string& source);
 
-/// Refuses any of the keys that is not at its default, since `user` would ignore it.
+/// Refuses any of the keys that is not at its default, since `user` would ignore it. It is for what
+/// only a file can tell. A key's declaration says what follows from the config.
 void refuse_unless_default(const Config& config, const std::vector<std::string>& keys,
                            const std::string& user);
-
-/// Returns the `own_keys` that some entry of `table` has and that `chosen` does not.
-template <class Table, class Entry>
-std::vector<std::string> keys_of_others(const Table& table, const Entry& chosen) {
-  std::vector<std::string> keys;
-  for (const Entry& entry : table) {
-    keys.insert(keys.end(), entry.own_keys.begin(), entry.own_keys.end());
-  }
-  for (const std::string& key : chosen.own_keys) std::erase(keys, key);
-  return keys;
-}
 
 /// Returns the entry of `table` that is called `name`. If there is none, it refuses `key`, whose
 /// value `name` is.

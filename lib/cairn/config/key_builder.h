@@ -55,7 +55,20 @@ class KeyBuilder {
   KeyBuilder& required() { return with(key_.required, true); }
   /// Sets what a resume does if the value differs from the checkpoint's.
   KeyBuilder& on_resume(OnResume effect) { return with(key_.on_resume, effect); }
-  /// Accepts another name for the key, such as the one that an earlier release used.
+  /// Refuses the key for a task and a model of which neither has the feature.
+  KeyBuilder& only_for(Feature feature) { return with(key_.feature, feature); }
+  /// Refuses the key in a run for which `holds` is true. `run` describes such a run.
+  KeyBuilder& unless(Exclusion exclusion) {
+    return with(key_.exclusion, std::optional(std::move(exclusion)));
+  }
+  /// Makes `auto` mean the checkpoint's value, or in a new run the one that is given here.
+  KeyBuilder& sticky(Json in_new_run = "auto") {
+    key_.sticky.emplace(std::move(in_new_run));
+    return *this;
+  }
+  /// Makes the value go with the weights, into an export and into a run that starts from them.
+  KeyBuilder& describes_model() { return with(key_.describes_model, true); }
+  /// Accepts another name for the key, such as the one that timm has for it.
   KeyBuilder& alias(std::string name) {
     key_.aliases.push_back(std::move(name));
     return *this;

@@ -6,6 +6,7 @@
 namespace cairn {
 
 std::vector<Key> bind_keys(Config& config) {
+  using enum Feature;
   using enum OnResume;
   constexpr Range kPositive{.excludes_low = true};
   constexpr Range kBelowOne{.high = 1, .excludes_high = true};
@@ -18,6 +19,36 @@ std::vector<Key> bind_keys(Config& config) {
     return all.emplace_back(name, member, default_value, meaning);
   };
   Config& c = config;
+
+  const Exclusion with_letterbox{
+      .holds = [](const Config& run) { return run.data.letterbox == true; },
+      .run = "a run with data.letterbox"};
+  const Exclusion without_letterbox{
+      .holds = [](const Config& run) { return run.data.letterbox == false; },
+      .run = "a run without data.letterbox"};
+  const Exclusion without_bce{.holds = [](const Config& run) { return run.train.loss != "bce"; },
+                              .run = "this train.loss"};
+  const Exclusion without_clipping{.holds = [](const Config& run) { return !run.train.clip_grad; },
+                                   .run = "a run without train.clip_grad"};
+  const Exclusion with_ema_warmup{.holds = [](const Config& run) { return run.ema.warmup; },
+                                  .run = "a run with ema.warmup"};
+  const Exclusion with_warmup_prefix{
+      .holds = [](const Config& run) { return run.schedule.warmup_prefix; },
+      .run = "a run with schedule.warmup_prefix"};
+  const Exclusion without_end{.holds =
+                                  [](const Config& run) {
+                                    return run.schedule.name != "cosine" &&
+                                           run.schedule.name != "linear";
+                                  },
+                              .run = "this schedule.name"};
+  const Exclusion without_momentum{
+      .holds =
+          [](const Config& run) {
+            const OptimizerConfig& optimizer = run.optimizer;
+            return (optimizer.name != "sgd" && optimizer.name != "momentum") ||
+                   optimizer.momentum == 0;
+          },
+      .run = "this optimizer"};
 
   // clang-format off
   key("seed", c.seed, 1, "Decides the initial weights, the sample order, augmentation and dropout.");
@@ -42,7 +73,8 @@ std::vector<Key> bind_keys(Config& config) {
       "`conv_autoencoder`, `ssdlite_mobilenetv3`, and `yolov5n`, `yolov5s`, `yolov5m` and `yolov5l`. The path of a `.pt2` file is short for "
       "`exported` with that `model.script`, and the path of a `.pt` file for `torchscript`.").required().on_resume(kFixed);
   key("model.script", c.model.script, null,
-      "The file of an `exported` or a `torchscript` model. Every node needs it.").path().on_resume(kFree);
+      "The file of an `exported` or a `torchscript` model. Every node needs it.").path().on_resume(kFree)
+      .only_for(kModelFile);
   key("model.script_hash", c.model.script_hash, "auto",
       "The checksum of `model.script`. Cairn fills it in, so that a resume notices a different "
       "file.");
@@ -60,28 +92,29 @@ std::vector<Key> bind_keys(Config& config) {
       "The module that is the head of the model. The rest is the backbone. `auto` means the module "
       "of the last parameter, or a detector's `head`, or an autoencoder's `decoder`.");
   key("model.dropout", c.model.dropout, 0.0,
-      "The probability of dropout before the classifier.").within(kBelowOne).alias("model.drop");
+      "The probability of dropout before the classifier.").within(kBelowOne).alias("model.drop")
+      .only_for(kDropout);
   key("model.drop_path", c.model.drop_path, 0.0,
       "The probability that a sample skips the last residual block (stochastic depth). For earlier "
-      "blocks it falls to 0.").within(kBelowOne);
+      "blocks it falls to 0.").within(kBelowOne).only_for(kDropPath);
   key("model.width", c.model.width, "auto",
       "The number of channels in the first stage of `smallnet` or `conv_autoencoder`. `auto` means "
-      "32.").within(1, 4096).on_resume(kFixed);
+      "32.").within(1, 4096).on_resume(kFixed).only_for(kWidth).describes_model();
   key("model.depth", c.model.depth, "auto",
       "How many times `conv_autoencoder` halves the frame. `auto` halves it until no side is over 8"
-      " pixels.").within(1, 14).on_resume(kFixed);
+      " pixels.").within(1, 14).on_resume(kFixed).only_for(kLatents).describes_model();
   key("model.latent", c.model.latent, "auto",
       "How many numbers `conv_autoencoder` keeps of a frame. `auto` means 32.")
-      .within(1, 65536).on_resume(kFixed);
+      .within(1, 65536).on_resume(kFixed).only_for(kLatents).describes_model();
   key("model.batch_norm", c.model.batch_norm, true,
       "Whether `smallnet` has BatchNorm. Without it, the convolutions have biases.")
-      .on_resume(kFixed);
+      .on_resume(kFixed).only_for(kOptionalNorm).describes_model();
   key("model.bn_eps", c.model.bn_eps, 1e-5,
       "The term that SSDlite's BatchNorm adds to the variance. torchvision's weights set it to 0.001.")
-      .within(kPositive);
+      .within(kPositive).only_for(kDetectorBackbone).describes_model();
   key("model.reduced_tail", c.model.reduced_tail, false,
       "Whether the last stage of SSDlite's backbone has half of its channels. torchvision's weights set it.")
-      .on_resume(kFixed);
+      .on_resume(kFixed).only_for(kDetectorBackbone).describes_model();
 
   key("data.train", c.data.train, "",
       "The training data, on a disk or in a bucket: class folders, a table, shards, an IDX file or "
@@ -110,21 +143,21 @@ std::vector<Key> bind_keys(Config& config) {
       "The same for the labels. In a tar file, `json:NAME` is that field of each sample's JSON.")
       .on_resume(kFree);
   key("data.label_separator", c.data.label_separator, null,
-      "The character between the classes in a cell of a `multilabel` table. Null means the first of `;`, `|` "
-      "and `,` that the labels have, or else a space.").on_resume(kFree);
+      "The character between an image's classes in a `multilabel` table or shard. Null means the first of `;`, `|` "
+      "and `,` that the labels have, or else a space.").on_resume(kFree).only_for(kLabelLists);
   key("data.encoding", c.data.encoding, null,
-      "The encoding of tables, lists and label files that are not Unicode, such as `GBK` or "
-      "`Shift_JIS`. Null takes them for Windows-1252, with a warning.").on_resume(kFree);
-  key("data.reader_version", c.data.reader_version, "auto",
-      "The rules by which labels are read. Version 2 drops repeated boxes, and finds `annots/`, "
-      "`_darknet.labels` and `_annotations.coco.json`. `auto` means the checkpoint's version, or else 2.").within(1, 2).on_resume(kFree);
+      "The encoding of tables, lists and label files, such as `Windows-1252`, `GBK` or `Shift_JIS`. Null "
+      "means UTF-8. A file's byte-order mark or XML declaration comes first.").on_resume(kFree);
+  key("data.delimiter", c.data.delimiter, null,
+      "The character between the columns of a table. Null means the one of tab, `;`, `,` and `|` that most "
+      "lines have.").on_resume(kFree);
   key("data.val_split", c.data.val_split, null,
       "The fraction of `data.train` that is held out for validation, in place of `data.val`.")
       .within({.high = 1, .excludes_low = true, .excludes_high = true});
   key("data.split_by", c.data.split_by, "auto",
       "How `data.val_split` chooses. `name` goes by each image's name, or by trial in HDF5, so that new "
       "files move no others. `position` takes an exact share of each class. `auto` means the "
-      "checkpoint's choice, or else `name`.").one_of({"name", "position"});
+      "checkpoint's choice, or else `name`.").one_of({"name", "position"}).sticky("name");
   key("data.split_seed", c.data.split_seed, 0,
       "The seed that chooses the images of `data.val_split`. They do not depend on `seed`.");
   key("data.sampler", c.data.sampler, "shuffle",
@@ -135,54 +168,60 @@ std::vector<Key> bind_keys(Config& config) {
       "means 256 blocks, which is 256 MiB of tar files, and at most 1 GiB.").bytes();
   key("data.extensions", c.data.extensions, "auto",
       "The file extensions that count as images in class folders. `auto` means the checkpoint's "
-      "list, or else the extensions of JPEG, PNG, WebP, BMP and TIFF.").on_resume(kFree);
+      "list, or else the extensions of JPEG, PNG, WebP, BMP and TIFF.").on_resume(kFree)
+      .sticky({"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff"});
   key("data.bad_images", c.data.bad_images, "fail",
       "What happens when an image cannot be decoded. `skip` names the image, trains on another in "
       "its place, and leaves it out of the scores.").one_of({"fail", "skip"}).on_resume(kFree);
   key("data.reduced_decoding", c.data.reduced_decoding, "auto",
       "Whether a JPEG's training crop is decoded at a half, a quarter or an eighth of its size, as "
       "long as that leaves 1.5 times `image_size`. `auto` means the checkpoint's choice, or else "
-      "true.").on_resume(kReported);
+      "true.").on_resume(kReported).sticky(true);
   key("data.image_size", c.data.image_size, "auto",
       "The side of the model's input. `auto` is an exported model's or an IDX file's own size, or else 224 (32 for "
       "`smallnet`, 320 for SSDlite and 640 for YOLOv5).").within(8, 4096)
-      .alias("data.img_size");
+      .alias("data.img_size").only_for(kSquareImages).describes_model();
   key("data.frame_size", c.data.frame_size, "auto",
       "The width and height to which an autoencoder's frames are stretched. `auto` means the size "
-      "of the first training frame.").length(2).within(1, 16384).on_resume(kFixed);
+      "of the first training frame.").length(2).within(1, 16384).on_resume(kFixed)
+      .only_for(kFrames).describes_model();
   key("data.downsample", c.data.downsample, 1,
       "The number by which both sides of `data.frame_size` are divided, rounding up.")
-      .within(1, 1024).on_resume(kFixed);
+      .within(1, 1024).on_resume(kFixed).only_for(kFrames).describes_model();
   key("data.channels", c.data.channels, "auto",
       "The channels of an autoencoder's frames: 1 for grey or 3 for colour. `auto` means 1 if 16 "
-      "evenly spread frames are all grey.").within(1, 3).on_resume(kFixed);
+      "evenly spread frames are all grey.").within(1, 3).on_resume(kFixed)
+      .only_for(kFrames).describes_model();
   key("data.white_level", c.data.white_level, "auto",
       "The value that stands for white in an HDF5 file, or in a PNG or TIFF file of more than 8 bits. "
-      "`auto` means 1 for floats, 65535 for unsigned 16-bit integers, and otherwise 255.").within(kPositive);
+      "`auto` means 1 for floats, 65535 for unsigned 16-bit integers, and otherwise 255.").within(kPositive)
+      .describes_model();
   key("data.crop_pct", c.data.crop_pct, "auto",
       "The fraction of the short side that the centre crop keeps. `auto` means 1 for an "
-      "`image_size` of up to 64, and 0.875 for a larger one.").within(0.25, 1);
+      "`image_size` of up to 64, and 0.875 for a larger one.").within(0.25, 1)
+      .only_for(kImageTransform).describes_model();
   key("data.letterbox", c.data.letterbox, "auto",
       "Whether a detector's images keep their shape, on a grey square. Otherwise they are stretched. `auto` "
-      "means true for YOLOv5.");
+      "means true for YOLOv5.").only_for(kBoxTransform).describes_model();
   key("data.max_boxes", c.data.max_boxes, "auto",
       "The most boxes of one sample that YOLOv5's loss takes. The smallest are left out. `auto` leaves "
-      "room for all boxes of any training sample.").within(1, 100000);
+      "room for all boxes of any training sample.").within(1, 100000).only_for(kGridLoss);
   key("data.interpolation", c.data.interpolation, "bilinear", "The antialiased resizing filter.")
-      .one_of({"bilinear", "bicubic"});
+      .one_of({"bilinear", "bicubic"}).describes_model();
   key("data.mean", c.data.mean, {0.485, 0.456, 0.406},
       "The values that are subtracted from red, green and blue, on a scale of 0 to 1.")
-      .length(3).within(0, 1);
+      .length(3).within(0, 1).only_for(kSquareImages);
   key("data.std", c.data.std, {0.229, 0.224, 0.225},
       "The values by which red, green and blue are divided after `data.mean` is subtracted.")
-      .length(3).within(kUpToOne);
+      .length(3).within(kUpToOne).only_for(kSquareImages);
   key("data.cache", c.data.cache, null,
       "A folder on each node's own disk, in which images are kept once they are decoded and shrunk.")
       .path().on_resume(kFree);
   key("data.cache_side", c.data.cache_side, "auto",
       "The short side to which images are shrunk before random crops are taken, whether or not they"
       " are cached. `auto` means the checkpoint's value. In a new run it means 8/7 of `image_size` "
-      "with a cache (3/2 for detection), and no shrinking without one.").within(8, 8192);
+      "with a cache (3/2 for detection), and no shrinking without one.").within(8, 8192)
+      .only_for(kSquareImages).unless(with_letterbox).sticky();
   key("data.workers", c.data.workers, "auto",
       "The number of loader threads of each rank. `auto` means the rank's share of the cores, up to"
       " 32. With 0, the training thread loads the data.").within(0, 256).on_resume(kFree);
@@ -195,63 +234,71 @@ std::vector<Key> bind_keys(Config& config) {
       .one_of({"random_resized", "padded", "none"});
   key("augment.scale", c.augment.scale, {0.08, 1.0},
       "The smallest and the largest fraction of the image's area that a `random_resized` crop has.")
-      .length(2).within(kUpToOne);
+      .length(2).within(kUpToOne).only_for(kSquareImages).unless(with_letterbox);
   key("augment.ratio", c.augment.ratio, {0.75, 4.0 / 3},
       "The smallest and the largest ratio of width to height that a `random_resized` crop has.")
-      .length(2).within(0.01, 100);
+      .length(2).within(0.01, 100).only_for(kSquareImages).unless(with_letterbox);
   key("augment.padding", c.augment.padding, 4,
       "The most pixels by which a `padded` crop shifts the image over a black background.")
-      .within(0, 4096);
+      .within(0, 4096).only_for(kImageTransform);
   key("augment.flip", c.augment.flip, "auto",
       "The probability of a horizontal flip. `auto` means 0.5, but 0 for an autoencoder.")
       .within(0, 1).alias("augment.hflip");
-  key("augment.vflip", c.augment.vflip, 0.0, "The probability of a vertical flip.").within(0, 1);
+  key("augment.vflip", c.augment.vflip, 0.0, "The probability of a vertical flip.").within(0, 1)
+      .only_for(kSquareImages);
   key("augment.repeats", c.augment.repeats, 1,
       "How many times in a row each sample comes, each time augmented anew. An epoch keeps its length, "
       "so it sees fewer different images.").within(1, 1024).alias("augment.aug_repeats");
   key("augment.random_interpolation", c.augment.random_interpolation, false,
       "Whether each crop and warp uses bilinear or bicubic filtering at random, in place of "
-      "`data.interpolation`.");
+      "`data.interpolation`.").only_for(kSquareImages).unless(with_letterbox);
   key("augment.rand_ops", c.augment.rand_ops, 0,
       "How many of RandAugment's 15 operations are drawn for each image. Each is applied with a "
-      "probability of 0.5.").within(0, 16);
+      "probability of 0.5.").within(0, 16).only_for(kImageTransform);
   key("augment.rand_magnitude", c.augment.rand_magnitude, 9.0,
-      "The strength of RandAugment's operations.").within(0, 10);
+      "The strength of RandAugment's operations.").within(0, 10).only_for(kImageTransform);
   key("augment.rand_mstd", c.augment.rand_mstd, 0.5,
       "The standard deviation of `augment.rand_magnitude`.")
-      .within(0, 10).alias("augment.rand_deviation");
+      .within(0, 10).only_for(kImageTransform);
   key("augment.rand_increasing", c.augment.rand_increasing, false,
       "Whether RandAugment uses the operations that all grow with the magnitude, as timm's `inc1` "
-      "does.");
+      "does.").only_for(kImageTransform);
   key("augment.color_jitter", c.augment.color_jitter, 0.0,
-      "The largest fraction by which brightness, contrast and saturation each change.").within(0, 1);
+      "The largest fraction by which brightness, contrast and saturation each change.").within(0, 1)
+      .only_for(kSquareImages);
   key("augment.erase", c.augment.erase, 0.0,
       "The probability that a random rectangle of the image is filled with noise.")
-      .within(0, 1).alias("augment.reprob");
-  key("augment.mixup", c.augment.mixup, 0.0, "Mixup's alpha. 0 turns it off.").within(0, 100);
-  key("augment.cutmix", c.augment.cutmix, 0.0, "CutMix's alpha. 0 turns it off.").within(0, 100);
+      .within(0, 1).alias("augment.reprob").only_for(kImageTransform);
+  key("augment.mixup", c.augment.mixup, 0.0, "Mixup's alpha. 0 turns it off.").within(0, 100)
+      .only_for(kClassScores);
+  key("augment.cutmix", c.augment.cutmix, 0.0, "CutMix's alpha. 0 turns it off.").within(0, 100)
+      .only_for(kClassScores);
   key("augment.mixup_prob", c.augment.mixup_prob, 1.0,
       "The probability that a micro-batch gets Mixup or CutMix.")
-      .within(0, 1).alias("augment.mix_chance");
+      .within(0, 1).only_for(kClassScores);
   key("augment.mixup_switch_prob", c.augment.mixup_switch_prob, 0.5,
       "The probability of choosing CutMix when both Mixup and CutMix are on.")
-      .within(0, 1).alias("augment.cutmix_share");
+      .within(0, 1).only_for(kClassScores);
   key("augment.mixup_off_epoch", c.augment.mixup_off_epoch, null,
-      "The number of epochs after which Mixup and CutMix stop.").within(1, 1e6);
+      "The number of epochs after which Mixup and CutMix stop.").within(1, 1e6).only_for(kClassScores);
   key("augment.mosaic", c.augment.mosaic, 0.0,
-      "The probability that a letterboxed sample is put together with three other images.").within(0, 1);
+      "The probability that a letterboxed sample is put together with three other images.").within(0, 1)
+      .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.mosaic_off_epochs", c.augment.mosaic_off_epochs, 0,
-      "The number of epochs at the end of the run that have no mosaic.").within(0, 1e6);
+      "The number of epochs at the end of the run that have no mosaic.").within(0, 1e6)
+      .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.zoom", c.augment.zoom, 0.0,
       "The largest fraction by which a letterboxed sample grows or shrinks. YOLOv5 calls it `scale`.")
-      .within(kBelowOne);
+      .within(kBelowOne).only_for(kBoxTransform).unless(without_letterbox);
   key("augment.translate", c.augment.translate, 0.0,
-      "The largest fraction of its side by which a letterboxed sample is shifted.").within(0, 0.5);
+      "The largest fraction of its side by which a letterboxed sample is shifted.").within(0, 0.5)
+      .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.degrees", c.augment.degrees, 0.0,
-      "The largest angle by which a letterboxed sample is rotated.").within(0, 180);
+      "The largest angle by which a letterboxed sample is rotated.").within(0, 180)
+      .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.hsv", c.augment.hsv, {0.0, 0.0, 0.0},
       "The largest fractions by which the hue, the saturation and the value of a detector's images change.")
-      .length(3).within(0, 1);
+      .length(3).within(0, 1).only_for(kBoxTransform);
 
   key("train.epochs", c.train.epochs, 10,
       "The number of passes over the training data. A short last batch is dropped from each.")
@@ -283,27 +330,33 @@ std::vector<Key> bind_keys(Config& config) {
       "matrix products, and `none` is true fp32.").one_of({"convolutions", "all", "none"}).on_resume(kReported);
   key("train.label_smoothing", c.train.label_smoothing, 0.0,
       "The fraction of the target that is spread over all classes. Validation uses no smoothing.")
-      .within(kBelowOne).alias("train.smoothing");
+      .within(kBelowOne).alias("train.smoothing").only_for(kClassScores);
   key("train.loss", c.train.loss, "cross_entropy",
       "A classifier's loss in training. `bce` is timm's binary cross-entropy. Validation reports the "
-      "cross-entropy.").one_of({"cross_entropy", "bce"});
+      "cross-entropy.").one_of({"cross_entropy", "bce"}).only_for(kOneClass);
   key("train.bce_threshold", c.train.bce_threshold, null,
-      "With `bce`, a target above this becomes 1 and any other 0, after smoothing and mixing.").within(kBelowOne);
-  key("train.bce_sum", c.train.bce_sum, false, "Whether `bce` sums over the classes, in place of their mean.");
+      "With `bce`, a target above this becomes 1 and any other 0, after smoothing and mixing.").within(kBelowOne)
+      .only_for(kOneClass).unless(without_bce);
+  key("train.bce_sum", c.train.bce_sum, false, "Whether `bce` sums over the classes, in place of their mean.")
+      .only_for(kOneClass).unless(without_bce);
   key("train.class_weights", c.train.class_weights, Json::object(),
-      "The weights of the named classes in the loss, as in `{bee: 19}`. Other classes have 1.").within(kPositive);
+      "The weights of the named classes in the loss, as in `{bee: 19}`. Other classes have 1.").within(kPositive)
+      .only_for(kClassScores);
   key("train.balance_classes", c.train.balance_classes, false,
-      "Whether the loss weights each class by how rare it is in the training data.");
+      "Whether the loss weights each class by how rare it is in the training data.")
+      .only_for(kClassScores);
   key("train.loss_gains", c.train.loss_gains, {0.05, 1.0, 0.5},
-      "The factors on the boxes, the objectness and the classes in YOLOv5's loss.").length(3);
+      "The factors on the boxes, the objectness and the classes in YOLOv5's loss.").length(3)
+      .only_for(kGridLoss);
   key("train.empty_negatives", c.train.empty_negatives, "auto",
       "How many anchors of an image without objects count in SSD's loss. `auto` means the checkpoint's "
-      "number, or else 12.").within(0, 1e6);
+      "number, or else 12.").within(0, 1e6).only_for(kHardNegatives).sticky();
   key("train.clip_grad", c.train.clip_grad, null,
       "The limit to which gradients are clipped, in the way of `train.clip_mode`.").within(kPositive);
   key("train.clip_mode", c.train.clip_mode, "norm",
       "What `train.clip_grad` limits: the `norm` of the whole gradient, each `value`, or with `agc` the "
-      "ratio of each unit's gradient to its weights, outside the head.").one_of({"norm", "value", "agc"});
+      "ratio of each unit's gradient to its weights, outside the head.").one_of({"norm", "value", "agc"})
+      .unless(without_clipping);
   key("train.deterministic", c.train.deterministic, true,
       "Use only deterministic kernels. Without it, runs on a GPU do not repeat bit for bit.")
       .on_resume(kReported);
@@ -312,7 +365,7 @@ std::vector<Key> bind_keys(Config& config) {
       "model runs exactly as it was saved, on any device.").on_resume(kReported);
   key("train.gpu_kernels", c.train.gpu_kernels, "auto",
       "Whether a GPU uses Cairn's fused kernels. `auto` means the checkpoint's choice, or else "
-      "false, because they have not run on a GPU.").on_resume(kReported);
+      "false, because they have not run on a GPU.").on_resume(kReported).sticky(false);
   key("train.cuda_graphs", c.train.cuda_graphs, false,
       "Replay mixing, forward and backward as a CUDA graph, and with `train.gpu_kernels` the update "
       "too. This has not run on a GPU.").on_resume(kReported);
@@ -347,9 +400,9 @@ std::vector<Key> bind_keys(Config& config) {
       "to a ViT's tokens.");
   key("optimizer.momentum", c.optimizer.momentum, 0.9,
       "The momentum of every optimizer except `adamw` and `lamb`.").within(kBelowOne);
-  key("optimizer.betas", c.optimizer.betas, {0.9, 0.999},
+  key("optimizer.betas", c.optimizer.betas, "auto",
       "The decay rates of the two moments of `adamw` and `lamb`, and of `muon` for what it leaves to "
-      "AdamW. With `muon` the second is 0.95 unless it is set.").length(2).within(kBelowOne);
+      "AdamW. `auto` means 0.9 and 0.999, but 0.9 and 0.95 for `muon`.").length(2).within(kBelowOne);
   key("optimizer.eps", c.optimizer.eps, "auto",
       "The term that keeps the denominator above 0. `auto` means 1e-8 for `adamw`, 1e-6 for `lamb`, 1e-7 for `muon` and 1e-10 for "
       "`rmsproptf`.").within(kPositive);
@@ -360,24 +413,24 @@ std::vector<Key> bind_keys(Config& config) {
       "How often the learning rate moves. timm's default is `epoch`.").one_of({"step", "epoch"});
   key("schedule.warmup_epochs", c.schedule.warmup_epochs, 0.0, "The length of the linear warmup.");
   key("schedule.warmup_steps", c.schedule.warmup_steps, 0,
-      "The least number of steps in the warmup, however short `schedule.warmup_epochs` is.").within(0, 1e9);
+      "The least number of steps in the warmup, however short `schedule.warmup_epochs` is.").within(0, 1e9)
+      .unless(with_warmup_prefix);
   key("schedule.warmup_lr", c.schedule.warmup_lr, 1e-5,
       "The learning rate at which the warmup starts.");
   key("schedule.warmup_bias_lr", c.schedule.warmup_bias_lr, null,
       "The learning rate at which the warmup of biases starts. Null means `schedule.warmup_lr`.");
   key("schedule.warmup_momentum", c.schedule.warmup_momentum, null,
-      "The momentum with which `sgd` or `momentum` starts the warmup. Null keeps it constant.").within(kBelowOne);
+      "The momentum with which `sgd` or `momentum` starts the warmup. Null keeps it constant.").within(kBelowOne)
+      .unless(without_momentum);
   key("schedule.warmup_blend", c.schedule.warmup_blend, false,
       "Whether the warmup moves in every step, towards the rate that the schedule has by then, as in "
-      "YOLOv5. Otherwise it rises towards `optimizer.lr`, as in timm.");
+      "YOLOv5. Otherwise it rises towards `optimizer.lr`, as in timm.").unless(with_warmup_prefix);
   key("schedule.warmup_prefix", c.schedule.warmup_prefix, false,
-      "Whether the decay starts when the warmup ends. Otherwise its epochs are counted from the "
-      "start of the run.");
-  key("schedule.warmup_extends", c.schedule.warmup_extends, "auto",
-      "Whether `warmup_prefix` adds the warmup's epochs to `train.epochs`, as timm does, so that the decay "
-      "comes to its end. `auto` means the checkpoint's choice, or else true.");
+      "Whether the warmup's epochs come before those of `train.epochs`, so that the decay starts when the "
+      "warmup ends.");
   key("schedule.cooldown_epochs", c.schedule.cooldown_epochs, 0,
-      "The number of epochs at `schedule.min_lr` that follow the `cosine` or the `linear` schedule.").within(0, 1e6);
+      "The number of epochs at `schedule.min_lr` that follow the `cosine` or the `linear` schedule.").within(0, 1e6)
+      .unless(without_end);
   key("schedule.min_lr", c.schedule.min_lr, 0.0,
       "The learning rate at which the `cosine` or the `linear` schedule ends.");
   key("schedule.decay_epochs", c.schedule.decay_epochs, 30.0,
@@ -386,7 +439,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The factor of each decay of the `step` schedule.").within(kUpToOne);
   key("schedule.pct_start", c.schedule.pct_start, 0.3,
       "The fraction of the run in which the `onecycle` schedule rises from 1/25 of its peak to the "
-      "peak.").within(kBelowOne).alias("schedule.rise");
+      "peak.").within(kBelowOne);
   key("schedule.noise", c.schedule.noise, null,
       "The fractions of the run between which the learning rate is multiplied by random noise, as "
       "in timm.").length(2).within(0, 1).alias("schedule.lr_noise");
@@ -398,7 +451,7 @@ std::vector<Key> bind_keys(Config& config) {
       "Whether the EMA's decay starts low and rises, so that early weights fade sooner.");
   key("ema.ramp_steps", c.ema.ramp_steps, null,
       "The decay after n steps is `ema.decay` times 1 - exp(-n / this), as in YOLOv5. Null has no such ramp.")
-      .within(kPositive);
+      .within(kPositive).unless(with_ema_warmup);
   key("ema.on_host", c.ema.on_host, false,
       "Whether the EMA is kept in host memory. That saves GPU memory and slows each step.")
       .on_resume(kReported);

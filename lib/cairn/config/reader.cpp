@@ -7,8 +7,10 @@
 #include <map>
 
 #include "cairn/config/key.h"
+#include "cairn/config/migration.h"
 #include "cairn/config/value.h"
 #include "cairn/config/yaml.h"
+#include "cairn/core/text_file.h"
 
 namespace cairn {
 namespace {
@@ -20,12 +22,12 @@ constexpr int kMaxMerges = 256;
 /// Writes YAML nodes into a config, key by key.
 class Assigner {
  public:
-  /// With `numbered`, origins are "source:line".
-  Assigner(Config& config, std::string source, bool numbered)
-      : config_(config),
-        keys_(bind_keys(config)),
-        source_(std::move(source)),
-        numbered_(numbered) {}
+  /// The origins of a file's keys have their lines. A run's own config.yaml may be from any
+  /// release.
+  enum class Kind : uint8_t { kValue, kFile, kStoredFile };
+
+  Assigner(Config& config, std::string source, Kind kind = Kind::kValue)
+      : config_(config), keys_(bind_keys(config)), source_(std::move(source)), kind_(kind) {}
 
   const Key* find(const std::string& name) const {
     const auto key =
@@ -34,7 +36,7 @@ class Assigner {
   }
 
   std::string origin_of(const YAML::Node& node) const {
-    return numbered_ ? cat(source_, ":", node.Mark().line + 1) : source_;
+    return kind_ != Kind::kValue ? cat(source_, ":", node.Mark().line + 1) : source_;
   }
 
   /// `prefix` is empty or ends in a dot.
@@ -47,7 +49,10 @@ class Assigner {
       const std::string origin = origin_of(entry.first);
       if (!entry.first.IsScalar()) refuse(origin, ": a key must be a plain word");
       if (entry.first.Scalar() == "<<") continue;
-      const std::string name = prefix + entry.first.Scalar();
+      const std::string written = prefix + entry.first.Scalar();
+      const auto current = kind_ == Kind::kStoredFile ? migrate_key_name(written) : written;
+      if (!current) continue;
+      const std::string& name = *current;
       const Key* key = find(name);
       const auto [first, is_new] = seen_.emplace(key != nullptr ? key->name : name, origin);
       if (!is_new) {
@@ -71,7 +76,7 @@ class Assigner {
       return;
     }
     const auto is_set = [&](const std::string& member) {
-      return config_.origins.contains(cat(name, ".", member));
+      return config_.is_set(cat(name, ".", member));
     };
     // An empty section is harmless, unless it may be meant to undo what a base file set.
     if (!value.IsNull() || std::ranges::any_of(members, is_set)) {
@@ -128,24 +133,21 @@ class Assigner {
   Config& config_;
   std::vector<Key> keys_;
   std::string source_;
-  bool numbered_;
+  Kind kind_;
   std::map<std::string, std::string> seen_;
   int merges_ = 0;
 };
 
-/// Takes any line ends, and the no-break spaces that pasting brings into indents and after colons.
-std::string normalise_yaml(const std::string& text) {
-  if (text.find('\0') != std::string::npos) return text;  // UTF-16, which yaml-cpp decodes
+/// Pasting from a web page brings no-break spaces into indents and after colons.
+std::string without_pasted_spaces(const std::string& text) {
   std::string clean;
   bool in_indent = true;
   for (size_t i = 0; i < text.size(); ++i) {
-    if ((in_indent || clean.ends_with(':')) && text.compare(i, 2, "\xc2\xa0") == 0) {
-      clean += ' ';
-      ++i;
-    } else if (text.compare(i, 2, "\r\n") != 0) {
-      clean += text[i] == '\r' ? '\n' : text[i];
-      in_indent = clean.back() == '\n' || (in_indent && clean.back() == ' ');
-    }
+    const bool is_pasted =
+        (in_indent || clean.ends_with(':')) && text.compare(i, 2, "\xc2\xa0") == 0;
+    clean += is_pasted ? ' ' : text[i];
+    if (is_pasted) ++i;
+    in_indent = clean.back() == '\n' || (in_indent && clean.back() == ' ');
   }
   return clean;
 }
@@ -184,12 +186,14 @@ class FileReader {
     }
     std::string text;
     try {
-      text = read_file(files_, path, kMaxConfigBytes);
+      text = decode_text(read_file(files_, path, kMaxConfigBytes), path, kUtf8);
     } catch (const Error& error) {
       refuse(named_at, error.what());
     }
-    const YAML::Node root = parse_document(normalise_yaml(text), path);
-    Assigner assigner(config_, path, /*numbered=*/true);
+    const YAML::Node root = parse_document(without_pasted_spaces(text), path);
+    Assigner assigner(config_, path,
+                      text.starts_with(kStoredConfigHeading) ? Assigner::Kind::kStoredFile
+                                                             : Assigner::Kind::kFile);
     for (const auto& entry : root) {
       if (entry.first.Scalar() != "base") continue;
       const std::string origin = assigner.origin_of(entry.first) + ": ";
@@ -230,7 +234,7 @@ void assign_key(Config& config, const std::string& key, const Json& value,
                 const std::string& origin) {
   const YAML::Node node =
       value.is_string() ? YAML::Node(value.get<std::string>()) : YAML::Load(value.dump());
-  Assigner(config, origin, /*numbered=*/false).assign(key, node, origin);
+  Assigner(config, origin).assign(key, node, origin);
 }
 
 void apply_overrides(Config& config, const std::vector<std::string>& assignments) {
@@ -241,7 +245,7 @@ void apply_overrides(Config& config, const std::vector<std::string>& assignments
     const std::string name = assignment.substr(0, equals);
     const std::string text = assignment.substr(equals + 1);
 
-    Assigner assigner(config, origin, /*numbered=*/false);
+    Assigner assigner(config, origin);
     const Key* key = assigner.find(name);
     // A path is taken as typed: "#", ":" and brackets in it are not YAML.
     const bool literal = key != nullptr && key->type == ValueType::kPath && text != "null" &&

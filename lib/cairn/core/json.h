@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string_view>
 
 namespace cairn {
@@ -11,6 +12,16 @@ using Json = nlohmann::ordered_json;
 /// Bytes that are not UTF-8, as a file's name may have, become U+FFFD.
 inline std::string json_text(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+template <class Value>
+Json json_or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <class Value>
+std::optional<Value> unless_null(const Json& json) {
+  return json.is_null() ? std::nullopt : std::optional(json.get<Value>());
 }
 
 /// Whether more than 32 lists and objects are open at any point of the text. With `counts_keys`,

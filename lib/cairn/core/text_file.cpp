@@ -3,54 +3,56 @@
 #include <iconv.h>
 
 #include <algorithm>
-#include <atomic>
-
-#include "cairn/core/log.h"
 
 namespace cairn {
 namespace {
 
-std::string to_utf8(std::string bytes, const char* encoding, const Path& path) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
+std::string encoding_by_mark(std::string_view bytes, std::string_view otherwise) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "UTF-16";
+  return std::string(bytes.starts_with("\xef\xbb\xbf") ? "UTF-8" : otherwise);
+}
+
+std::string to_utf8(std::string bytes, const Path& path, Encoding encoding) {
+  const std::string name = encoding_by_mark(bytes, encoding.name);
+  iconv_t converter = iconv_open("UTF-8", name.c_str());
   if (reinterpret_cast<intptr_t>(converter) == -1) {
-    refuse(path, ": the encoding ", in_quotes(encoding), " is not known; `iconv -l` lists them");
+    refuse(path, ": the encoding ", in_quotes(name), " is not among those that `iconv -l` lists; ",
+           encoding.remedy);
   }
-  std::string text(bytes.size() * 3, '\0');
+  std::string text(bytes.size() * (name == kUtf8.name ? 1 : 3), '\0');
   char* in = bytes.data();
   char* out = text.data();
   size_t in_left = bytes.size();
   size_t out_left = text.size();
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
-  if (in_left > 0) {
-    refuse(path, " is not text in ", encoding, "; save it as UTF-8, or set data.encoding");
-  }
   text.resize(text.size() - out_left);
+  if (in_left > 0 || text.find('\0') != std::string::npos || !is_utf8(text)) {
+    const std::string_view read = std::string_view(text).substr(0, text.find('\0'));
+    refuse(path, ":", 1 + std::ranges::count(read, '\n'), ": this is not text in ", name, "; ",
+           encoding.remedy);
+  }
   return text;
 }
 
 }  // namespace
 
-std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit,
-                           const std::optional<std::string>& encoding) {
+Encoding data_encoding(const std::optional<std::string>& name) {
+  return {
+      .name = name ? *name : kUtf8.name,
+      .remedy =
+          "save it as UTF-8, or set data.encoding to its encoding, such as Windows-1252 or GBK"};
+}
+
+std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit, Encoding encoding) {
   if (files.info(path).bytes > limit) refuse(path, " is over the limit of ", format_bytes(limit));
   return decode_text(read_file(files, path, limit), path, encoding);
 }
 
-std::string decode_text(std::string bytes, const Path& path,
-                        const std::optional<std::string>& encoding) {
-  std::string text = std::move(bytes);
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    text = to_utf8(std::move(text), "UTF-16", path);
-  } else if (!is_utf8(text)) {
-    text = to_utf8(std::move(text), encoding.value_or("WINDOWS-1252").c_str(), path);
-    static std::atomic<bool> has_warned = false;
-    if (!encoding && !has_warned.exchange(true)) {
-      log::warn(path, " is not UTF-8, so it and any others like it are read as Windows-1252; ",
-                "set data.encoding to the right one, such as GBK or Windows-1252");
-    }
-  }
-  if (text.find('\0') != std::string::npos) refuse(path, " is not text; save it as UTF-8");
+std::string decode_text(std::string bytes, const Path& path, Encoding encoding) {
+  std::string text = to_utf8(std::move(bytes), path, encoding);
   size_t kept = 0;
   for (size_t at = text.starts_with("\xef\xbb\xbf") ? 3 : 0; at < text.size(); ++at) {
     if (text[at] == '\r' && text[at + 1] == '\n') continue;

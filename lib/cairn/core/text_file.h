@@ -4,16 +4,23 @@
 
 namespace cairn {
 
-/// Returns a file's text as UTF-8 with "\n" for each line's end. It may be UTF-16 with a byte order
-/// mark. What is not valid UTF-8 is taken to be in `encoding`, or else in Windows-1252. Statistical
-/// detectors, such as ICU's, take a short UTF-8 list of class names for Latin-1, which would change
-/// the names without a word.
-std::string decode_text(std::string bytes, const Path& path,
-                        const std::optional<std::string>& encoding);
+/// The encoding of a file, as iconv names it, and what to tell a user whose file is not in it.
+struct Encoding {
+  std::string_view name;
+  std::string_view remedy;
+};
+
+inline constexpr Encoding kUtf8{.name = "UTF-8", .remedy = "save it as UTF-8"};
+
+/// Returns the encoding for a value of `data.encoding`, which must outlive it.
+Encoding data_encoding(const std::optional<std::string>& name);
+
+/// Returns a file's text as UTF-8, with "\n" for each line's end. A byte-order mark takes the place
+/// of `encoding`. It refuses bytes that are not text in that encoding.
+std::string decode_text(std::string bytes, const Path& path, Encoding encoding);
 
 /// Reads a file, which it refuses past the limit, and decodes it in that way.
-std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit,
-                           const std::optional<std::string>& encoding);
+std::string read_text_file(FileSystem& files, const Path& path, uint64_t limit, Encoding encoding);
 
 /// Without spaces, tabs, line ends and no-break spaces at either end.
 std::string_view trimmed(std::string_view text);

@@ -110,26 +110,6 @@ std::unique_ptr<Dataset> open_dataset(const DatasetSource& source) {
   return format.open(source, format.listing_of(source));
 }
 
-void resolve_reading_settings(Config& config, const Config* saved) {
-  // A checkpoint without a value is from a release that lacked the key.
-  std::vector<std::string> extensions{"jpg", "jpeg", "jpe", "jfif", "png"};
-  if (saved == nullptr) extensions.insert(extensions.end(), {"webp", "bmp", "tif", "tiff"});
-  DataConfig& data = config.data;
-  if (!data.extensions) {
-    data.extensions = saved == nullptr ? extensions : saved->data.extensions.value_or(extensions);
-  }
-  if (!data.reader_version) {
-    data.reader_version = saved == nullptr ? 2 : saved->data.reader_version.value_or(1);
-  }
-  if (!data.split_by) {
-    data.split_by = saved == nullptr ? "name" : saved->data.split_by.value_or("position");
-  }
-  if (!data.cache_side && saved != nullptr) data.cache_side = saved->data.cache_side;
-  if (!data.reduced_decoding) {
-    data.reduced_decoding = saved == nullptr || saved->data.reduced_decoding.value_or(false);
-  }
-}
-
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,
                                  const Path& source) {
   std::unordered_map<std::string_view, int64_t> index_of;

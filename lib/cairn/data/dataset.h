@@ -205,8 +205,4 @@ std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path roo
 std::vector<int64_t> map_classes(const ClassList& found, const ClassList& classes,
                                  const Path& source);
 
-/// Gives values to the keys on how data is read and split, where they are `auto`: a checkpoint's,
-/// if there is one. `data.cache_side` takes only a checkpoint's.
-void resolve_reading_settings(Config& config, const Config* saved = nullptr);
-
 }  // namespace cairn

@@ -32,7 +32,8 @@ std::deque<SamplerFactory>& sampler_factories() {
        .make = [](const Config& config, const Dataset& data) -> std::unique_ptr<Sampler> {
          if (!data.blocks().empty()) return make_block_shuffle(config, data);
          return std::make_unique<ShuffleSampler>(config, data);
-       }}};
+       }},
+      {.name = "balanced", .make = make_balanced_sampler}};
   return all;
 }
 
@@ -46,14 +47,7 @@ void register_sampler(SamplerFactory factory) {
 }
 
 const SamplerFactory& find_sampler(const Config& config) {
-  // It comes last, because programs had samplers of this name before Cairn did.
-  static const SamplerFactory kBalanced{.name = "balanced", .make = make_balanced_sampler};
-  const auto& all = sampler_factories();
-  if (config.data.sampler == kBalanced.name &&
-      std::ranges::count(all, kBalanced.name, &SamplerFactory::name) == 0) {
-    return kBalanced;
-  }
-  return find_named(all, config.data.sampler, config, "data.sampler");
+  return find_named(sampler_factories(), config.data.sampler, config, "data.sampler");
 }
 
 SampleSequence::SampleSequence(const Config& config, const Dataset& data)

@@ -9,18 +9,11 @@
 
 namespace cairn {
 
-GradientBuckets::GradientBuckets(const NamedTensors& parameters, int64_t bucket_bytes) {
-  // Backward reaches the last parameters first. A small first bucket starts the traffic early.
-  constexpr int64_t kFirstBucketBytes = int64_t{1} << 20;
-  int64_t room = 0;
-  for (const NamedTensor& parameter : std::views::reverse(parameters)) {
-    if (!parameter.tensor.requires_grad()) continue;
-    if (room <= 0) {
-      room = buckets_.empty() ? std::min(bucket_bytes, kFirstBucketBytes) : bucket_bytes;
-      buckets_.emplace_back();
-    }
-    buckets_.back().parameters.push_back(parameter.tensor);
-    room -= static_cast<int64_t>(parameter.tensor.nbytes());
+GradientBuckets::GradientBuckets(const ParameterTable& table) {
+  for (const Parameter& row : std::views::reverse(table)) {
+    if (!row.is_trained()) continue;
+    buckets_.resize(std::max(buckets_.size(), row.bucket + 1));
+    buckets_[row.bucket].parameters.push_back(row.tensor);
   }
   for (Bucket& bucket : buckets_) {
     const FlatTensors flat(bucket.parameters);

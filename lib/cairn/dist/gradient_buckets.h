@@ -2,14 +2,13 @@
 
 #include <vector>
 
-#include "cairn/device/tensors.h"
+#include "cairn/dist/parameter_table.h"
 
 namespace cairn {
 
 /// The gradients of the trainable parameters, as views of fixed flat buckets.
 ///
-/// Backward accumulates straight into the buckets. Their layout follows from the parameters and the
-/// bucket size alone, so sums keep their order from step to step and from start to start.
+/// Backward accumulates straight into the buckets.
 class GradientBuckets {
  public:
   struct Bucket {
@@ -21,7 +20,7 @@ class GradientBuckets {
   };
 
   /// Sets each parameter's `grad`, with the parameter's own strides.
-  GradientBuckets(const NamedTensors& parameters, int64_t bucket_bytes);
+  explicit GradientBuckets(const ParameterTable& table);
 
   /// In the order in which backward fills them.
   const std::vector<Bucket>& buckets() const { return buckets_; }

@@ -14,7 +14,7 @@ OrderedSync::OrderedSync(GradientBuckets& gradients, const at::Tensor& totals, P
   const int64_t longest = std::ranges::max(flats, {}, &at::Tensor::numel).numel();
   const at::Tensor room = at::zeros({longest + ranks}, totals.options());
   for (const at::Tensor& flat : flats) {
-    Part& part = replica_.emplace_back();
+    Part& part = parts_.emplace_back();
     part.flat = flat;
     for (int64_t rank = 0; rank < ranks; ++rank) {
       part.slices.push_back(flat.numel() / ranks + (rank < flat.numel() % ranks ? 1 : 0));
@@ -28,7 +28,7 @@ OrderedSync::OrderedSync(GradientBuckets& gradients, const at::Tensor& totals, P
 
 void OrderedSync::begin_step() {
   gradients_.zero();
-  for (const Part& part : replica_) part.sum.zero_();
+  for (const Part& part : parts_) part.sum.zero_();
 }
 
 void OrderedSync::add_round(const Part& part) {
@@ -38,7 +38,7 @@ void OrderedSync::add_round(const Part& part) {
 }
 
 void OrderedSync::next_round() {
-  for (const Part& part : replica_) {
+  for (const Part& part : parts_) {
     add_round(part);
     part.flat.zero_();
   }
@@ -46,7 +46,7 @@ void OrderedSync::next_round() {
 
 void OrderedSync::finish_step(bool failed) {
   if (failed) gradients_.zero();
-  for (const Part& part : replica_) {
+  for (const Part& part : parts_) {
     add_round(part);
     // An all-gather, but c10d's takes memory of its own, and equal slices only.
     part.rows.copy_(part.sum);

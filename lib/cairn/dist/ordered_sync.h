@@ -38,7 +38,7 @@ class OrderedSync final : public GradientSync {
 
   GradientBuckets& gradients_;
   ProcessGroup& group_;
-  std::vector<Part> replica_;
+  std::vector<Part> parts_;
 };
 
 }  // namespace cairn

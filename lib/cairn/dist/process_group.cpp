@@ -4,21 +4,16 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <tuple>
 
 #include "cairn/device/device.h"
 #include "cairn/device/select.h"
 #include "cairn/device/tensors.h"
-#include "cairn/dist/abort_monitor.h"
-#include "cairn/dist/rendezvous.h"
 
 namespace cairn {
 namespace {
-
-std::chrono::milliseconds as_duration(double seconds) {
-  return std::chrono::milliseconds(std::llround(seconds * 1000));
-}
 
 /// Gloo's threads let go of a tensor some time after its collective is done. They get one that does
 /// not own its memory, so that the memory tracker does not depend on their timing.
@@ -39,67 +34,21 @@ constexpr char kOutOfMemory = 'M';
 
 }  // namespace
 
-struct ProcessGroup::Connections {
-  const BackendPtr& backend_for(const at::Tensor& tensor) const {
-    return tensor.is_cpu() ? gloo : device;
-  }
-
-  /// Runs `call`, which starts a collective or waits for one.
-  template <class Call>
-  auto talk(const Call& call) {
-    const WaitingForPeers waiting;
-    try {
-      return call();
-    } catch (const Error&) {
-      throw;
-    } catch (const std::exception&) {
-      // Otherwise a save would wait behind kernels that wait for a peer on another node.
-      if (monitor) monitor->abort_soon();
-      throw LostContact(ExitCode::kFailed,
-                        cat("rank ", gloo->getRank(), " lost contact with the other ranks: ",
-                            describe_failure(std::current_exception()).message));
-    }
-  }
-
-  void require_no_abort() const {
-    if (!monitor || !monitor->has_aborted()) return;
-    throw LostContact(ExitCode::kFailed,
-                      cat("rank ", gloo->getRank(),
-                          " lost contact with the other ranks, and aborted its GPU's collectives"));
-  }
-
-  StorePtr store;
-  BackendPtr gloo;
-  BackendPtr device;  ///< It may be `gloo` too.
-  std::optional<AbortMonitor> monitor;
-  std::optional<PeerProcess> leader;
-};
-
 ProcessGroup::ProcessGroup(DistEnv env, double timeout_s) : env_(std::move(env)) {
   if (!env_.launched) return;
   watchdog_.emplace(timeout_s);
-  auto joined = std::make_unique<Connections>();
-  try {
-    const WaitingForPeers waiting;
-    joined->store = rendezvous(env_, as_duration(timeout_s));
-    kick_watchdog();
-    joined->gloo = join_gloo(joined->store, env_, as_duration(timeout_s));
-  } catch (...) {
-    std::ignore = joined.release();
-    const Failure failure = describe_failure(std::current_exception());
-    throw PeerError(failure.code,
-                    cat("rank ", rank(), " cannot join the others at ", env_.master_addr, " port ",
-                        env_.master_port, ": ", failure.message));
-  }
-  connections_ = std::move(joined);
+  transport_ = join_c10d(env_, timeout_s);
 }
+
+ProcessGroup::ProcessGroup(DistEnv env, std::unique_ptr<Transport> transport)
+    : env_(std::move(env)), transport_(std::move(transport)) {}
 
 void ProcessGroup::expect_progress() {
   if (watchdog_) watchdog_->expect_progress();
 }
 
 ProcessGroup::~ProcessGroup() {
-  std::ignore = connections_.release();
+  std::ignore = transport_.release();
 }
 
 std::string ProcessGroup::connect_device(const Config& config, const Device& device) {
@@ -107,32 +56,12 @@ std::string ProcessGroup::connect_device(const Config& config, const Device& dev
   if (config.dist.backend == "nccl" && library.empty()) {
     config.refuse_key("dist.backend", "is nccl, which needs a GPU for each rank; set it to auto");
   }
-  if (!connections_) return "none";
-  const std::chrono::milliseconds timeout = as_duration(config.dist.timeout_s);
-  watchdog_.value().set_timeout(config.dist.timeout_s);
-  connections_->store->setTimeout(timeout);
-  connections_->gloo->setTimeout(timeout);
-
-  const bool wants_library = !library.empty() && config.dist.backend != "gloo";
-  const bool uses_library = join(gather(wants_library ? "" : "no"), "").empty();
-  {
-    const WaitingForPeers waiting;
-    connections_->device = device.join_collectives({.store = connections_->store,
-                                                    .host = connections_->gloo,
-                                                    .env = env_,
-                                                    .timeout = timeout,
-                                                    .uses_own_library = uses_library,
-                                                    .deterministic = config.train.deterministic});
-  }
+  if (!transport_) return "none";
+  const bool uses_library = !any(library.empty() || config.dist.backend == "gloo");
   const std::vector<std::string> processes = gather(PeerProcess::describe_own());
-  connections_->leader = PeerProcess::find(processes.front());
-  if (uses_library && size() > 1) {
-    std::vector<PeerProcess> nearby;
-    for (const std::string& process : processes) {
-      if (const auto found = PeerProcess::find(process)) nearby.push_back(*found);
-    }
-    connections_->monitor.emplace(connections_->device, std::move(nearby));
-  }
+  leader_ = PeerProcess::find(processes.front());
+  if (watchdog_) watchdog_->set_timeout(config.dist.timeout_s);
+  transport_->connect_device(config, device, uses_library, processes);
   if (uses_library) warm_up_collectives(device.where(), config.train.is_any_layout());
   return uses_library ? library : "gloo";
 }
@@ -149,12 +78,8 @@ void ProcessGroup::warm_up_collectives(at::Device device, bool exchanges) {
 }
 
 Completion ProcessGroup::all_reduce_async(const at::Tensor& tensor) {
-  if (!connections_) return [] {};
-  connections_->require_no_abort();
-  std::vector<at::Tensor> tensors{tensor};
-  auto work =
-      connections_->talk([&] { return connections_->backend_for(tensor)->allreduce(tensors); });
-  return [this, work] { connections_->talk([&] { work->wait(); }); };
+  if (!transport_) return [] {};
+  return transport_->all_reduce_async(tensor);
 }
 
 void ProcessGroup::all_reduce(const at::Tensor& tensor) {
@@ -162,54 +87,49 @@ void ProcessGroup::all_reduce(const at::Tensor& tensor) {
 }
 
 bool ProcessGroup::sees_leader_running() const {
-  return connections_ && connections_->leader && connections_->leader->is_running();
+  return leader_ && leader_->is_running();
 }
 
-// An aborted kernel of NCCL's passes stale data on, so a rank that never aborted can finish with a
-// wrong sum and no error. No number within the sums can show that, since it may arrive whole while
-// others do not. But a rank enters this barrier only if its kernels have finished unaborted, so
-// whoever leaves it knows that of all ranks, on whichever node they are.
 void ProcessGroup::confirm_sums() {
-  if (!connections_ || !connections_->monitor) return;  // Gloo throws where it lacks a share.
-  connections_->require_no_abort();
-  connections_->talk([this] { connections_->gloo->barrier()->wait(); });
+  if (transport_) transport_->confirm_sums();
 }
 
-void ProcessGroup::broadcast(const at::Tensor& tensor) {
-  if (!connections_) return;
-  std::vector<at::Tensor> tensors{borrowed(tensor)};
-  connections_->talk([&] { connections_->backend_for(tensor)->broadcast(tensors)->wait(); });
+void ProcessGroup::broadcast_tensor(const at::Tensor& tensor) {
+  if (transport_) transport_->broadcast(borrowed(tensor));
 }
 
 void ProcessGroup::all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths,
                               const at::Tensor& into, std::vector<int64_t> into_lengths) {
-  connections_->require_no_abort();
-  at::Tensor input = from;
-  at::Tensor output = into;
-  connections_->talk([&] {
-    connections_->backend_for(from)
-        ->alltoall_base(output, input, into_lengths, from_lengths)
-        ->wait();
-  });
+  transport_->all_to_all(from, std::move(from_lengths), into, std::move(into_lengths));
 }
 
-std::string ProcessGroup::broadcast_text(std::string text) {
-  std::vector<int64_t> length{std::ssize(text)};
-  broadcast(as_tensor(length, at::kLong));
-  text.resize(static_cast<size_t>(length.front()));
-  if (!text.empty()) broadcast(as_tensor(text, at::kByte));
-  return text;
+bool ProcessGroup::any(bool says) {
+  std::array<int64_t, 1> count{says ? 1 : 0};
+  all_reduce(as_tensor(count, at::kLong));
+  return count.front() > 0;
 }
 
-std::vector<std::string> ProcessGroup::gather(const std::string& text) {
+int64_t ProcessGroup::min(int64_t value) {
+  return std::ranges::min(gather(value));
+}
+
+std::string ProcessGroup::broadcast_bytes(std::string bytes) {
+  std::vector<int64_t> length{std::ssize(bytes)};
+  broadcast_tensor(as_tensor(length, at::kLong));
+  bytes.resize(static_cast<size_t>(length.front()));
+  if (!bytes.empty()) broadcast_tensor(as_tensor(bytes, at::kByte));
+  return bytes;
+}
+
+std::vector<std::string> ProcessGroup::gather_bytes(const std::string& bytes) {
   // Each rank fills its own part of a row of zeros, so summing gathers.
   std::vector<int64_t> lengths(static_cast<size_t>(size()));
-  lengths[static_cast<size_t>(rank())] = std::ssize(text);
+  lengths[static_cast<size_t>(rank())] = std::ssize(bytes);
   all_reduce(as_tensor(lengths, at::kLong));
   std::vector<int64_t> starts(lengths.size() + 1);
   std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
   std::string row(static_cast<size_t>(starts.back()), '\0');
-  std::ranges::copy(text, row.begin() + starts[static_cast<size_t>(rank())]);
+  std::ranges::copy(bytes, row.begin() + starts[static_cast<size_t>(rank())]);
   if (!row.empty()) all_reduce(as_tensor(row, at::kByte));
 
   std::vector<std::string> texts(lengths.size());
@@ -257,15 +177,12 @@ void ProcessGroup::on_leader(const std::function<void()>& work) {
 }
 
 void ProcessGroup::shutdown() {
-  if (!connections_) return;
+  if (!transport_) return;
   // NCCL's watchdog polls the store, so it stops before rank 0, which serves the store, can exit.
   const WaitingForPeers waiting;
-  connections_->monitor.reset();
-  const BackendPtr& device = connections_->device;
-  if (device && device != connections_->gloo) device->shutdown();
-  connections_->device.reset();
-  gather("");
-  connections_.reset();
+  transport_->disconnect_device();
+  any(false);
+  transport_.reset();
 }
 
 }  // namespace cairn

@@ -2,22 +2,16 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "cairn/config/config.h"
-#include "cairn/launch/dist_env.h"
+#include "cairn/dist/transport.h"
+#include "cairn/launch/peer_process.h"
 #include "cairn/launch/watchdog.h"
 
 namespace cairn {
-
-class Device;
-
-/// Completes a collective. On a GPU it makes the current stream wait, and not the host.
-using Completion = std::function<void()>;
 
 /// One or more ranks ran out of memory, and nothing else went wrong. It is thrown on all of them,
 /// so they can recover together.
@@ -26,23 +20,19 @@ class SharedOutOfMemory : public Error {
   SharedOutOfMemory(int rank, const std::string& detail, bool is_here)
       : Error(ExitCode::kFailed, cat("rank ", rank, " ran out of memory: ", detail)),
         rank_(rank),
+        detail_(std::make_shared<const std::string>(detail)),
         is_here_(is_here) {}
 
   /// The lowest that ran out, and what its allocator said.
   int rank() const { return rank_; }
-  std::string detail() const { return std::strchr(what(), ':') + 2; }
+  const std::string& detail() const { return *detail_; }
   /// Whether this rank is among those that ran out.
   bool is_here() const { return is_here_; }
 
  private:
   int rank_;
+  std::shared_ptr<const std::string> detail_;  ///< Shared, so that copying the error cannot throw.
   bool is_here_;
-};
-
-/// A rank has died or gone silent, so no collective can be made any more.
-class LostContact : public PeerError {
- public:
-  using PeerError::PeerError;
 };
 
 /// All ranks of a run. One process started by hand is a group of one, and opens no socket.
@@ -54,6 +44,8 @@ class ProcessGroup {
   /// Joins the store and the Gloo control group, and starts the watchdog. It touches no GPU.
   /// `timeout_s` holds until `connect_device`.
   explicit ProcessGroup(DistEnv env, double timeout_s = Config().dist.timeout_s);
+  /// Makes a rank of a group that is connected in some other way.
+  ProcessGroup(DistEnv env, std::unique_ptr<Transport> transport);
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;
   ~ProcessGroup();
@@ -84,18 +76,42 @@ class ProcessGroup {
   void confirm_sums();
 
   /// Overwrites a contiguous tensor with rank 0's.
-  void broadcast(const at::Tensor& tensor);
+  void broadcast_tensor(const at::Tensor& tensor);
 
   /// Sends consecutive slices of `from` to the ranks, and fills consecutive slices of `into` with
   /// what they send. Both are flat, and the lengths are in rank order. It needs several ranks.
   void all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths, const at::Tensor& into,
                   std::vector<int64_t> into_lengths);
 
-  /// Returns rank 0's text on every rank.
-  std::string broadcast_text(std::string text);
+  /// Returns rank 0's value on every rank. It is a string of any bytes, or converts to and from
+  /// JSON.
+  template <class Value>
+  Value broadcast(Value value) {
+    if constexpr (std::is_same_v<Value, std::string>) {
+      return broadcast_bytes(std::move(value));
+    } else {
+      return Json::parse(broadcast_bytes(json_text(value))).template get<Value>();
+    }
+  }
 
-  /// Returns each rank's text, in rank order.
-  std::vector<std::string> gather(const std::string& text);
+  /// Returns each rank's value, in rank order. It takes the types that `broadcast` takes.
+  template <class Value>
+  std::vector<Value> gather(const Value& value) {
+    if constexpr (std::is_same_v<Value, std::string>) {
+      return gather_bytes(value);
+    } else {
+      std::vector<Value> values;
+      for (const std::string& text : gather_bytes(json_text(value))) {
+        values.push_back(Json::parse(text).template get<Value>());
+      }
+      return values;
+    }
+  }
+
+  /// Returns whether any rank says so.
+  bool any(bool says);
+  /// Returns the least of the ranks' values.
+  int64_t min(int64_t value);
 
   /// Runs `work`, which must issue no collective. If it throws on any rank, this throws on all.
   /// If all those errors are `c10::OutOfMemoryError`, it throws `SharedOutOfMemory`.
@@ -109,7 +125,8 @@ class ProcessGroup {
   void shutdown();
 
  private:
-  struct Connections;
+  std::string broadcast_bytes(std::string bytes);
+  std::vector<std::string> gather_bytes(const std::string& bytes);
 
   /// Runs each kind of collective once, so that the library has its buffers before the free memory
   /// is measured. With `exchanges`, that includes the all-to-all.
@@ -117,7 +134,8 @@ class ProcessGroup {
 
   DistEnv env_;
   std::optional<Watchdog> watchdog_;
-  std::unique_ptr<Connections> connections_;
+  std::unique_ptr<Transport> transport_;  ///< Null in a process that was started by hand.
+  std::optional<PeerProcess> leader_;
 };
 
 }  // namespace cairn

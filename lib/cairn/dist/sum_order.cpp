@@ -27,7 +27,7 @@ std::string fingerprint_sum_order(ProcessGroup& group, const std::vector<at::Ten
     }
     message.zero_();
   }
-  return group.broadcast_text(hasher.hex());
+  return group.broadcast(hasher.hex());
 }
 
 }  // namespace cairn

@@ -4,8 +4,6 @@
 #include <array>
 #include <utility>
 
-#include "cairn/core/text_file.h"
-
 namespace cairn {
 namespace {
 
@@ -29,14 +27,15 @@ char find_delimiter(std::string_view text) {
 
 class CsvParser {
  public:
-  CsvParser(std::string_view text, const Path& path) : unread_(text), path_(path) {
+  CsvParser(std::string_view text, const Path& path, std::optional<char> delimiter)
+      : unread_(text), path_(path) {
     // Excel's way of naming the delimiter.
     if (text.starts_with("sep=") && text.find('\n') == 5) {
-      delimiter_ = text[4];
+      delimiter_ = delimiter.value_or(text[4]);
       unread_.remove_prefix(6);
       ++line_;
     } else {
-      delimiter_ = find_delimiter(text);
+      delimiter_ = delimiter ? *delimiter : find_delimiter(text);
     }
   }
 
@@ -92,10 +91,10 @@ class CsvParser {
 
 }  // namespace
 
-void read_csv(FileSystem& files, const Path& path, const std::optional<std::string>& encoding,
+void read_csv(FileSystem& files, const Path& path, const CsvDialect& dialect,
               const std::function<void(const CsvRow& row, int64_t line)>& use) {
-  const std::string text = read_text_file(files, path, uint64_t{1} << 30U, encoding);
-  for (CsvParser parser(text, path); parser.has_more();) {
+  const std::string text = read_text_file(files, path, uint64_t{1} << 30U, dialect.encoding);
+  for (CsvParser parser(text, path, dialect.delimiter); parser.has_more();) {
     const int64_t line = parser.line();
     const CsvRow row = parser.next_row();
     if (!std::ranges::all_of(row, &std::string::empty)) use(row, line);

@@ -5,16 +5,21 @@
 #include <string>
 #include <vector>
 
-#include "cairn/core/file_system.h"
+#include "cairn/core/text_file.h"
 
 namespace cairn {
 
 using CsvRow = std::vector<std::string>;
 
+struct CsvDialect {
+  Encoding encoding = kUtf8;
+  /// Without one, it is the tab, semicolon, comma or bar that most lines have.
+  std::optional<char> delimiter;
+};
+
 /// Calls `use` with each row that is not blank, and the line on which it starts. It takes what
-/// spreadsheets save, up to 1 GiB: text as `decode_text` takes it, any line ends, and commas,
-/// semicolons, tabs or bars. Fields come as UTF-8, without the spaces around them.
-void read_csv(FileSystem& files, const Path& path, const std::optional<std::string>& encoding,
+/// spreadsheets save, up to 1 GiB. Fields come as UTF-8, without the spaces around them.
+void read_csv(FileSystem& files, const Path& path, const CsvDialect& dialect,
               const std::function<void(const CsvRow& row, int64_t line)>& use);
 
 }  // namespace cairn

@@ -49,11 +49,10 @@ Variables rank_variables(const LaunchOptions& options, int local_rank, const std
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
       {kLaunchTimeVariable, cat(launch_time_ms())},
   };
-  const auto unless_set = [&variables](const char* name, const std::string& value) {
-    variables[name] = environment_variable(name).value_or(value);
-  };
-  unless_set("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (per_node > 1) unless_set("OMP_NUM_THREADS", cat(std::max(1, usable_cores() / per_node)));
+  if (per_node > 1) {
+    variables["OMP_NUM_THREADS"] = environment_variable("OMP_NUM_THREADS")
+                                       .value_or(cat(std::max(1, usable_cores() / per_node)));
+  }
   return variables;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -17,6 +18,15 @@ class Network;
 using NetworkBuilder =
     std::function<std::shared_ptr<Network>(const Config& config, int64_t classes)>;
 
+/// What a model's file was saved for.
+struct SavedUse {
+  std::string task;
+  std::vector<int64_t> input;  ///< Channels, height and width.
+  /// The normalisation that its weights were published with. Both are empty if that is not known.
+  std::vector<double> mean;
+  std::vector<double> std;
+};
+
 /// A choice for `model.name`. Only `name` and `build` are required.
 struct Architecture {
   std::string name;
@@ -24,34 +34,36 @@ struct Architecture {
   /// The value of `data.image_size: auto`, unless the dataset has a size of its own.
   int64_t default_image_size = 224;
   // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
-  /// Cairn's keys in the section `model` that it does not use, such as "width". They are refused.
-  std::vector<std::string> ignored_keys = {};
   /// The task that it is for. If it is empty, `build` refuses the tasks that do not suit.
   std::string task = "classification";
-  /// The full names of the registered keys that it uses. They are refused for other models.
+  /// The keys that it reads, out of those that not every model reads, such as "model.width". A key
+  /// that it does not list is refused.
   std::vector<std::string> own_keys = {};
   /// The architectures whose published weights mean the same in it. If it is empty, any are taken.
   std::vector<std::string> published_as = {};
+  /// For detection: the family whose targets, loss and decoding its outputs are for.
+  std::string detector = "ssd";
   // NOLINTEND(readability-redundant-member-init)
 
-  /// Whether `key`, which is in the section `model`, is not among the ignored keys.
-  bool uses(const std::string& key) const { return std::ranges::count(ignored_keys, key) == 0; }
+  /// Whether the shapes of its weights depend on `data.image_size`, which timm must then be told.
+  bool is_built_for_size = false;
+  /// Whether Cairn can see its blocks, as `memory.activation_checkpointing` needs.
+  bool can_recompute = true;
+  /// Returns what the model's file says of its use. It is only for a model that has such a file.
+  std::function<SavedUse(const Config& config)> saved_use = nullptr;
+
+  bool uses(const std::string& key) const { return std::ranges::count(own_keys, key) > 0; }
 };
 
 /// Makes it a choice for `model.name`. It throws `Error` if the name is taken. Call it before any
 /// command runs; it is not thread-safe.
 void register_architecture(Architecture architecture);
 
-/// Returns the architecture that `model.name` names, which lives as long as the program. It refuses
-/// an unknown name.
-const Architecture& architecture_named(const Config& config);
+/// Returns the built-in and the registered architectures, which live as long as the program.
+const std::deque<Architecture>& all_architectures();
 
-/// Returns what `architecture_named` does, and also refuses keys that the model would ignore.
+/// Returns the one that `model.name` names. It refuses an unknown name.
 const Architecture& find_architecture(const Config& config);
-
-/// Gives `model.width` and `model.script_hash` values, if they are `auto` and the model uses them.
-/// With the hash come the settings that an exported model was saved for.
-void resolve_model_settings(Config& config);
 
 /// Turns a `model.name` that is the path of a model from Python into `model.script`.
 void expand_script_name(Config& config);
@@ -68,9 +80,6 @@ NetworkBuilder vit_of_width(int64_t width);
 NetworkBuilder yolov5_of_size(double depth, double width);
 std::shared_ptr<Network> build_script(const Config& config, int64_t classes);
 std::shared_ptr<Network> build_exported(const Config& config, int64_t classes);
-
-/// Gives the task and the size of the input the values that an exported model was saved for, unless
-/// they are set.
-void take_exported_settings(Config& config);
+SavedUse use_of_exported(const Config& config);
 
 }  // namespace cairn

@@ -5,12 +5,10 @@
 
 namespace cairn {
 
-BufferJournal::BufferJournal(const Model& model) {
+BufferJournal::BufferJournal(const ParameterTable& table) {
   std::map<std::pair<at::ScalarType, double>, std::vector<at::Tensor>> by_kind;
-  for (const NamedTensor& buffer : model.buffers()) {
-    if (const auto decay = model.decay_of(buffer)) {
-      by_kind[{buffer.tensor.scalar_type(), *decay}].push_back(buffer.tensor);
-    }
+  for (const Parameter& row : table) {
+    if (row.retention) by_kind[{row.tensor.scalar_type(), *row.retention}].push_back(row.tensor);
   }
   for (const auto& [kind, tensors] : by_kind) {
     const FlatTensors flat(tensors);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cairn/models/model.h"
+#include "cairn/dist/parameter_table.h"
 
 namespace cairn {
 
@@ -20,7 +20,7 @@ class BufferJournal {
  public:
   /// Moves the buffers into one allocation for each type and momentum, so that each call is a few
   /// kernels.
-  explicit BufferJournal(const Model& model);
+  explicit BufferJournal(const ParameterTable& table);
 
   /// The number of floats in a record.
   int64_t record_size() const { return record_size_; }

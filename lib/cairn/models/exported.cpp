@@ -1,8 +1,6 @@
 // A model written in Python, and saved with cairn.save_model.
 #include <algorithm>
 
-#include "cairn/config/reader.h"
-#include "cairn/core/log.h"
 #include "cairn/formats/pt2_file.h"
 #include "cairn/interpreter/effects.h"
 #include "cairn/interpreter/interpreter.h"
@@ -96,10 +94,10 @@ class ExportedNetwork final : public Network {
   const char* loss_name() const { return is_training_ ? Pt2File::kLoss : Pt2File::kValidationLoss; }
 
   void require_fitting_settings(const Config& config, const Pt2File& file) const {
-    // A task of the user's own may train a classifier, if the file has no loss for it to ignore.
-    const bool is_known = config.task == "classification" || config.task == "autoencoder" ||
-                          config.task == "detection";
-    if (config.task != module_.task && (is_known || file.has(Pt2File::kLoss))) {
+    // A task that has no models of its own may train any, if the file has no loss for it to ignore.
+    const bool has_models =
+        std::ranges::count(all_architectures(), config.task, &Architecture::task) > 0;
+    if (config.task != module_.task && (has_models || file.has(Pt2File::kLoss))) {
       config.refuse_key("task", "is ", config.task, ", but ", path_,
                         " is for task: ", module_.task);
     }
@@ -210,26 +208,10 @@ std::shared_ptr<Network> build_exported(const Config& config, int64_t /*classes*
   return std::make_shared<ExportedNetwork>(config);
 }
 
-void take_exported_settings(Config& config) {
-  const Path path = config.model.script.value();
-  const ModuleDescription module = Pt2File(standard_file_system(), path).description();
-  const auto take = [&](const char* key, bool is_set, const Json& value) {
-    if (!is_set) assign_key(config, key, value, path);
-  };
-  take("task", config.origins.contains("task"), module.task);
-  const DataConfig& data = config.data;
-  if (config.task == "autoencoder") {
-    take("data.channels", data.channels.has_value(), module.input[0]);
-    take("data.frame_size", data.frame_size.has_value(),
-         Json::array({module.input[2] * data.downsample, module.input[1] * data.downsample}));
-    return;
-  }
-  take("data.image_size", data.image_size.has_value(), module.input[1]);
-  if (!module.mean.empty() && !config.origins.contains("data.mean") && !config.model.weights &&
-      (module.mean != data.mean || module.std != data.std)) {
-    log::warn(path, " was published for data.mean ", Json(module.mean), " and data.std ",
-              Json(module.std), ", which are not the defaults; set them if it is pretrained");
-  }
+SavedUse use_of_exported(const Config& config) {
+  const ModuleDescription module =
+      Pt2File(standard_file_system(), config.model.script.value()).description();
+  return {.task = module.task, .input = module.input, .mean = module.mean, .std = module.std};
 }
 
 }  // namespace cairn

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty_like.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cairn/core/random.h"
 #include "cairn/device/device.h"
@@ -51,6 +52,28 @@ std::string block_of(const std::string& name) {
   return name.substr(0, length);
 }
 
+/// Returns the layer of each parameter, counted from the input.
+std::vector<int64_t> number_layers(const NamedTensors& parameters, const ModuleTraits& traits) {
+  std::vector<int64_t> layers;
+  int64_t layer = 0;
+  std::string current = block_of(parameters.front().name);
+  for (const NamedTensor& parameter : parameters) {
+    // As in timm, a transformer's last normalisation belongs to its last block.
+    const std::string block = block_of(parameter.name);
+    if (!parameter.name.starts_with("norm.") && std::exchange(current, block) != block) ++layer;
+    const auto given = traits.layers.find(parameter.name);
+    layers.push_back(given == traits.layers.end() ? layer : given->second);
+  }
+  return layers;
+}
+
+std::optional<double> retention_of(const NamedTensor& buffer, const ModuleTraits& traits) {
+  if (buffer.tensor.scalar_type() == at::kBool) return std::nullopt;  // A mask.
+  const auto found = traits.decays.find(buffer.name);
+  if (found != traits.decays.end()) return found->second;
+  return buffer.tensor.is_floating_point() ? 1 - kBatchNormMomentum : 1;
+}
+
 std::vector<at::Tensor> convolution_weights(const Network& network) {
   std::vector<at::Tensor> weights;
   for (const auto& module : network.modules(/*include_self=*/false)) {
@@ -88,8 +111,29 @@ Model::Model(const Config& config, int64_t classes, at::Device device) {
   for (const at::Tensor& constant : traits_.constants) constant.set_data(constant.to(device));
   casts_.emplace(convolution_weights(*network_));
   head_ = choose_head(config, *network_, parameters_);
-  for (const auto& [name, parameter] : parameters_) {
-    if (parameter.requires_grad() && !is_within_module(name, head_)) backbone_.push_back(parameter);
+  make_table();
+  place_in_buckets(table_, std::llround(std::ceil(config.dist.bucket_mb * (1 << 20))));
+}
+
+void Model::make_table() {
+  const std::vector<std::string> undecayed = network_->no_weight_decay();
+  const std::vector<int64_t> layers = number_layers(parameters_, traits_);
+  const int64_t last_layer = std::ranges::max(layers);
+  for (const auto& [name, tensor] : parameters_) {
+    table_.push_back({.name = name,
+                      .tensor = tensor,
+                      .role = tensor.requires_grad() ? Role::kTrained : Role::kFrozen,
+                      .in_backbone = !is_within_module(name, head_),
+                      .decays = tensor.dim() > 1 && !name.ends_with(".bias") &&
+                                std::ranges::count(undecayed, name) == 0,
+                      .layers_to_head = last_layer - layers[table_.size()]});
+  }
+  for (const NamedTensor& buffer : buffers_) {
+    table_.push_back({.name = buffer.name,
+                      .tensor = buffer.tensor,
+                      .role = Role::kBuffer,
+                      .in_backbone = !is_within_module(buffer.name, head_),
+                      .retention = retention_of(buffer, traits_)});
   }
 }
 
@@ -139,42 +183,15 @@ void Model::set_frozen(bool frozen) {
   if (frozen_ == frozen) return;
   frozen_ = frozen;
   training_.reset();
-  for (const at::Tensor& parameter : backbone_) parameter.set_requires_grad(!frozen);
-}
-
-bool Model::decays(const NamedTensor& parameter) const {
-  return parameter.tensor.dim() > 1 && !parameter.name.ends_with(".bias") &&
-         std::ranges::count(network_->no_weight_decay(), parameter.name) == 0;
-}
-
-std::map<std::string, int64_t> Model::layers_to_head() const {
-  std::map<std::string, int64_t> depths;
-  int64_t layer = 0;
-  int64_t last = 0;
-  std::string current = block_of(parameters_.front().name);
-  for (const NamedTensor& parameter : parameters_) {
-    // As in timm, a transformer's last normalisation belongs to its last block.
-    const std::string block = block_of(parameter.name);
-    if (!parameter.name.starts_with("norm.") && std::exchange(current, block) != block) ++layer;
-    const auto given = traits_.layers.find(parameter.name);
-    depths[parameter.name] = given == traits_.layers.end() ? layer : given->second;
-    last = std::max(last, depths[parameter.name]);
+  for (const Parameter& row : table_) {
+    if (row.is_trained() && row.in_backbone) row.tensor.set_requires_grad(!frozen);
   }
-  for (auto& entry : depths) entry.second = last - entry.second;
-  return depths;
 }
 
 int64_t Model::parameter_count() const {
   int64_t count = 0;
   for (const NamedTensor& parameter : parameters_) count += parameter.tensor.numel();
   return count;
-}
-
-std::optional<double> Model::decay_of(const NamedTensor& buffer) const {
-  if (buffer.tensor.scalar_type() == at::kBool) return std::nullopt;  // A mask.
-  const auto found = traits_.decays.find(buffer.name);
-  if (found != traits_.decays.end()) return found->second;
-  return buffer.tensor.is_floating_point() ? 1 - kBatchNormMomentum : 1;
 }
 
 NamedTensors Model::for_file(NamedTensors tensors) const {

@@ -5,6 +5,7 @@
 
 #include "cairn/checkpoint/state.h"
 #include "cairn/config/config.h"
+#include "cairn/dist/parameter_table.h"
 #include "cairn/kernels/weight_casts.h"
 #include "cairn/models/module_traits.h"
 
@@ -58,12 +59,8 @@ class Model final : public Stateful {
     return traits_.class_module.empty() ? head_ : traits_.class_module;
   }
 
-  /// Whether weight decay applies to the parameter, by timm's rules.
-  bool decays(const NamedTensor& parameter) const;
-
-  /// Returns how many layers come after that of each parameter, for layer-wise decay. A layer is a
-  /// numbered block, or all that comes before or after the blocks.
-  std::map<std::string, int64_t> layers_to_head() const;
+  /// Returns each tensor with its role and its place.
+  const ParameterTable& table() const { return table_; }
 
   /// Returns the live parameters. You may change their values in place, but not replace them.
   const NamedTensors& parameters() const { return parameters_; }
@@ -71,29 +68,22 @@ class Model final : public Stateful {
   const NamedTensors& buffers() const { return buffers_; }
   int64_t parameter_count() const;
 
-  /// Returns the share of the buffer's old value that a forward pass in training leaves, or nothing
-  /// if the buffer never changes.
-  std::optional<double> decay_of(const NamedTensor& buffer) const;
-
-  /// Whether the weights are those of a run that is under way, which a stricter check must not end.
-  bool is_resumed() const { return is_resumed_; }
-  void note_resumed() { is_resumed_ = true; }
-
   /// Returns the parameters, and then the buffers.
   NamedTensors tensors() const override;
   /// Returns the whole `state_dict`, in which a tied tensor has each of its names.
   NamedTensors for_file(NamedTensors tensors) const override;
 
  private:
+  void make_table();
+
   std::shared_ptr<Network> network_;
   ModuleTraits traits_;
   NamedTensors parameters_;
   NamedTensors buffers_;
   std::optional<kernels::WeightCasts> casts_;
   std::string head_;
-  std::vector<at::Tensor> backbone_;  ///< Its trainable parameters.
+  ParameterTable table_;
   bool frozen_ = false;
-  bool is_resumed_ = false;
   std::optional<bool> training_;  ///< Nothing while the modules' modes are out of date.
 };
 

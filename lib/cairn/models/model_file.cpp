@@ -4,16 +4,13 @@
 #include "cairn/core/log.h"
 
 namespace cairn {
-namespace {
 
-/// It is not called model.pt2, because its weights are those from before training.
-Path copy_in(const Path& folder, const Config& config) {
+// It is not called model.pt2, because its weights are those from before training.
+Path kept_model_file(const Path& folder, const Config& config) {
   return folder / Path(cat("architecture-", config.model.script_hash.value_or(""),
                            config.model.name == kExportedName ? ".pt2" : ".pt"))
                       .filename();
 }
-
-}  // namespace
 
 std::string hash_model_file(const Config& config) {
   const Path path = config.model.script.value_or("");
@@ -37,19 +34,19 @@ Path checked_model_file(const Config& config) {
 }
 
 void keep_model_file(FileSystem& files, const Config& config, const Path& folder) {
-  if (!config.model.script || files.exists(copy_in(folder, config))) return;
+  if (!config.model.script || files.exists(kept_model_file(folder, config))) return;
   const auto original = files.open(checked_model_file(config));
-  replace_file(files, copy_in(folder, config),
+  replace_file(files, kept_model_file(folder, config),
                [&](WritableFile& copy) { append_file(*original, original->size(), copy); });
 }
 
 void recover_model_file(FileSystem& files, Config& config, const Path& folder) {
-  if (!config.model.script_hash || !files.is_file(copy_in(folder, config))) return;
+  if (!config.model.script_hash || !files.is_file(kept_model_file(folder, config))) return;
   if (config.model.script && files.is_file(*config.model.script) &&
       hash_model_file(config) == config.model.script_hash) {
     return;
   }
-  config.model.script = copy_in(folder, config);
+  config.model.script = kept_model_file(folder, config);
 }
 
 }  // namespace cairn

@@ -16,6 +16,9 @@ std::string hash_model_file(const Config& config);
 /// Returns the file's path. It refuses a file that does not have `model.script_hash`.
 Path checked_model_file(const Config& config);
 
+/// Returns the path that the file's copy has in the folder of a run or an export.
+Path kept_model_file(const Path& folder, const Config& config);
+
 /// Puts a copy of the file into the folder of a run or an export, unless it has one or the model is
 /// not from a file.
 void keep_model_file(FileSystem& files, const Config& config, const Path& folder);

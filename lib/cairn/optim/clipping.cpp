@@ -17,19 +17,20 @@ at::Tensor unit_norms(const at::Tensor& tensor) {
 
 }  // namespace
 
-double clip_gradients(const Model& model, const TrainConfig& config, double norm,
+double clip_gradients(const ParameterTable& table, const TrainConfig& config, double norm,
                       double loss_scale) {
   if (!config.clip_grad) return 1 / loss_scale;
   const double limit = *config.clip_grad;
   if (config.clip_mode == "norm") {
     return 1 / loss_scale * std::min(1.0, limit / (norm + 1e-6));  // PyTorch's formula.
   }
-  for (const auto& [name, parameter] : model.parameters()) {
+  for (const Parameter& row : table) {
+    const at::Tensor& parameter = row.tensor;
     if (!parameter.requires_grad()) continue;
     const at::Tensor& gradient = parameter.grad();
     if (config.clip_mode == "value") {
       gradient.clamp_(-limit * loss_scale, limit * loss_scale);
-    } else if (!is_within_module(name, model.head())) {
+    } else if (row.in_backbone) {
       // Brock et al., "High-Performance Large-Scale Image Recognition Without Normalization".
       const at::Tensor most =
           unit_norms(parameter.detach()).clamp_min_(1e-3).mul_(limit * loss_scale);

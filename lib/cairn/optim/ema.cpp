@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/_foreach_lerp.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -9,21 +10,19 @@
 
 namespace cairn {
 
-Ema::Ema(const Model& live, const Config& config, int64_t classes)
-    : average_(
-          config, classes,
-          config.ema.on_host ? at::Device(at::kCPU) : live.parameters().front().tensor.device()),
-      decay_(config.ema.decay.value()),
-      warmup_(config.ema.warmup),
-      ramp_steps_(config.ema.ramp_steps),
-      on_host_(config.ema.on_host) {
-  const NamedTensors sources = live.tensors();
-  const NamedTensors targets = average_.tensors();
-  for (size_t i = 0; i < sources.size(); ++i) {
-    Pairs& pairs = sources[i].tensor.is_floating_point() ? floating_ : integer_;
-    pairs.live.push_back(sources[i].tensor);
-    pairs.average.push_back(targets[i].tensor.requires_grad_(false));
+Ema::Ema(const ParameterTable& live, const EmaConfig& options,
+         const std::function<Model(at::Device)>& build)
+    : average_(build(options.on_host ? at::Device(at::kCPU) : live.front().tensor.device())),
+      decay_(options.decay.value()),
+      warmup_(options.warmup),
+      ramp_steps_(options.ramp_steps),
+      on_host_(options.on_host) {
+  for (size_t row = 0; row < live.size(); ++row) {
+    Pairs& pairs = live[row].tensor.is_floating_point() ? floating_ : integer_;
+    pairs.live.push_back(live[row].tensor);
+    pairs.average.push_back(average_of(row).requires_grad_(false));
   }
+  if (on_host_) swap_room_ = at::empty({largest_chunk_bytes(average_.tensors())}, at::kByte);
 }
 
 // NOLINTBEGIN(readability-make-member-function-const): these write through tensor handles
@@ -42,10 +41,20 @@ void Ema::blend(double weight) {
 void Ema::swap_with_live() {
   for (const Pairs* pairs : {&floating_, &integer_}) {
     for (size_t i = 0; i < pairs->live.size(); ++i) {
-      const at::Tensor live = pairs->live[i].detach();
-      const at::Tensor kept = live.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
-      live.copy_(pairs->average[i]);
-      pairs->average[i].copy_(kept);
+      const at::Tensor average = flat_view(pairs->average[i]);
+      int64_t first = 0;
+      for_each_chunk(
+          flat_view(pairs->live[i]),
+          [&](const at::Tensor& live) {
+            const at::Tensor own = average.narrow(0, first, live.numel());
+            const at::Tensor kept =
+                swap_room_.narrow(0, 0, total_bytes({live})).view(live.scalar_type());
+            kept.copy_(live);
+            live.copy_(own);
+            own.copy_(kept);
+            first += live.numel();
+          },
+          swap_room_.numel());
     }
   }
 }

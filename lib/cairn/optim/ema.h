@@ -9,15 +9,20 @@ namespace cairn {
 /// A moving average of a model's parameters and buffers, as timm's ModelEmaV3 keeps it.
 class Ema final : public Stateful {
  public:
-  /// Builds a second instance of the model, beside `live` or on the host. `ema.decay` must be set.
-  Ema(const Model& live, const Config& config, int64_t classes);
+  /// `build` makes a second instance of the model on the device that it is given, which is that of
+  /// `live` or the host. The `decay` must be set.
+  Ema(const ParameterTable& live, const EmaConfig& options,
+      const std::function<Model(at::Device)>& build);
 
   Model& model() { return average_; }
+  /// Returns the average of that row of the model's table.
+  const at::Tensor& average_of(size_t row) const { return average_.table()[row].tensor; }
 
   /// Makes the average a copy of the live model.
   void copy_live();
 
-  /// Exchanges the two sets of values, which lets an average on the host run on the device.
+  /// Exchanges the two sets of values, which lets an average on the host run on the device. It
+  /// allocates nothing, so it cannot run out of memory with the two sets mixed.
   void swap_with_live();
 
   /// Call it after each optimizer update. Without a ramp, the first one copies.
@@ -53,6 +58,7 @@ class Ema final : public Stateful {
   bool on_host_;
   Pairs floating_;
   Pairs integer_;
+  at::Tensor swap_room_;
   int64_t updates_ = 0;
 };
 

@@ -18,7 +18,7 @@ namespace {
 
 class Lamb final : public Optimizer {
  public:
-  Lamb(const Model& model, const Config& settings)
+  Lamb(const Model& model, const OptimizerOptions& settings)
       : Optimizer(model, settings, {{.name = "exp_avg"}, {.name = "exp_avg_sq"}}) {}
 
  protected:
@@ -30,7 +30,7 @@ class Lamb final : public Optimizer {
   }
 
   void update(const ParameterGroup& group, double lr) override {
-    const std::vector<double>& betas = config().betas;
+    const std::vector<double>& betas = options().betas;
     const auto correction = [&](double beta) { return 1 - std::pow(beta, updates_of(group)); };
     const std::vector<at::Tensor>& means = group.slots[0];
     const std::vector<at::Tensor>& squares = group.slots[1];
@@ -44,7 +44,7 @@ class Lamb final : public Optimizer {
     at::_foreach_copy_(steps, squares);
     at::_foreach_sqrt_(steps);
     at::_foreach_mul_(steps, 1 / std::sqrt(correction(betas[1])));
-    at::_foreach_add_(steps, config().eps.value());
+    at::_foreach_add_(steps, options().eps);
     for (size_t i = 0; i < steps.size(); ++i) {
       at::Tensor step = steps[i];
       at::div_out(step, means[i], step);
@@ -63,8 +63,8 @@ class Lamb final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_lamb(const Model& model, const Config& config) {
-  return std::make_unique<Lamb>(model, config);
+std::unique_ptr<Optimizer> make_lamb(const Model& model, const OptimizerOptions& options) {
+  return std::make_unique<Lamb>(model, options);
 }
 
 }  // namespace cairn

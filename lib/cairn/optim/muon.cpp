@@ -28,7 +28,7 @@ bool suits_muon(const at::Tensor& parameter) {
 
 class Muon final : public Optimizer {
  public:
-  Muon(const Model& model, const Config& settings)
+  Muon(const Model& model, const OptimizerOptions& settings)
       : Optimizer(model, settings, [](const at::Tensor& parameter) {
           return suits_muon(parameter)
                      ? std::vector<Slot>{{.name = "momentum_buffer"}}
@@ -36,8 +36,8 @@ class Muon final : public Optimizer {
         }) {
     int64_t largest = 0;
     int64_t square = 0;
-    for (const NamedTensor& parameter : model.parameters()) {
-      if (!parameter.tensor.requires_grad() || !suits_muon(parameter.tensor)) continue;
+    for (const Parameter& parameter : model.table()) {
+      if (!parameter.is_trained() || !suits_muon(parameter.tensor)) continue;
       const int64_t shorter = matrix_sides(parameter.tensor).first;
       largest = std::max(largest, parameter.tensor.numel());
       square = std::max(square, shorter * shorter);
@@ -45,10 +45,9 @@ class Muon final : public Optimizer {
     // The iteration is in bf16. Few CPUs multiply in that quickly, so there only the results are
     // rounded to it.
     const at::Device device = model.parameters().front().tensor.device();
-    const auto options =
-        at::TensorOptions(device).dtype(device.is_cpu() ? at::kFloat : at::kBFloat16);
-    matrices_ = at::empty({2, largest}, options);
-    squares_ = at::empty({2, square}, options);
+    const auto kind = at::TensorOptions(device).dtype(device.is_cpu() ? at::kFloat : at::kBFloat16);
+    matrices_ = at::empty({2, largest}, kind);
+    squares_ = at::empty({2, square}, kind);
     if (device.is_cpu()) rounded_ = at::empty({largest}, at::kBFloat16);
   }
 
@@ -61,7 +60,7 @@ class Muon final : public Optimizer {
     for (size_t i = 0; i < group.parameters.size(); ++i) {
       const at::Tensor& parameter = group.parameters[i];
       const at::Tensor& momentum =
-          group.slots[0][i].lerp_(group.gradients[i], 1 - config().momentum);
+          group.slots[0][i].lerp_(group.gradients[i], 1 - options().momentum);
       // This gives the step about the size of AdamW's.
       const double scale = 0.2 * std::sqrt(static_cast<double>(matrix_sides(parameter).second));
       parameter.mul_(1 - lr * group.weight_decay).add_(orthogonalise(momentum), -lr * scale);
@@ -95,7 +94,7 @@ class Muon final : public Optimizer {
     at::Tensor gram = matrix_in(squares_[0], shorter);
     at::Tensor factor = matrix_in(squares_[1], shorter);
     as_parameter(x).copy_(momentum);
-    round(x.div_(round(at::linalg_vector_norm(round(x))).clamp_min_(config().eps.value())));
+    round(x.div_(round(at::linalg_vector_norm(round(x))).clamp_min_(options().eps)));
     for (const auto& [a, b, c] : kPolynomials) {
       round(at::mm_out(gram, x, x.t()));
       round(at::addmm_out(factor, gram, gram, gram, b, c));
@@ -112,8 +111,8 @@ class Muon final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_muon(const Model& model, const Config& config) {
-  return std::make_unique<Muon>(model, config);
+std::unique_ptr<Optimizer> make_muon(const Model& model, const OptimizerOptions& options) {
+  return std::make_unique<Muon>(model, options);
 }
 
 }  // namespace cairn

@@ -10,23 +10,16 @@
 
 namespace cairn {
 
-Optimizer::Optimizer(const Model& model, const Config& config,
+Optimizer::Optimizer(const Model& model, OptimizerOptions options,
                      const std::function<std::vector<Slot>(const at::Tensor&)>& slots_for)
-    : model_(model), config_(config.optimizer), schedule_(config.schedule) {
-  for (const auto& scale : config_.lr_scales) {
-    require_module(config, "optimizer.lr_scales", scale.first, model.parameters());
-  }
-  const std::map<std::string, int64_t> depths = model.layers_to_head();
-  if (config_.layer_decay && std::ranges::max(depths | std::views::values) == 0) {
-    config.refuse_key("optimizer.layer_decay", "finds no numbered blocks in this model; ",
-                      "name its modules in optimizer.lr_scales");
-  }
-  for (const NamedTensor& named : model.parameters()) {
-    const auto& [name, parameter] = named;
-    if (!parameter.requires_grad()) continue;
+    : model_(model), options_(std::move(options)) {
+  const ParameterTable& table = model.table();
+  for (size_t row = 0; row < table.size(); ++row) {
+    if (!table[row].is_trained()) continue;
+    const at::Tensor& parameter = table[row].tensor;
     const std::vector<Slot> slots = slots_for(parameter);
-    ParameterGroup& group = group_for(named, slots, depths.at(name));
-    group.names.push_back(name);
+    ParameterGroup& group = group_for(table[row], slots);
+    group.rows.push_back(row);
     group.parameters.push_back(parameter);
     group.gradients.push_back(parameter.grad());
     group.slots.resize(slots.size());
@@ -39,21 +32,18 @@ Optimizer::Optimizer(const Model& model, const Config& config,
   check_strides();
 }
 
-Optimizer::ParameterGroup& Optimizer::group_for(const NamedTensor& parameter,
-                                                const std::vector<Slot>& slots,
-                                                int64_t layers_to_head) {
+Optimizer::ParameterGroup& Optimizer::group_for(const Parameter& row,
+                                                const std::vector<Slot>& slots) {
   ParameterGroup wanted;
   for (const Slot& slot : slots) wanted.slot_names.push_back(slot.name);
-  wanted.weight_decay = model_.decays(parameter) ? config_.weight_decay : 0;
-  wanted.in_backbone = !is_within_module(parameter.name, model_.head());
-  wanted.lr_scale = wanted.in_backbone ? config_.backbone_lr_scale : 1;
-  for (const auto& [module, scale] : config_.lr_scales) {  // A module comes before its parts.
-    if (is_within_module(parameter.name, module)) wanted.lr_scale = scale;
+  wanted.weight_decay = row.decays ? options_.weight_decay : 0;
+  wanted.in_backbone = row.in_backbone;
+  wanted.lr_scale = wanted.in_backbone ? options_.backbone_lr_scale : 1;
+  for (const auto& [module, scale] : options_.lr_scales) {  // A module comes before its parts.
+    if (is_within_module(row.name, module)) wanted.lr_scale = scale;
   }
-  wanted.lr_scale *= std::pow(config_.layer_decay.value_or(1), layers_to_head);
-  if (schedule_.warmup_bias_lr && parameter.name.ends_with(".bias")) {
-    wanted.warmup_extra_lr = *schedule_.warmup_bias_lr - schedule_.warmup_lr;
-  }
+  wanted.lr_scale *= std::pow(options_.layer_decay, row.layers_to_head);
+  if (row.name.ends_with(".bias")) wanted.warmup_extra_lr = options_.warmup_extra_bias_lr;
   const auto settings = [](const ParameterGroup& group) {
     return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone, group.warmup_extra_lr,
                       group.slot_names);
@@ -80,20 +70,22 @@ void Optimizer::step(double lr) {
   }
 }
 
-std::vector<kernels::UpdatedTensor> Optimizer::flat_tensors() const {
+std::vector<std::pair<size_t, kernels::UpdatedTensor>> Optimizer::flat_tensors() const {
   const grid::Method method = flat_rule().value().method;
   // RMSpropTF names its mean square first, and the others their momentum.
   const size_t momenta = method == grid::Method::kRmsPropTf ? 1 : 0;
-  std::vector<kernels::UpdatedTensor> tensors;
+  std::vector<std::pair<size_t, kernels::UpdatedTensor>> tensors;
   for (const ParameterGroup& group : groups_) {
     for (size_t i = 0; i < group.parameters.size(); ++i) {
-      tensors.push_back(
-          {.weights = group.parameters[i],
-           .gradients = group.gradients[i],
-           .momenta = method != grid::Method::kPlainSgd ? group.slots[momenta][i] : at::Tensor(),
-           .squares = group.slots.size() > 1 ? group.slots[1 - momenta][i] : at::Tensor(),
-           .averages = {},
-           .group = static_cast<int>(&group - groups_.data())});
+      tensors.emplace_back(
+          group.rows[i],
+          kernels::UpdatedTensor{
+              .weights = group.parameters[i],
+              .gradients = group.gradients[i],
+              .momenta = method != grid::Method::kPlainSgd ? group.slots[momenta][i] : at::Tensor(),
+              .squares = group.slots.size() > 1 ? group.slots[1 - momenta][i] : at::Tensor(),
+              .averages = {},
+              .group = static_cast<int>(&group - groups_.data())});
     }
   }
   return tensors;
@@ -106,7 +98,7 @@ std::vector<grid::GroupStep> Optimizer::begin_flat_step(double lr) {
     grid::GroupStep& step = steps.emplace_back();
     if (is_frozen(group)) continue;
     const auto correction = [&](size_t beta) {
-      return 1 - std::pow(config_.betas.at(beta), updates_of(group));
+      return 1 - std::pow(options_.betas.at(beta), updates_of(group));
     };
     step = {.optimizes = 1,
             .lr = static_cast<float>(rate_of(group, lr)),
@@ -131,14 +123,16 @@ void Optimizer::restore_scalars(const Json& saved) {
 
 void Optimizer::check_strides() const {
   for (const ParameterGroup& group : groups_) {
-    for (size_t i = 0; i < group.names.size(); ++i) {
+    for (size_t i = 0; i < group.rows.size(); ++i) {
       const at::Tensor& parameter = group.parameters[i];
       bool alike = group.gradients[i].defined() && parameter.grad().is_same(group.gradients[i]) &&
                    group.gradients[i].strides() == parameter.strides();
       for (const auto& slot : group.slots) {
         alike = alike && slot[i].strides() == parameter.strides();
       }
-      if (!alike) fail(group.names[i], ": its gradient or optimizer state is laid out differently");
+      if (!alike)
+        fail(model_.table()[group.rows[i]].name,
+             ": its gradient or optimizer state is laid out differently");
     }
   }
 }
@@ -146,9 +140,9 @@ void Optimizer::check_strides() const {
 NamedTensors Optimizer::tensors() const {
   NamedTensors all;
   for (const ParameterGroup& group : groups_) {
-    for (size_t i = 0; i < group.names.size(); ++i) {
+    for (size_t i = 0; i < group.rows.size(); ++i) {
       for (size_t slot = 0; slot < group.slots.size(); ++slot) {
-        all.push_back({.name = cat(group.names[i], ".", group.slot_names[slot]),
+        all.push_back({.name = cat(model_.table()[group.rows[i]].name, ".", group.slot_names[slot]),
                        .tensor = group.slots[slot][i]});
       }
     }

@@ -8,6 +8,20 @@
 
 namespace cairn {
 
+/// The keys of `optimizer` and those of the warmup that bear on it, with none left at `auto`.
+struct OptimizerOptions {
+  double weight_decay = 0;
+  double momentum = 0;
+  std::vector<double> betas;
+  double eps = 0;
+  double backbone_lr_scale = 1;
+  std::map<std::string, double> lr_scales;
+  double layer_decay = 1;
+  /// What the start of the warmup adds to the momentum, and to the learning rate of biases.
+  double warmup_extra_momentum = 0;
+  double warmup_extra_bias_lr = 0;
+};
+
 /// Updates parameters from their gradients, many tensors to a call. All of its state exists from
 /// construction on, and is named PARAMETER.SLOT. Settings come from the config, never a checkpoint.
 class Optimizer : public Stateful {
@@ -28,8 +42,9 @@ class Optimizer : public Stateful {
 
   /// What lets a `FlatUpdate` take the place of `step`. It is empty if none can.
   virtual std::optional<grid::UpdateRule> flat_rule() const { return std::nullopt; }
-  /// The trainable parameters with their gradients and state, by the groups of `begin_flat_step`.
-  std::vector<kernels::UpdatedTensor> flat_tensors() const;
+  /// Returns the trained tensors with their gradients and state, by the groups of
+  /// `begin_flat_step`. Each comes with its row in the model's table.
+  std::vector<std::pair<size_t, kernels::UpdatedTensor>> flat_tensors() const;
   /// Counts a step, and returns what a `FlatUpdate` must do to each group.
   std::vector<grid::GroupStep> begin_flat_step(double lr);
 
@@ -45,7 +60,7 @@ class Optimizer : public Stateful {
     double lr_scale = 1;
     bool in_backbone = false;
     double warmup_extra_lr = 0;  ///< What is added to its rate at the start of the warmup.
-    std::vector<std::string> names;
+    std::vector<size_t> rows;    ///< In the model's table.
     std::vector<at::Tensor> parameters;
     std::vector<at::Tensor> gradients;
     std::vector<std::string> slot_names;
@@ -53,10 +68,11 @@ class Optimizer : public Stateful {
   };
 
   /// Each trainable parameter must already have its `grad`. The model must outlive it.
-  Optimizer(const Model& model, const Config& config, const std::vector<Slot>& slots)
-      : Optimizer(model, config, [&slots](const at::Tensor& /*parameter*/) { return slots; }) {}
+  Optimizer(const Model& model, OptimizerOptions options, const std::vector<Slot>& slots)
+      : Optimizer(model, std::move(options),
+                  [&slots](const at::Tensor& /*parameter*/) { return slots; }) {}
   /// Parameters with different slots are in different groups.
-  Optimizer(const Model& model, const Config& config,
+  Optimizer(const Model& model, OptimizerOptions options,
             const std::function<std::vector<Slot>(const at::Tensor&)>& slots_for);
 
   /// It comes once in each step, with the gradients of all groups that are then updated.
@@ -69,11 +85,9 @@ class Optimizer : public Stateful {
   /// For a group with AdamW's two slots.
   void update_by_adamw(const ParameterGroup& group, double lr) const;
 
-  const OptimizerConfig& config() const { return config_; }
+  const OptimizerOptions& options() const { return options_; }
   /// What the warmup adds to `optimizer.momentum` in this step.
-  double extra_momentum() const {
-    return warmup_left_ * (schedule_.warmup_momentum.value_or(config_.momentum) - config_.momentum);
-  }
+  double extra_momentum() const { return warmup_left_ * options_.warmup_extra_momentum; }
   /// Including the one under way. Skipped steps do not count, nor those in which it was frozen.
   int64_t updates_of(const ParameterGroup& group) const {
     return updates_ - (group.in_backbone ? frozen_updates_ : 0);
@@ -87,12 +101,10 @@ class Optimizer : public Stateful {
   bool is_frozen(const ParameterGroup& group) const {
     return group.in_backbone && model_.is_frozen();
   }
-  ParameterGroup& group_for(const NamedTensor& parameter, const std::vector<Slot>& slots,
-                            int64_t layers_to_head);
+  ParameterGroup& group_for(const Parameter& row, const std::vector<Slot>& slots);
 
   const Model& model_;
-  OptimizerConfig config_;
-  ScheduleConfig schedule_;
+  OptimizerOptions options_;
   double warmup_left_ = 0;
   std::vector<ParameterGroup> groups_;
   int64_t updates_ = 0;

@@ -6,17 +6,18 @@
 
 namespace cairn {
 
-/// Refuses an unknown `optimizer.name`, and gives `lr` and `eps` values where they are `auto`.
+/// Refuses an unknown `optimizer.name`, and gives `lr`, `betas` and `eps` values where they are
+/// `auto`.
 void resolve_optimizer_settings(Config& config);
 
-/// The settings must be resolved.
+/// The settings must be resolved. It refuses those that name what the model lacks.
 std::unique_ptr<Optimizer> make_optimizer(const Model& model, const Config& config);
 
-std::unique_ptr<Optimizer> make_nesterov(const Model& model, const Config& config);
-std::unique_ptr<Optimizer> make_momentum(const Model& model, const Config& config);
-std::unique_ptr<Optimizer> make_adamw(const Model& model, const Config& config);
-std::unique_ptr<Optimizer> make_lamb(const Model& model, const Config& config);
-std::unique_ptr<Optimizer> make_muon(const Model& model, const Config& config);
-std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const Config& config);
+std::unique_ptr<Optimizer> make_nesterov(const Model& model, const OptimizerOptions& options);
+std::unique_ptr<Optimizer> make_momentum(const Model& model, const OptimizerOptions& options);
+std::unique_ptr<Optimizer> make_adamw(const Model& model, const OptimizerOptions& options);
+std::unique_ptr<Optimizer> make_lamb(const Model& model, const OptimizerOptions& options);
+std::unique_ptr<Optimizer> make_muon(const Model& model, const OptimizerOptions& options);
+std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const OptimizerOptions& options);
 
 }  // namespace cairn

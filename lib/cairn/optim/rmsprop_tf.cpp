@@ -25,16 +25,16 @@ at::Tensor make_scratch(const NamedTensors& parameters) {
 /// learning rate is inside the momentum.
 class RmsPropTf final : public Optimizer {
  public:
-  RmsPropTf(const Model& model, const Config& settings)
+  RmsPropTf(const Model& model, const OptimizerOptions& settings)
       : Optimizer(model, settings,
                   {{.name = "square_avg", .initial_value = 1}, {.name = "momentum_buffer"}}),
         scratch_(make_scratch(model.parameters())) {}
 
   std::optional<grid::UpdateRule> flat_rule() const override {
     return grid::UpdateRule{.method = grid::Method::kRmsPropTf,
-                            .momentum = grid::Decay::of(config().momentum),
+                            .momentum = grid::Decay::of(options().momentum),
                             .squares = grid::Decay::of(kSmoothing),
-                            .eps = static_cast<float>(config().eps.value())};
+                            .eps = static_cast<float>(options().eps)};
   }
 
  protected:
@@ -45,12 +45,12 @@ class RmsPropTf final : public Optimizer {
     if (group.weight_decay != 0) at::_foreach_add_(gradients, group.parameters, group.weight_decay);
     at::_foreach_mul_(mean_squares, kSmoothing);
     at::_foreach_addcmul_(mean_squares, gradients, gradients, 1 - kSmoothing);
-    at::_foreach_mul_(velocities, config().momentum);
+    at::_foreach_mul_(velocities, options().momentum);
     for (size_t first = 0; first < gradients.size();) {
       const std::vector<at::Tensor> roots = scratch_for(mean_squares.slice(first));
       const size_t count = roots.size();
       at::_foreach_copy_(roots, mean_squares.slice(first, count));
-      at::_foreach_add_(roots, config().eps.value());
+      at::_foreach_add_(roots, options().eps);
       at::_foreach_sqrt_(roots);
       at::_foreach_addcdiv_(velocities.slice(first, count), gradients.slice(first, count), roots,
                             lr);
@@ -79,8 +79,8 @@ class RmsPropTf final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const Config& config) {
-  return std::make_unique<RmsPropTf>(model, config);
+std::unique_ptr<Optimizer> make_rmsprop_tf(const Model& model, const OptimizerOptions& options) {
+  return std::make_unique<RmsPropTf>(model, options);
 }
 
 }  // namespace cairn

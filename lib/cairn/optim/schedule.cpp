@@ -64,29 +64,37 @@ constexpr std::array<Curve, 5> kCurves{{{.name = "cosine", .at = cosine_curve},
                                         {.name = "constant", .at = constant_curve},
                                         {.name = "onecycle", .at = one_cycle_curve}}};
 
-Schedule::Decay describe_decay(const Config& config, int64_t ticks_per_epoch) {
-  return {.config = config.schedule,
-          .peak_lr = config.optimizer.lr.value(),
+Schedule::Decay describe_decay(const ScheduleOptions& options, int64_t ticks_per_epoch) {
+  return {.config = options.config,
+          .peak_lr = options.peak_lr,
           .ticks_per_epoch = static_cast<double>(ticks_per_epoch),
-          .total_ticks = static_cast<double>(ticks_per_epoch * config.train.epochs)};
+          .total_ticks = static_cast<double>(ticks_per_epoch * options.epochs)};
 }
 
 }  // namespace
 
-Schedule::Schedule(const Config& config, int64_t steps_per_epoch)
-    : curve_(find_named(kCurves, config.schedule.name, config, "schedule.name").at),
-      steps_per_tick_(config.schedule.update == "epoch" ? steps_per_epoch : 1),
-      decay_(describe_decay(config, steps_per_epoch / steps_per_tick_)),
-      warmup_ticks_(std::max(config.schedule.warmup_epochs * decay_.ticks_per_epoch,
-                             static_cast<double>(config.schedule.warmup_steps) /
-                                 static_cast<double>(steps_per_tick_))),
-      seed_(static_cast<uint64_t>(config.seed)) {
-  if (curve_ == one_cycle_curve && warmup_ticks_ > 0) {
+ScheduleOptions schedule_options(const Config& config) {
+  const ScheduleConfig& schedule = config.schedule;
+  if (find_named(kCurves, schedule.name, config, "schedule.name").at == one_cycle_curve &&
+      (schedule.warmup_steps > 0 || schedule.warmup_epochs > 0)) {
     config.refuse_key(
-        config.schedule.warmup_steps > 0 ? "schedule.warmup_steps" : "schedule.warmup_epochs",
+        schedule.warmup_steps > 0 ? "schedule.warmup_steps" : "schedule.warmup_epochs",
         "does not go with onecycle, which rises by itself; set it to 0");
   }
+  return {.config = schedule,
+          .peak_lr = config.optimizer.lr.value(),
+          .epochs = config.train.epochs,
+          .seed = config.seed};
 }
+
+Schedule::Schedule(const ScheduleOptions& options, int64_t steps_per_epoch)
+    : curve_(std::ranges::find(kCurves, options.config.name, &Curve::name)->at),
+      steps_per_tick_(options.config.update == "epoch" ? steps_per_epoch : 1),
+      decay_(describe_decay(options, steps_per_epoch / steps_per_tick_)),
+      warmup_ticks_(std::max(
+          options.config.warmup_epochs * decay_.ticks_per_epoch,
+          static_cast<double>(options.config.warmup_steps) / static_cast<double>(steps_per_tick_))),
+      seed_(static_cast<uint64_t>(options.seed)) {}
 
 double Schedule::tick_at(int64_t batches_done) const {
   const int64_t whole_ticks = batches_done / steps_per_tick_;

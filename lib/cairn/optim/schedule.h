@@ -6,11 +6,21 @@
 
 namespace cairn {
 
+struct ScheduleOptions {
+  ScheduleConfig config;
+  double peak_lr = 0;
+  int64_t epochs = 0;  ///< Those of the decay.
+  int64_t seed = 0;
+};
+
+/// Refuses an unknown `schedule.name`, and a warmup that does not go with it. `optimizer.lr` must
+/// be resolved.
+ScheduleOptions schedule_options(const Config& config);
+
 /// The learning rate as a function of how many batches the run has used. It has no state.
 class Schedule {
  public:
-  /// Refuses an unknown `schedule.name`. `optimizer.lr` must be resolved.
-  Schedule(const Config& config, int64_t steps_per_epoch);
+  Schedule(const ScheduleOptions& options, int64_t steps_per_epoch);
 
   /// For the step that follows `batches_done` others.
   double lr(int64_t batches_done) const;

@@ -10,24 +10,24 @@ namespace {
 
 class Sgd final : public Optimizer {
  public:
-  Sgd(const Model& model, const Config& settings, bool nesterov)
+  Sgd(const Model& model, const OptimizerOptions& settings, bool nesterov)
       : Optimizer(model, settings, {{.name = "momentum_buffer"}}), nesterov_(nesterov) {}
 
   std::optional<grid::UpdateRule> flat_rule() const override {
-    if (config().momentum == 0) return grid::UpdateRule{.method = grid::Method::kPlainSgd};
+    if (options().momentum == 0) return grid::UpdateRule{.method = grid::Method::kPlainSgd};
     return grid::UpdateRule{.method = nesterov_ ? grid::Method::kNesterov : grid::Method::kMomentum,
-                            .momentum = grid::Decay::of(config().momentum)};
+                            .momentum = grid::Decay::of(options().momentum)};
   }
 
  protected:
   void update(const ParameterGroup& group, double lr) override {
     // PyTorch's first step copies the gradient into the buffer, which is what adding to zeros does.
-    const bool has_momentum = config().momentum > 0;
+    const bool has_momentum = options().momentum > 0;
     // A warmup may start at 0, for which CUDA's kernel refuses the buffers that it must still fill.
     const double least = has_momentum ? std::numeric_limits<float>::min() : 0;
     at::_fused_sgd_(group.parameters, group.gradients,
                     has_momentum ? at::TensorList(group.slots[0]) : at::TensorList(),
-                    group.weight_decay, std::max(config().momentum + extra_momentum(), least), lr,
+                    group.weight_decay, std::max(options().momentum + extra_momentum(), least), lr,
                     /*dampening=*/0, nesterov_ && has_momentum, /*maximize=*/false,
                     /*is_first_step=*/false);
   }
@@ -38,12 +38,12 @@ class Sgd final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_nesterov(const Model& model, const Config& config) {
-  return std::make_unique<Sgd>(model, config, /*nesterov=*/true);
+std::unique_ptr<Optimizer> make_nesterov(const Model& model, const OptimizerOptions& options) {
+  return std::make_unique<Sgd>(model, options, /*nesterov=*/true);
 }
 
-std::unique_ptr<Optimizer> make_momentum(const Model& model, const Config& config) {
-  return std::make_unique<Sgd>(model, config, /*nesterov=*/false);
+std::unique_ptr<Optimizer> make_momentum(const Model& model, const OptimizerOptions& options) {
+  return std::make_unique<Sgd>(model, options, /*nesterov=*/false);
 }
 
 }  // namespace cairn

@@ -1,7 +1,6 @@
 #include "cairn/optim/updater.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 namespace cairn {
 namespace {
@@ -34,17 +33,17 @@ class SeparateUpdater final : public Updater {
 /// any group do for these.
 std::vector<kernels::UpdatedTensor> updated_tensors(const Model& model, const Optimizer& optimizer,
                                                     const Ema* ema) {
-  std::vector<kernels::UpdatedTensor> tensors = optimizer.flat_tensors();
-  if (ema == nullptr) return tensors;
-  std::unordered_map<const c10::TensorImpl*, size_t> places;
-  for (size_t i = 0; i < tensors.size(); ++i) places[tensors[i].weights.unsafeGetTensorImpl()] = i;
-  const NamedTensors live = model.tensors();
-  const NamedTensors averages = ema->tensors();
-  for (size_t i = 0; i < live.size(); ++i) {
-    const auto [place, is_new] =
-        places.emplace(live[i].tensor.unsafeGetTensorImpl(), tensors.size());
-    if (is_new) tensors.emplace_back().weights = live[i].tensor;
-    tensors[place->second].averages = averages[i].tensor;
+  std::vector<kernels::UpdatedTensor> tensors;
+  for (auto& [row, trained] : optimizer.flat_tensors()) {
+    if (ema != nullptr) trained.averages = ema->average_of(row);
+    tensors.push_back(std::move(trained));
+  }
+  const ParameterTable& table = model.table();
+  for (size_t row = 0; ema != nullptr && row < table.size(); ++row) {
+    if (table[row].is_trained()) continue;
+    kernels::UpdatedTensor& other = tensors.emplace_back();
+    other.weights = table[row].tensor;
+    other.averages = ema->average_of(row);
   }
   return tensors;
 }

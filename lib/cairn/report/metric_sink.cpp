@@ -16,9 +16,9 @@ std::unique_ptr<MetricSink> make_metrics_log(const SinkContext& context) {
 
 std::unique_ptr<MetricSink> make_tensorboard_log(const SinkContext& context) {
   if (!context.config.log.tensorboard) return nullptr;
-  auto log =
-      std::make_unique<TensorBoardLog>(context.files, context.folder / "tensorboard", context.step,
-                                       context.repeats_validation, context.can_append);
+  auto log = std::make_unique<TensorBoardLog>(context.files, context.folder / kTensorBoardName,
+                                              context.step, context.repeats_validation,
+                                              context.can_append);
   log->write_config(context.step, config_to_yaml(context.config));
   return log;
 }

@@ -40,7 +40,7 @@ StatusFile::StatusFile(const Json& earlier, const Start& start,
   Json starts = Json::array();
   Json error;
   if (start.continues && !earlier.is_null()) {
-    earlier.at("id").get_to(run_id_);
+    if (!start.branches) earlier.at("id").get_to(run_id_);
     error = earlier.value("error", Json());
     starts = earlier.at("starts");
     if (!starts.back().contains("ended")) {

@@ -5,13 +5,12 @@
 #include <mutex>
 #include <thread>
 
+#include "cairn/core/file_names.h"
 #include "cairn/core/file_system.h"
 #include "cairn/core/json.h"
 #include "cairn/core/stopwatch.h"
 
 namespace cairn {
-
-inline constexpr const char* kStatusName = "status.json";
 
 /// Keeps a run's status.json up to date from a thread of its own. The file says that the run is
 /// alive, and lists its starts. docs/monitoring.md has the fields. A failure to write it is
@@ -24,6 +23,9 @@ class StatusFile {
     int64_t last_step = 0;
     int64_t ranks = 1;
     bool continues = false;  ///< Whether it is the run that `earlier` describes.
+    /// Whether it goes on from that run in another folder. It then has its history, but not its id,
+    /// since the other run may go on too.
+    bool branches = false;
     Json best;
   };
 

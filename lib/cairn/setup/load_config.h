@@ -15,7 +15,10 @@
 //  3. `resolve_for_data` takes what the training data decides.
 namespace cairn {
 
-/// Reads the source's file, if it has one, and passes the result to `finish_config`.
+/// Reads the source's file, if it has one, and applies its overrides.
+Config read_given_config(FileSystem& files, const ConfigSource& source);
+
+/// Passes what `read_given_config` returns to `finish_config`.
 Config load_config(FileSystem& files, const ConfigSource& source);
 
 /// Applies the overrides, fills in the defaults of the optimizer and the model, and refuses
@@ -27,7 +30,7 @@ Config finish_config(Config config, const std::vector<std::string>& overrides,
 /// was made for the machine on which it trained.
 std::vector<std::string> on_this_machine(const std::vector<std::string>& overrides);
 
-/// Gives the keys that are still `auto` the checkpoint's values. A new run gets this release's
+/// Gives the keys that are still `auto` the checkpoint's values. A new run gets their
 /// defaults instead, and the preprocessing that `model.weights` was published with.
 Config resolve_for_run(FileSystem& files, Config config,
                        const std::optional<Checkpoint>& checkpoint);
@@ -38,10 +41,8 @@ Config resolve_defaults(Config config);
 /// Has the task settle the model's input. `train` is null for a model that is already trained.
 Config resolve_for_data(Config config, const Dataset* train);
 
-/// The resolved config that the checkpoint's run had.
-Config saved_config(const Checkpoint& checkpoint);
-
-/// Returns that config, with the run's own copy of a model from Python if the original is lost.
+/// Returns the checkpoint's config, with the run's own copy of a model from Python if the original
+/// is lost.
 Config usable_config(FileSystem& files, const Checkpoint& checkpoint);
 
 }  // namespace cairn

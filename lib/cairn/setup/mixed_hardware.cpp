@@ -20,10 +20,10 @@ std::string name_ranks(const std::vector<size_t>& ranks) {
 std::string merge_rank_layouts(const std::vector<Layout>& layouts, const TrainConfig& train,
                                Layout& merged) {
   std::string differences;
-  const auto merge = [&](const std::string& name, std::string& field, const auto& value_of) {
+  const auto merge = [&](const std::string& name, auto member) {
     std::map<std::string, std::vector<size_t>> holders;
     for (size_t rank = 0; rank < layouts.size(); ++rank) {
-      holders[std::invoke(value_of, layouts[rank])].push_back(rank);
+      holders[std::optional<std::string>(layouts[rank].*member).value_or("")].push_back(rank);
     }
     if (holders.size() == 1) return;
     std::vector<std::string> parts;
@@ -31,16 +31,14 @@ std::string merge_rank_layouts(const std::vector<Layout>& layouts, const TrainCo
     for (const auto& [value, ranks] : holders) {
       parts.push_back(cat(value.empty() ? "none" : value, " (", name_ranks(ranks), ")"));
     }
-    field = join(parts, "; ");
-    differences += cat("\n  ", name, ": ", field);
+    merged.*member = join(parts, "; ");
+    differences += cat("\n  ", name, ": ", join(parts, "; "));
   };
-  merge("build", merged.build, &Layout::build);
-  merge("hardware", merged.hardware, &Layout::hardware);
-  for (auto& [name, field] : merged.details) {
-    merge(name, field, [key = name](const Layout& layout) {
-      return layout.details.contains(key) ? layout.details.at(key) : "";
-    });
-  }
+  merge("build", &Layout::build);
+  merge("hardware", &Layout::hardware);
+  merge("libraries", &Layout::libraries);
+  merge("processor", &Layout::processor);
+  merge("variables", &Layout::variables);
   if (differences.empty()) return "";
   return cat("the ranks are not alike, and may round differently:", differences,
              train.is_any_layout()

@@ -2,6 +2,7 @@
 
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/models/model_file.h"
 #include "cairn/setup/restart_guard.h"
 #include "cairn/tasks/tasks.h"
 
@@ -14,10 +15,10 @@ Path choose_output(FileSystem& files, const TrainRequest& request, const Checkpo
                    const std::optional<Config>& from_file) {
   Config overridden;
   apply_overrides(overridden, request.overrides);
-  if (overridden.origins.contains("output")) return overridden.output;
+  if (overridden.is_set("output")) return overridden.output;
   if (source.run_folder) return *source.run_folder;
   if (from_file) return from_file->output;
-  if (source.checkpoint) return saved_config(open_checkpoint(files, *source.checkpoint)).output;
+  if (source.checkpoint) return open_checkpoint(files, *source.checkpoint).config().output;
   return absolute_path(overridden.output);
 }
 
@@ -61,12 +62,28 @@ CheckpointLocation locate_source(FileSystem& files, const TrainRequest& request,
   return locate_checkpoint(files, was_used ? run.root() : path);
 }
 
+/// Points `model.script` at the run's own copy, if the file that it names is gone.
+void use_kept_model_file(FileSystem& files, const RunFolder& run, Config& config) {
+  if (!config.model.script || files.exists(*config.model.script)) return;
+  const auto newest = run.newest_intact(kManifestName);
+  if (!newest || newest->config().model.name != config.model.name) return;
+  const Path kept = kept_model_file(run.root(), newest->config());
+  if (files.is_file(kept)) config.model.script = kept;
+}
+
 RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const RestartGuard& guard,
                         double timeout_s) {
   std::optional<Config> config;
-  if (request.config_file) config = load_config(files, request);
+  if (request.config_file) config = read_given_config(files, request);
   CheckpointLocation source = locate_source(files, request, guard);
   auto folder = std::make_unique<RunFolder>(files, choose_output(files, request, source, config));
+  if (config) {
+    if (request.resume || guard.is_restart(*folder)) {
+      use_kept_model_file(files, RunFolder(files, source.run_folder.value_or(folder->root())),
+                          *config);
+    }
+    config = finish_config(std::move(*config), {}, request.config_file.value_or(""));
+  }
   guard.require_folder(files, *folder);
   const std::string job = guard.job_in(*folder);
   const auto choose_kind = [&] {
@@ -75,8 +92,10 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
 
   // Locking creates the folder, so a new run's config is checked first.
   if (!config && choose_kind() == StartKind::kFresh) config = load_config(files, request);
-  // The rank 0 of before may be on a node that has not yet noticed the failure.
-  folder->lock(guard.is_restart(*folder) ? timeout_s / 2 : 0);
+  // The rank 0 of before may be on a node that has not yet noticed the failure. Even one that was
+  // killed holds its lock until the system has freed its memory.
+  constexpr double kTeardownSeconds = 2;
+  folder->lock(guard.is_restart(*folder) ? timeout_s / 2 : kTeardownSeconds);
   StartKind kind = choose_kind();
   if (kind == StartKind::kRefused) {
     refuse(folder->root(), " already holds checkpoints; continue that run with --resume",
@@ -105,19 +124,18 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
 /// Runs `open` on rank 0 and gives its outcome, or its error, to all.
 RunSetup open_and_broadcast(ProcessGroup& group, const std::function<RunSetup()>& open) {
   RunSetup setup;
-  std::string text;
+  Json shared;
   group.on_leader([&] {
     setup = open();
-    Json shared = {{"kind", setup.kind},
-                   {"config", config_to_json(setup.config)},
-                   {"origins", setup.config.origins}};
+    shared = {{"kind", setup.kind},
+              {"config", config_to_json(setup.config)},
+              {"origins", setup.config.origins}};
     if (setup.checkpoint) {
       shared["folder"] = setup.checkpoint->folder.string();
       shared["manifest"] = setup.checkpoint->manifest;
     }
-    text = json_text(shared);
   });
-  const Json shared = Json::parse(group.broadcast_text(text));
+  shared = group.broadcast(shared);
   if (group.is_leader()) return setup;
   shared.at("kind").get_to(setup.kind);
   setup.config = config_from_json(shared.at("config"), "");
@@ -144,7 +162,7 @@ double timeout_for_joining(FileSystem& files, const ConfigSource& source,
     }
   };
   if_possible([&] { apply_overrides(config, source.overrides); });
-  if (config.origins.contains("dist.timeout_s")) return config.dist.timeout_s;
+  if (config.is_set("dist.timeout_s")) return config.dist.timeout_s;
   if_possible([&] {
     if (source.config_file) {
       config = read_config(files, *source.config_file);
@@ -153,9 +171,9 @@ double timeout_for_joining(FileSystem& files, const ConfigSource& source,
     const CheckpointLocation location = locate_checkpoint(files, run.value_or(config.output));
     const RunFolder folder(files, location.run_folder.value_or(""));
     const std::vector<int64_t> steps = folder.steps();
-    config = saved_config(open_checkpoint(
-        files,
-        location.checkpoint.value_or(folder.checkpoint_path(steps.empty() ? 0 : steps.back()))));
+    config = open_checkpoint(files, location.checkpoint.value_or(
+                                        folder.checkpoint_path(steps.empty() ? 0 : steps.back())))
+                 .config();
   });
   return config.dist.timeout_s;
 }

@@ -108,17 +108,16 @@ RankContext set_up_device(ProcessGroup& group, const Config& config, Gpus& gpus,
   std::string warning;
   group.all_or_none([&] {
     context.device = bind_device(config, env, gpus);
-    context.layout = choose_layout(config, env, *context.device, saved_layout(saved));
+    context.layout =
+        choose_layout(config, env, *context.device,
+                      saved ? std::optional(saved->manifest.run.layout) : std::nullopt);
     warning = device_warning(config, env, *context.device, gpus);
   });
   const std::vector<std::string> warnings = group.gather(warning);
   for (const std::string& text : std::set(warnings.begin(), warnings.end())) {
     warn_unless_empty(text);
   }
-  std::vector<Layout> layouts;
-  for (const std::string& text : group.gather(json_text(nlohmann::json(context.layout)))) {
-    layouts.push_back(nlohmann::json::parse(text).get<Layout>());
-  }
+  const std::vector<Layout> layouts = group.gather(context.layout);
   context.layout = layouts.front();
   group.all_or_none([&] {
     if (context.device->kind() != context.layout.device) {

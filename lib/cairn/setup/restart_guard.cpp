@@ -24,12 +24,10 @@ int64_t newest_step_in(FileSystem& files, const Path& output) {
 RestartGuard::RestartGuard(ProcessGroup& group) : restart_count_(group.env().restart_count) {
   const bool speaks = group.env().launched && group.env().local_rank == 0;
   const auto own = speaks ? find_restart_note() : std::nullopt;
-  for (const std::string& text :
-       group.gather(own ? cat(own->saved_step, " ", own->job, " ", own->run_folder) : "")) {
-    if (text.empty()) continue;
-    RestartNote& note = notes_.emplace_back();
-    std::istringstream words(text);
-    std::getline((words >> note.saved_step >> note.job).ignore(), note.run_folder, '\0');
+  const Json fields = own ? Json{own->run_folder, own->saved_step, own->job} : Json();
+  for (const Json& note : group.gather(fields)) {
+    if (note.is_null()) continue;
+    notes_.push_back({.run_folder = note[0], .saved_step = note[1], .job = note[2]});
   }
 }
 
@@ -75,15 +73,14 @@ void RestartGuard::require_folder(FileSystem& files, const RunFolder& folder) co
 
 void compare_nodes(FileSystem& files, ProcessGroup& group, const Path& output) {
   if (group.env().is_single_node() || is_bucket_path(output)) return;
-  const std::vector<std::string> newest =
-      group.gather(cat(group.env().local_rank == 0 ? newest_step_in(files, output) : 0));
+  const std::vector<int64_t> newest =
+      group.gather(group.env().local_rank == 0 ? newest_step_in(files, output) : 0);
   group.on_leader([&] {
-    const auto step_of = [](const std::string& text) { return std::stoll(text); };
-    const auto furthest = std::ranges::max_element(newest, {}, step_of);
+    const auto furthest = std::ranges::max_element(newest);
     if (furthest == newest.begin()) return;
     refuse("the node of rank ", furthest - newest.begin(), " has a checkpoint of step ", *furthest,
            " in ", output, ", but rank 0 has ",
-           newest.front() == "0" ? "none" : "none after step " + newest.front(),
+           newest.front() == 0 ? "none" : cat("none after step ", newest.front()),
            "; copy that folder to rank 0's node, or remove it", kSharedFolderAdvice);
   });
 }

@@ -5,7 +5,6 @@
 
 #include "cairn/config/difference.h"
 #include "cairn/core/log.h"
-#include "cairn/setup/load_config.h"
 
 namespace cairn {
 namespace {
@@ -19,8 +18,9 @@ ClassList only_in(const ClassList& these, const ClassList& others) {
   return names;
 }
 
-void compare_data(const Json& manifest, const Splits& data, std::vector<Difference>& differences) {
-  const auto classes = manifest.at("classes").get<ClassList>();
+void compare_data(const RunRecord& saved, const Splits& data,
+                  std::vector<Difference>& differences) {
+  const ClassList& classes = saved.classes;
   if (classes != data.classes) {
     std::string text = cat("classes: ", classes.size(), " -> ", data.classes.size());
     const ClassList added = only_in(data.classes, classes);
@@ -30,20 +30,21 @@ void compare_data(const Json& manifest, const Splits& data, std::vector<Differen
     if (added.empty() && removed.empty()) text += ", in another order";
     differences.push_back({.effect = OnResume::kFixed, .text = text});
   }
-  for (const auto& [name, now] : data.identity.items()) {
-    const Json& before = manifest.at("data").at(name);
-    if (before == now) continue;
+  const auto compare = [&](const char* key, const auto& before, const auto& now) {
+    if (before == now) return;
     differences.push_back(
         {.effect = OnResume::kGuarded,
-         .text = cat("data.", name, ": ", describe_split(before), " -> ", describe_split(now))});
-  }
+         .text = cat(key, ": ", describe_split(before), " -> ", describe_split(now))});
+  };
+  compare("data.train", saved.data.train, data.identity.train);
+  compare("data.val", saved.data.val, data.identity.val);
 }
 
-void compare_layouts(const Json& saved, const Layout& layout,
+void compare_layouts(const Layout& before, const Layout& layout,
                      std::vector<Difference>& differences) {
-  const Json current = nlohmann::json(layout);
+  const Json saved = before;
+  const Json current = layout;
   for (const auto& [name, now] : current.items()) {
-    // An earlier release recorded less.
     if (!saved.contains(name) || saved.at(name) == now) continue;
     differences.push_back({.effect = OnResume::kReported,
                            .text = cat(name, ": ", saved.at(name), " -> ", now),
@@ -81,15 +82,23 @@ std::string list_of(const std::vector<Difference>& differences, OnResume effect)
 
 }  // namespace
 
+RunRecord describe_run(const Config& config, const Splits& data, const Layout& layout) {
+  return {.config = config_to_json(config),
+          .classes = data.classes,
+          .data = data.identity,
+          .layout = layout};
+}
+
 void check_resume(const Checkpoint& checkpoint, const Config& config, const Splits& data,
                   const Layout& layout, bool allow_changes) {
-  std::vector<Difference> differences = compare_configs(saved_config(checkpoint), config);
-  for (const std::string& key : unknown_keys(checkpoint.manifest.at("config"))) {
+  const RunRecord& saved = checkpoint.manifest.run;
+  std::vector<Difference> differences = compare_configs(checkpoint.config(), config);
+  for (const std::string& key : unknown_keys(saved.config)) {
     differences.push_back({.effect = OnResume::kGuarded,
                            .text = key + ": the run has this key, but this program does not"});
   }
-  compare_data(checkpoint.manifest, data, differences);
-  compare_layouts(checkpoint.manifest.at("layout"), layout, differences);
+  compare_data(saved, data, differences);
+  compare_layouts(saved.layout, layout, differences);
 
   if (config.train.is_any_layout()) judge_for_any_layout(differences);
 
@@ -106,11 +115,11 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
            " with these differences would make it another run:", guarded,
            "\nUndo them, or pass --allow-changes to make them on purpose.");
   }
+  for (const std::string& note : checkpoint.manifest.notes) log::warn(note);
   if (!guarded.empty()) {
     log::warn("changing the run from step ", checkpoint.step() + 1, " on:", guarded);
   }
-  if (may_leak(saved_config(checkpoint).data, config.data,
-               checkpoint.manifest.at("data") != data.identity)) {
+  if (may_leak(checkpoint.config().data, config.data, saved.data != data.identity)) {
     log::warn("data.val_split now holds out some images of ", config.data.train,
               " that this run has trained on, which makes the scores too good; ",
               "undo the change, or score on other images with data.val");
@@ -121,12 +130,9 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
 }
 
 void check_sum_order(const Checkpoint& checkpoint, const Layout& layout) {
-  const Layout saved = saved_layout(checkpoint).value();
-  const auto order = saved.details.find(kSumOrder);
-  if (saved.ranks != layout.ranks || order == saved.details.end() ||
-      order->second == layout.details.at(kSumOrder)) {
+  const Layout& saved = checkpoint.manifest.run.layout;
+  if (saved.ranks != layout.ranks || !saved.sum_order || saved.sum_order == layout.sum_order)
     return;
-  }
   log::warn("the same run continues, but not bit for bit, because the all-reduce adds the ranks' ",
             "gradients in another order than before, as it does with other links between the GPUs ",
             "or other settings; train.reproducible: any-layout does not depend on that order");

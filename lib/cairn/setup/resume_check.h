@@ -5,6 +5,9 @@
 
 namespace cairn {
 
+/// Returns what a checkpoint says of a run with these, and what a resume compares.
+RunRecord describe_run(const Config& config, const Splits& data, const Layout& layout);
+
 /// Compares the run about to start with its checkpoint. Refuses, listing every difference, if it
 /// would be another run, unless `allow_changes` and the saved state still fits. Otherwise it
 /// reports what changed.

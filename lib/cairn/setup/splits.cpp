@@ -29,11 +29,11 @@ std::string list_on_leader(ProcessGroup& group, const DatasetSource& source) {
     }
     return false;
   };
-  while (!group.broadcast_text(is_under_way() ? "wait" : "").empty()) {
+  while (group.broadcast(is_under_way())) {
   }
   std::string listing;
   group.on_leader([&] { listing = work.get(); });
-  return group.broadcast_text(std::move(listing));
+  return group.broadcast(std::move(listing));
 }
 
 std::unique_ptr<Dataset> open_on_all(ProcessGroup& group, const DatasetSource& source) {
@@ -45,12 +45,12 @@ std::unique_ptr<Dataset> open_on_all(ProcessGroup& group, const DatasetSource& s
 }
 
 /// Its size and fingerprint, which must be rank 0's.
-Json identify(ProcessGroup& group, const Config& config, const char* key, const Path& path,
-              const Dataset& dataset) {
-  Json identity;
+SplitIdentity identify(ProcessGroup& group, const Config& config, const char* key, const Path& path,
+                       const Dataset& dataset) {
+  SplitIdentity identity;
   group.all_or_none(
-      [&] { identity = {{"samples", dataset.size()}, {"fingerprint", dataset.fingerprint()}}; });
-  const Json leaders = Json::parse(group.broadcast_text(identity.dump()));
+      [&] { identity = {.samples = dataset.size(), .fingerprint = dataset.fingerprint()}; });
+  const SplitIdentity leaders = group.broadcast(identity);
   group.all_or_none([&] {
     if (identity != leaders) {
       config.refuse_key(key, "(", path, ") has ", describe_split(identity), " here, but ",
@@ -89,14 +89,12 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
     if (config.data.val) splits.val = open(Split::kValidation);
   }
   splits.classes = classes;
-  splits.identity = {{"train", nullptr}, {"val", nullptr}};
   if (splits.train) {
-    splits.identity["train"] =
-        identify(group, config, "data.train", config.data.train, *splits.train);
+    splits.identity.train = identify(group, config, "data.train", config.data.train, *splits.train);
   }
   if (splits.val) {
-    splits.identity["val"] = identify(group, config, "data.val",
-                                      config.data.val.value_or(config.data.train), *splits.val);
+    splits.identity.val = identify(group, config, "data.val",
+                                   config.data.val.value_or(config.data.train), *splits.val);
   }
   return splits;
 }
@@ -169,10 +167,9 @@ void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Sp
   add(splits.val, Split::kValidation);
 }
 
-std::string describe_split(const Json& identity) {
-  if (identity.is_null()) return "none";
-  return cat(counted(identity.at("samples").get<int64_t>(), "image"), " (fingerprint ",
-             identity.at("fingerprint").get<std::string>(), ")");
+std::string describe_split(const std::optional<SplitIdentity>& identity) {
+  if (!identity) return "none";
+  return cat(counted(identity->samples, "image"), " (fingerprint ", identity->fingerprint, ")");
 }
 
 }  // namespace cairn

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cairn/checkpoint/manifest.h"
 #include "cairn/data/audit/audit.h"
 #include "cairn/data/dataset.h"
 #include "cairn/device/device.h"
@@ -14,8 +15,7 @@ struct Splits {
   ClassList classes;
   std::unique_ptr<Dataset> train;
   std::unique_ptr<Dataset> val;
-  /// For "train" and "val": null, or the number of samples and their fingerprint.
-  Json identity;
+  DataIdentity identity;
 };
 
 /// The data of a run that trains, with the config that follows from it.
@@ -53,6 +53,6 @@ Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Confi
 void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Splits& splits);
 
 /// "6000 images (fingerprint 0123456789abcdef)", or "none".
-std::string describe_split(const Json& identity);
+std::string describe_split(const std::optional<SplitIdentity>& identity);
 
 }  // namespace cairn

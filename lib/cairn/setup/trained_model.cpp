@@ -1,7 +1,6 @@
 #include "cairn/setup/trained_model.h"
 
 #include "cairn/config/reader.h"
-#include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
@@ -14,10 +13,10 @@ namespace cairn {
 std::string TrainedModel::describe() const {
   std::string whose = cat("the ", is_ema ? "EMA" : "live", " weights of ", config.model.name);
   if (!checkpoint) return whose;
-  const Json best = checkpoint->manifest.at("progress").value("best", Json());
-  const bool is_other = !best.is_null() && best.at("step") != checkpoint->step();
+  const auto best = checkpoint->manifest.progress().best;
+  const bool is_other = best && best->step != checkpoint->step();
   return cat(whose, " at step ", checkpoint->step(),
-             is_other ? cat(" (the best score was at step ", best.at("step"), ")") : "");
+             is_other ? cat(" (the best score was at step ", best->step, ")") : "");
 }
 
 TrainedModel open_trained_model(FileSystem& files, const std::string& source,
@@ -38,13 +37,12 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source,
     auto [checkpoint, weights] = open_saved_weights(files, source, trained.is_ema);
     config = usable_config(files, checkpoint);
     trained.checkpoint = checkpoint;
-    trained.classes = checkpoint.manifest.at("classes").get<ClassList>();
+    trained.classes = checkpoint.manifest.run.classes;
     trained.weights = std::move(weights);
   }
   if (ema == true) trained.is_ema = true;
   apply_overrides(config, overrides);
-  require_model_for_task(config);
-  resolve_model_settings(config);
+  resolve_task_and_model(config);
   config = resolve_for_data(resolve_defaults(std::move(config)), nullptr);
   return trained;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cairn/config/key.h"
 #include "cairn/data/transforms/classification.h"
 #include "cairn/image/colour.h"
 #include "cairn/models/architectures.h"
@@ -161,12 +162,22 @@ void resolve_autoencoder_settings(Config& config, const Dataset* train) {
   }
 
   const Architecture& architecture = find_architecture(config);
-  if (architecture.uses("latent") && !config.model.latent) config.model.latent = 32;
-  if (architecture.uses("depth") && !config.model.depth) {
+  if (architecture.uses("model.latent") && !config.model.latent) config.model.latent = 32;
+  if (architecture.uses("model.depth") && !config.model.depth) {
     int64_t depth = 1;
     while (std::max(data.frame_width(), data.frame_height()) > int64_t{8} << depth) ++depth;
     config.model.depth = depth;
   }
+}
+
+Json describe_frames(const Config& config) {
+  const DataConfig& data = config.data;
+  const auto channels = static_cast<size_t>(data.channels.value());
+  return {{"input_size", {channels, data.frame_height(), data.frame_width()}},
+          {"resize", "stretch"},
+          {"interpolation", data.interpolation},
+          {"mean", std::vector(channels, 0.0)},
+          {"std", std::vector(channels, 1.0)}};
 }
 
 }  // namespace
@@ -176,12 +187,14 @@ TaskFactory autoencoder_task() {
           .make = make_task<AutoencoderTask>,
           .labels = Labels::kNone,
           .default_model = "conv_autoencoder",
-          .own_keys = {"data.frame_size", "data.downsample", "data.channels"},
+          .own_keys = keys_for({Feature::kFrames}),
           .resolve = resolve_autoencoder_settings,
-          .cached_shape = [](const Config& config, Split /*split*/) {
-            return std::optional(CachedShape{.width = config.data.frame_width(),
-                                             .height = config.data.frame_height()});
-          }};
+          .cached_shape =
+              [](const Config& config, Split /*split*/) {
+                return std::optional(CachedShape{.width = config.data.frame_width(),
+                                                 .height = config.data.frame_height()});
+              },
+          .describe_input = describe_frames};
 }
 
 }  // namespace cairn

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "cairn/config/key.h"
 #include "cairn/tasks/class_scores.h"
 #include "cairn/tasks/image_classifier.h"
 
@@ -153,7 +154,7 @@ TaskFactory classification_task() {
   TaskFactory task = ImageClassifier::factory();
   task.name = "classification";
   task.make = make_task<ClassificationTask>;
-  task.own_keys.insert(task.own_keys.end(), {"train.loss", "train.bce_threshold", "train.bce_sum"});
+  std::ranges::copy(keys_for({Feature::kOneClass}), std::back_inserter(task.own_keys));
   return task;
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "cairn/config/key.h"
 #include "cairn/data/transforms/detection.h"
 #include "cairn/image/drawing.h"
 #include "cairn/models/architectures.h"
@@ -307,42 +308,24 @@ class DetectionTask final : public Task {
 
 void resolve_detection_settings(Config& config, const Dataset* train) {
   const DetectorFactory& detector = find_detector(config);
-  refuse_unless_default(config, keys_of_others(detector_factories(), detector), config.model.name);
   if (!config.data.image_size) {
     config.data.image_size = find_architecture(config).default_image_size;
   }
-  resolve_detector_settings(config, nullptr);
+  if (!config.data.letterbox) config.data.letterbox = detector.letterboxes;
   resolve_box_settings(config);
-  if (detector.resolve) detector.resolve(config, train);
+  detector.resolve(config, train);
 }
 
 }  // namespace
 
 TaskFactory detection_task() {
-  std::vector<std::string> keys{"data.image_size",
-                                "data.letterbox",
-                                "data.cache_side",
-                                "data.mean",
-                                "data.std",
-                                "augment.scale",
-                                "augment.ratio",
-                                "augment.random_interpolation",
-                                "augment.color_jitter",
-                                "augment.vflip",
-                                "augment.hsv",
-                                "augment.mosaic",
-                                "augment.mosaic_off_epochs",
-                                "augment.zoom",
-                                "augment.translate",
-                                "augment.degrees"};
-  for (const DetectorFactory& detector : detector_factories()) {
-    std::ranges::copy(detector.own_keys, std::back_inserter(keys));
-  }
   return {.name = "detection",
           .make = make_task<DetectionTask>,
           .labels = Labels::kBoxes,
           .default_model = "ssdlite_mobilenetv3",
-          .own_keys = keys,
+          .own_keys = keys_for({Feature::kSquareImages, Feature::kBoxTransform}),
+          .keys_with_model =
+              [](const Config& config) { return keys_for({find_detector(config).feature}); },
           .resolve = resolve_detection_settings,
           .cached_shape = BoxTransform::cached_shape};
 }

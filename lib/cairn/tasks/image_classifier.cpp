@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "cairn/config/key.h"
 #include "cairn/data/transforms/mixup.h"
 #include "cairn/kernels/kernels.h"
 
@@ -100,7 +101,7 @@ at::Tensor ImageClassifier::train_on(Model& model, at::Tensor images, const at::
                                      const Mixing& mixing, const at::Tensor& mix) const {
   const std::vector<at::Tensor> outputs = run(model, std::move(images), mix);
   const int64_t width = outputs.front().size(1);
-  if (width > std::ssize(classes_) && config_.model.script && !model.is_resumed()) {
+  if (width > std::ssize(classes_) && config_.model.script) {
     refuse("the model gives ", width, " scores for an image, but the data has ",
            counted(std::ssize(classes_), "class", "classes"), "; build it for that number, as in ",
            "timm.create_model(NAME, num_classes=", classes_.size(), ")");
@@ -158,15 +159,11 @@ std::vector<Image> ImageClassifier::preview(const Batch& batch, uint64_t random_
 }
 
 TaskFactory ImageClassifier::factory() {
-  std::vector<std::string> keys = image_keys();
-  keys.insert(keys.end(),
-              {"augment.mixup", "augment.cutmix", "augment.mixup_prob", "augment.mixup_switch_prob",
-               "augment.mixup_off_epoch", "train.label_smoothing", "train.class_weights",
-               "train.balance_classes"});
+  using enum Feature;
   return {.name = {},
           .make = nullptr,
           .default_model = "resnet18",
-          .own_keys = keys,
+          .own_keys = keys_for({kSquareImages, kImageTransform, kClassScores}),
           .resolve = resolve_image_task,
           .cached_shape =
               [](const Config& config, Split split) {

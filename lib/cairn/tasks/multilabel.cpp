@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cairn/config/key.h"
 #include "cairn/tasks/class_scores.h"
 #include "cairn/tasks/image_classifier.h"
 
@@ -151,7 +152,7 @@ TaskFactory multilabel_task() {
   task.make = make_task<MultiLabelTask>;
   task.labels = Labels::kClasses;
   task.shares_models_with = "classification";
-  task.own_keys.emplace_back("data.label_separator");
+  std::ranges::copy(keys_for({Feature::kLabelLists}), std::back_inserter(task.own_keys));
   return task;
 }
 

@@ -3,16 +3,48 @@
 #include <algorithm>
 #include <deque>
 
+#include "cairn/config/key.h"
+#include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/data/transforms/classification.h"
 #include "cairn/models/architectures.h"
+#include "cairn/models/model_file.h"
 
 namespace cairn {
 namespace {
 
 std::deque<TaskFactory>& task_factories() {
-  static std::deque all{classification_task(), autoencoder_task(), detection_task()};
+  static std::deque all{classification_task(), multilabel_task(), autoencoder_task(),
+                        detection_task()};
   return all;
+}
+
+/// Whether any of the tasks or the architectures lists the key.
+template <class Parts>
+bool is_listed(const Parts& parts, const std::string& key) {
+  return std::ranges::any_of(parts, [&key](const auto& part) { return part.uses(key); });
+}
+
+/// The keys that the user has set win over the file.
+void take_saved_use(Config& config, const SavedUse& use) {
+  const std::string path = config.model.script.value();
+  const auto take = [&](const char* key, bool is_set, const Json& value) {
+    if (!is_set) assign_key(config, key, value, path);
+  };
+  take("task", config.is_set("task"), use.task);
+  const DataConfig& data = config.data;
+  if (find_task(config).uses("data.frame_size")) {
+    take("data.channels", data.channels.has_value(), use.input[0]);
+    take("data.frame_size", data.frame_size.has_value(),
+         Json::array({use.input[2] * data.downsample, use.input[1] * data.downsample}));
+    return;
+  }
+  take("data.image_size", data.image_size.has_value(), use.input[1]);
+  if (!use.mean.empty() && !config.is_set("data.mean") && !config.model.weights &&
+      (use.mean != data.mean || use.std != data.std)) {
+    log::warn(path, " was published for data.mean ", Json(use.mean), " and data.std ",
+              Json(use.std), ", which are not the defaults; set them if it is pretrained");
+  }
 }
 
 }  // namespace
@@ -25,25 +57,53 @@ void register_task(TaskFactory factory) {
 }
 
 const TaskFactory& find_task(const Config& config) {
-  // It comes last, because programs may have had a task of this name before Cairn did.
-  static const TaskFactory kMultiLabel = multilabel_task();
-  const auto& all = task_factories();
-  if (config.task == kMultiLabel.name &&
-      std::ranges::count(all, config.task, &TaskFactory::name) == 0) {
-    refuse_unless_default(config, keys_of_others(all, kMultiLabel), "task: multilabel");
-    return kMultiLabel;
-  }
-  const TaskFactory& found = find_named(all, config.task, config, "task");
-  refuse_unless_default(config, {"data.label_separator"}, "task: " + found.name);
-  refuse_unless_default(config, keys_of_others(task_factories(), found), "task: " + found.name);
-  return found;
+  return find_named(task_factories(), config.task, config, "task");
 }
 
-void require_model_for_task(const Config& config) {
-  const std::string& wanted = architecture_named(config).task;
-  if (!wanted.empty() && wanted != config.task && wanted != find_task(config).shares_models_with) {
-    config.refuse_key("model.name", "is ", config.model.name, ", which is for task: ", wanted,
-                      ", but the task is ", config.task);
+void resolve_task_and_model(Config& config) {
+  constexpr int64_t kUsualWidth = 32;
+  expand_script_name(config);
+  find_task(config);
+  const Architecture& model = find_architecture(config);
+  if (model.uses("model.script") && !config.model.script_hash) {
+    config.model.script_hash = hash_model_file(config);
+    if (model.saved_use) take_saved_use(config, model.saved_use(config));
+  }
+  const TaskFactory& task = find_task(config);
+  require_keys(task.own_keys, "the task " + task.name);
+  require_keys(model.own_keys, "the model " + model.name);
+  if (!model.task.empty() && model.task != task.name && model.task != task.shares_models_with) {
+    config.refuse_key("model.name", "is ", model.name, ", which is for task: ", model.task,
+                      ", but the task is ", task.name);
+  }
+  refuse_unused_keys(config);
+  if (!model.can_recompute && config.memory.activation_checkpointing) {
+    config.refuse_key("memory.activation_checkpointing", "cannot see the blocks of a ", model.name,
+                      " model; remove it");
+  }
+  if (model.uses("model.width") && !config.model.width) config.model.width = kUsualWidth;
+}
+
+void refuse_unused_keys(const Config& config) {
+  const TaskFactory& task = find_task(config);
+  const Architecture& model = find_architecture(config);
+  const auto more =
+      task.keys_with_model ? task.keys_with_model(config) : std::vector<std::string>();
+  Config copy = config;
+  for (const Key& key : bind_keys(copy)) {
+    if (key.is_default()) continue;
+    const bool is_for_tasks = is_listed(task_factories(), key.name);
+    const bool is_for_models = is_listed(all_architectures(), key.name);
+    const bool is_used =
+        task.uses(key.name) || model.uses(key.name) || std::ranges::count(more, key.name) > 0;
+    if (!is_used && (key.feature != Feature::kNone || is_for_tasks || is_for_models)) {
+      const bool is_models_choice = !is_for_tasks && (is_for_models || task.keys_with_model);
+      config.refuse_key(key.name, "does not apply to ",
+                        is_models_choice ? model.name : "task: " + task.name, "; remove it");
+    }
+    if (key.exclusion && key.exclusion->holds(config)) {
+      config.refuse_key(key.name, "does not apply to ", key.exclusion->run, "; remove it");
+    }
   }
 }
 
@@ -53,22 +113,22 @@ int64_t count_outputs(const Config& config, const ClassList& classes) {
 }
 
 std::vector<std::string> image_keys() {
-  return {"data.image_size",
-          "data.crop_pct",
-          "data.cache_side",
-          "data.mean",
-          "data.std",
-          "augment.scale",
-          "augment.ratio",
-          "augment.padding",
-          "augment.random_interpolation",
-          "augment.color_jitter",
-          "augment.rand_ops",
-          "augment.rand_magnitude",
-          "augment.rand_mstd",
-          "augment.rand_increasing",
-          "augment.vflip",
-          "augment.erase"};
+  return keys_for({Feature::kSquareImages, Feature::kImageTransform});
+}
+
+Json describe_square_input(const Config& config) {
+  const DataConfig& data = config.data;
+  const TaskFactory& task = find_task(config);
+  if (!data.image_size) refuse("task: ", config.task, " has no data.image_size, which ONNX needs");
+  Json input = {{"input_size", {3, *data.image_size, *data.image_size}}};
+  if (task.uses("data.letterbox"))
+    input["resize"] = data.letterbox == true ? "letterbox" : "stretch";
+  if (task.uses("data.crop_pct")) {
+    input.update({{"resize", "center_crop"}, {"crop_pct", data.crop_pct.value_or(1)}});
+  }
+  if (input.contains("resize")) input["interpolation"] = data.interpolation;
+  if (task.uses("data.mean")) input.update({{"mean", data.mean}, {"std", data.std}});
+  return input;
 }
 
 void resolve_image_task(Config& config, const Dataset* train) {

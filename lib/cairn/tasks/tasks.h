@@ -28,10 +28,13 @@ struct TaskFactory {
   /// The `model.name` that `cairn data` assumes when it has no config file.
   std::string default_model = {};
 
-  /// The keys that this task uses, out of those that not every task uses. A key that only other
-  /// tasks list is refused for this one. A task that uses `ImageTransform` lists `image_keys()`.
+  /// The keys that this task uses, out of those that not every task uses. A key that it does not
+  /// list is refused. A task that uses `ImageTransform` lists `image_keys()`.
   std::vector<std::string> own_keys = {};
   // NOLINTEND(readability-redundant-member-init)
+
+  /// Returns further such keys, which it uses only with the config's model.
+  std::function<std::vector<std::string>(const Config& config)> keys_with_model = nullptr;
 
   /// Returns the number of outputs with which the model is built. By default it is the number of
   /// classes.
@@ -48,6 +51,13 @@ struct TaskFactory {
 
   /// Whether `cairn export` describes the model as timm describes a classifier.
   bool exports_for_timm = false;
+
+  /// Returns how an image becomes the model's input, for an export to ONNX: the `input_size`, and
+  /// what is known of `resize`, `interpolation`, `mean` and `std`. The default is
+  /// `describe_square_input`.
+  std::function<Json(const Config& config)> describe_input = nullptr;
+
+  bool uses(const std::string& key) const { return std::ranges::count(own_keys, key) > 0; }
 };
 
 /// Makes it a choice for `task`. It throws `Error` if the name is taken. Call it before any command
@@ -55,11 +65,15 @@ struct TaskFactory {
 void register_task(TaskFactory factory);
 
 /// Returns the factory that `task` names, which lives as long as the program. It refuses an unknown
-/// name, and keys that the task would ignore.
+/// name.
 const TaskFactory& find_task(const Config& config);
 
-/// Refuses a `model.name` that is unknown, or that is for another task.
-void require_model_for_task(const Config& config);
+/// Gives values to the keys that follow from the model or its file, the task among them. It refuses
+/// a model that is for another task, and calls `refuse_unused_keys`.
+void resolve_task_and_model(Config& config);
+
+/// Refuses a key that is not at its default, and that this run would ignore.
+void refuse_unused_keys(const Config& config);
 
 /// Returns the number of outputs with which the config's model is built.
 int64_t count_outputs(const Config& config, const ClassList& classes);
@@ -76,6 +90,9 @@ std::vector<std::string> image_keys();
 /// A `resolve` for a task that uses `ImageTransform`. The default input size is the dataset's own,
 /// or else the model's.
 void resolve_image_task(Config& config, const Dataset* train);
+
+/// Describes an input of `data.image_size`, by those of the keys for images that the task uses.
+Json describe_square_input(const Config& config);
 
 // The built-in tasks.
 TaskFactory classification_task();

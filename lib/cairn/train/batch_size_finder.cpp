@@ -9,11 +9,7 @@ namespace cairn {
 int64_t BatchSizeFinder::min_over_ranks(const std::function<int64_t()>& answer) {
   int64_t own = 0;
   group_.all_or_none([&] { own = answer(); });
-  int64_t least = own;
-  for (const std::string& text : group_.gather(cat(own))) {
-    least = std::min<int64_t>(least, std::stoll(text));
-  }
-  return least;
+  return group_.min(own);
 }
 
 int64_t BatchSizeFinder::largest_that_fits(int64_t most) {

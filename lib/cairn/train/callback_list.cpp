@@ -34,7 +34,7 @@ CallbackList::CallbackList(const Config& config) {
 }
 
 void CallbackList::require_registered(const Checkpoint& checkpoint) {
-  const Json saved = checkpoint.manifest.value(kPartName, Json::object());
+  const Json saved = checkpoint.manifest.scalars.value(kPartName, Json::object());
   for (const auto& entry : saved.items()) {
     if (is_registered_callback(entry.key())) continue;
     refuse(checkpoint.folder, " was trained with the callback ", in_quotes(entry.key()),

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cairn/models/model_file.h"
+#include "cairn/models/architectures.h"
 #include "cairn/train/replica.h"
 
 namespace cairn {
@@ -64,7 +64,7 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
     variant.train.val_batch.reset();
     offer("--set train.val_batch=auto", plan_for(variant).largest_micro_batch);
   }
-  if (!config.memory.activation_checkpointing && config.model.name != kTorchScriptName) {
+  if (!config.memory.activation_checkpointing && find_architecture(config).can_recompute) {
     config.memory.activation_checkpointing = true;
     const int64_t largest = plan_for(config).largest_micro_batch;
     if (largest > plan.largest_micro_batch) {

@@ -38,7 +38,7 @@ struct MemoryPlan {
 MemoryPlan plan_memory(const Config& config, ProcessGroup& group, const RankContext& context,
                        const Splits& data, bool chooses);
 
-/// Throws, on all ranks, an error that gives the phase, the memory tracker and the settings that
+/// Throws, on all ranks, an error that gives the phase, the use of memory and the settings that
 /// would fit. The run's memory must have been freed.
 [[noreturn]] void explain_out_of_memory(const SharedOutOfMemory& oom, const Config& config,
                                         ProcessGroup& group, const RankContext& context,

@@ -28,40 +28,23 @@ bool Progress::update_best(const std::string& metric, double value, bool lower_i
 }
 
 Json Progress::scalars() const {
-  Json best;
-  if (best_) {
-    best = {{"step", best_->step},
-            {"metric", best_->metric},
-            {"value", best_->value},
-            {"epoch", best_->epoch}};
-  }
-  Json scalars = {{"step", step_},
-                  {"last_step", last_step()},
-                  {"epochs_done", epochs_done()},
-                  {"samples_into_epoch", batches_done_ % steps_per_epoch_ * global_batch_},
-                  {"skipped_in_a_row", non_finite_in_a_row_},
-                  {"best", best}};
-  if (validation_pending_) scalars["owes_validation"] = true;
-  return scalars;
+  return SavedProgress{.step = step_,
+                       .last_step = last_step(),
+                       .epochs_done = epochs_done(),
+                       .samples_into_epoch = batches_done_ % steps_per_epoch_ * global_batch_,
+                       .skipped_in_a_row = non_finite_in_a_row_,
+                       .best = best_,
+                       .owes_validation = validation_pending_};
 }
 
-void Progress::restore_scalars(const Json& saved) {
-  saved.at("step").get_to(step_);
-  saved.at("skipped_in_a_row").get_to(non_finite_in_a_row_);
+void Progress::restore(const SavedProgress& saved) {
+  step_ = saved.step;
+  non_finite_in_a_row_ = saved.skipped_in_a_row;
   // After a change of batch size or data, at least one batch is left to end the epoch with.
-  const int64_t into_epoch =
-      divide_up(saved.at("samples_into_epoch").get<int64_t>(), global_batch_);
-  batches_done_ = saved.at("epochs_done").get<int64_t>() * steps_per_epoch_ +
-                  std::min(into_epoch, steps_per_epoch_ - 1);
-  validation_pending_ = saved.value("owes_validation", false);
-  best_.reset();
-  if (const Json& best = saved.at("best"); !best.is_null()) {
-    best_ = {.step = best.at("step").get<int64_t>(),
-             .metric = best.at("metric").get<std::string>(),
-             .value = best.at("value").get<double>()};
-    // An earlier release saved only the step, which serves as long as the batch has not changed.
-    best_->epoch = best.value("epoch", epochs_done() - (step_ - best_->step) / steps_per_epoch_);
-  }
+  const int64_t into_epoch = divide_up(saved.samples_into_epoch, global_batch_);
+  batches_done_ = saved.epochs_done * steps_per_epoch_ + std::min(into_epoch, steps_per_epoch_ - 1);
+  validation_pending_ = saved.owes_validation;
+  best_ = saved.best;
 }
 
 }  // namespace cairn

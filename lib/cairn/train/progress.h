@@ -4,24 +4,13 @@
 #include <optional>
 #include <string>
 
+#include "cairn/checkpoint/manifest.h"
 #include "cairn/checkpoint/state.h"
 
 namespace cairn {
 
-/// The best validation score of a run so far.
-struct BestScore {
-  int64_t step = 0;
-  /// The metric's name, with the prefix `ema_` if the EMA had the score.
-  std::string metric;
-  double value = 0;
-  /// The number of epochs that were done by then.
-  int64_t epoch = 0;
-};
-
 /// How far a run has come. It is the same on all ranks.
-///
-/// The position in the data is saved as epochs and samples, which keep their meaning when a resume
-/// changes the batch size or the dataset on purpose. Otherwise `batches_done` equals `step`.
+/// `batches_done` equals `step`, unless a resume has changed the batch size or the dataset.
 class Progress final : public Stateful {
  public:
   /// A run at step 0, on a dataset of `samples`.
@@ -57,8 +46,9 @@ class Progress final : public Stateful {
   bool update_best(const std::string& metric, double value, bool lower_is_better);
   void reset_best() { best_.reset(); }
 
+  void restore(const SavedProgress& saved);
   Json scalars() const override;
-  void restore_scalars(const Json& saved) override;
+  void restore_scalars(const Json& saved) override { restore(saved.get<SavedProgress>()); }
 
  private:
   int64_t global_batch_;

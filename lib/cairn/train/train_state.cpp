@@ -13,13 +13,15 @@ namespace cairn {
 
 TrainState::TrainState(const Config& config, const Splits& data, at::Device device)
     : model(config, count_outputs(config, data.classes), device),
-      journal(model),
-      gradients(model.parameters(), std::llround(std::ceil(config.dist.bucket_mb * (1 << 20)))),
+      journal(model.table()),
+      gradients(model.table()),
       optimizer(make_optimizer(model, config)),
       callbacks(config),
       progress(data.train->size(), config.train.global_batch, config.total_epochs()) {
   if (config.ema.decay) {
-    ema.emplace(model, config, count_outputs(config, data.classes));
+    ema.emplace(model.table(), config.ema, [&](at::Device place) {
+      return Model(config, count_outputs(config, data.classes), place);
+    });
   }
   updater = make_updater(model, gradients, *optimizer, ema ? &*ema : nullptr);
   if (config.train.precision == "fp16") scaler.emplace(config.scaler);
@@ -31,8 +33,8 @@ StateList TrainState::parts() {
   if (ema) list.push_back({.name = "ema", .state = &*ema});
   if (scaler) list.push_back({.name = "scaler", .state = &*scaler});
   list.push_back({.name = CallbackList::kPartName, .state = &callbacks});
-  list.push_back({.name = "progress", .state = &progress});
-  list.push_back({.name = "loss_trend", .state = &loss_trend});
+  list.push_back({.name = Manifest::kProgress, .state = &progress});
+  list.push_back({.name = Manifest::kLossTrend, .state = &loss_trend});
   return list;
 }
 
@@ -69,7 +71,6 @@ void TrainState::restore(FileSystem& files, ProcessGroup& group, const Checkpoin
       ema->copy_live();  // This resume turned it on.
     }
   }
-  model.note_resumed();
   optimizer->check_strides();
   log::info("restore: ", join(restored, ", "), " of step ", progress.step());
 }

@@ -280,8 +280,8 @@ StepOutcome TrainStep::read_outcome(const Votes& votes, double loss_scale) {
 }
 
 void TrainStep::commit(const StepOutcome& outcome, double lr) {
-  state_.updater->prepare(
-      lr, clip_gradients(state_.model, config_.train, outcome.grad_norm, outcome.loss_scale));
+  state_.updater->prepare(lr, clip_gradients(state_.model.table(), config_.train, outcome.grad_norm,
+                                             outcome.loss_scale));
   if (!graphs_.replay_update()) apply_update();
   state_.updater->finish();
 }

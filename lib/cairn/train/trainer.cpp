@@ -7,7 +7,6 @@
 #include "cairn/launch/failure_report.h"
 #include "cairn/launch/stop_signal.h"
 #include "cairn/report/console.h"
-#include "cairn/setup/load_config.h"
 #include "cairn/setup/resume_check.h"
 
 namespace cairn {
@@ -32,14 +31,11 @@ Trainer::Trainer(const Inputs& inputs)
       tracker_(inputs.tracker) {
   allocate(inputs);
   restore(inputs);
-  writer_ = std::make_unique<RunWriter>(inputs.files, group_, config_, inputs.setup, state(),
-                                        inputs.data, layout_);
-  writer_->write_memory(tracker_);
-  checkpointer_ =
-      std::make_unique<Checkpointer>(config_, group_, inputs.context, *replica_, *writer_);
+  open_output(inputs);
   train_step().attach_sync();
-  schedule_ = std::make_unique<Schedule>(config_, progress().steps_per_epoch());
-  speed_ = std::make_unique<SpeedReport>(group_, *writer_, train_step().times(), request_.profile);
+  schedule_ = std::make_unique<Schedule>(schedule_options(config_), progress().steps_per_epoch());
+  speed_ = std::make_unique<SpeedReport>(group_, events(), *reporter_, train_step().times(),
+                                         request_.profile);
   announce_plan();
   if (inputs.setup.checkpoint) compare_rates(*inputs.setup.checkpoint);
 }
@@ -65,7 +61,7 @@ void Trainer::allocate(const Inputs& inputs) {
   }
 
   if (const std::string order = train_step().sum_order(); !order.empty()) {
-    layout_.details[kSumOrder] = order;
+    layout_.sum_order = order;
     if (checkpoint) check_sum_order(*checkpoint, layout_);
   }
 }
@@ -80,10 +76,24 @@ void Trainer::restore(const Inputs& inputs) {
   state().restore(inputs.files, group_, *checkpoint);
   // Scores on other images, or of another kind, do not compare.
   const auto& best = progress().best();
-  if (checkpoint->manifest.at("data").at("val") != inputs.data.identity.at("val") ||
+  if (checkpoint->manifest.run.data.val != inputs.data.identity.val ||
       (best && !best_metric_.value().counts(best->metric))) {
     progress().reset_best();
   }
+}
+
+void Trainer::open_output(const Inputs& inputs) {
+  output_ = std::make_unique<RunOutput>(inputs.files, group_, config_, inputs.setup, progress());
+  reporter_ = std::make_unique<Reporter>(group_, *output_, progress());
+  reporter_->write_memory(tracker_);
+  checkpointer_ = std::make_unique<Checkpointer>(
+      config_.checkpoint, group_, *output_,
+      Checkpointer::Source{
+          .state = state().parts(),
+          .progress = progress(),
+          .snapshot = replica_->snapshot(),
+          .describe = [this, &data = inputs.data] { return describe_run(config_, data, layout_); },
+          .ranks_are_alike = inputs.context.ranks_are_alike});
 }
 
 void Trainer::announce_plan() const {
@@ -105,12 +115,12 @@ void Trainer::announce_plan() const {
 }
 
 void Trainer::compare_rates(const Checkpoint& checkpoint) const {
-  const Config saved = saved_config(checkpoint);
-  const auto samples = checkpoint.manifest.at("data").at("train").at("samples").get<int64_t>();
+  const Config saved = checkpoint.config();
+  const int64_t samples = checkpoint.manifest.run.data.train.value().samples;
   Progress former(samples, saved.train.global_batch, saved.total_epochs());
-  former.restore_scalars(checkpoint.manifest.at("progress"));
+  former.restore(checkpoint.manifest.progress());
   // A run that has finished has no next step, so its last one stands for that.
-  const double before = Schedule(saved, former.steps_per_epoch())
+  const double before = Schedule(schedule_options(saved), former.steps_per_epoch())
                             .lr(former.batches_done() - (former.steps_left() == 0 ? 1 : 0));
   const double now = schedule_->lr(progress().batches_done());
   if (progress().steps_left() > 0 && std::abs(now - before) > 0.01 * before) {
@@ -125,11 +135,11 @@ ExitCode Trainer::run() {
   try {
     const ExitCode code = train_to_end();
     const bool has_more = progress().steps_left() > 0 && !early_stop();
-    writer_->end(has_more || code != ExitCode::kDone ? "stopped" : "finished");
+    events().end(has_more || code != ExitCode::kDone ? "stopped" : "finished");
     return code;
   } catch (...) {
-    checkpointer_->rescue(std::current_exception());
-    writer_->end("failed", describe_failure(std::current_exception()).message);
+    if (state().is_consistent) checkpointer_->rescue(std::current_exception());
+    events().end("failed", describe_failure(std::current_exception()).message);
     throw;
   }
 }
@@ -144,7 +154,10 @@ ExitCode Trainer::train_to_end() {
 
   if (progress().validation_pending()) {
     validate();
-    if (!progress().validation_pending()) writer_->amend_progress();
+    if (!progress().validation_pending()) {
+      checkpointer_->amend({{.name = CallbackList::kPartName, .state = &state().callbacks},
+                            {.name = Manifest::kProgress, .state = &progress()}});
+    }
   }
   bool stopping = progress().validation_pending();
   bool is_due = false;
@@ -172,8 +185,8 @@ ExitCode Trainer::train_to_end() {
       is_due = false;
     }
     if (saves || progress().at_epoch_end()) {
-      writer_->write_memory(tracker_);
-      writer_->write_bad_images(gather_bad_images(group_, replica_->task()));
+      reporter_->write_memory(tracker_);
+      reporter_->write_bad_images(gather_bad_images(group_, replica_->task()));
     }
   }
   speed_->finish(progress().step());
@@ -188,10 +201,10 @@ StepOutcome Trainer::step_until_it_fits(double lr) {
     try {
       return train_step().step(lr, [this] { return own_requests(); });
     } catch (const SharedOutOfMemory& oom) {
-      if (!checkpointer_->release_snapshot(oom)) {
+      if (!release_snapshot(oom)) {
         const int64_t before = train_step().plan().largest();
         batch_size_finder_->shrink(oom);
-        writer_->write({{"event", "micro_batch"},
+        events().write({{"event", "micro_batch"},
                         {"step", progress().step() + 1},
                         {"rank", oom.rank()},
                         {"from", before},
@@ -200,6 +213,15 @@ StepOutcome Trainer::step_until_it_fits(double lr) {
       train_step().start();
     }
   }
+}
+
+bool Trainer::release_snapshot(const SharedOutOfMemory& oom) {
+  if (!group_.broadcast(oom.rank() == 0 && replica_->snapshot_is_on_device())) return false;
+  group_.on_leader([this] {
+    checkpointer_->collect();
+    replica_->free_snapshot();
+  });
+  return true;
 }
 
 StepRequests Trainer::own_requests() {
@@ -227,7 +249,7 @@ void Trainer::end_step(const StepOutcome& outcome, double lr, double seconds) {
   progress().set_validation_pending(progress().at_epoch_end() && replica_->validator());
   state().is_consistent = true;
 
-  writer_->write(event);
+  events().write(event);
   if (diverges) {
     log::warn(
         "the run is diverging: the loss of step ", progress().step(), " is ", outcome.loss,
@@ -257,9 +279,9 @@ void Trainer::report_skipped_step(const StepOutcome& outcome) const {
 
 // It warns once in each start. Later checkpoints record the fallback, so a resume reports it too.
 void Trainer::report_kernel_fallback() {
-  if (!layout_.note_kernel_fallback()) return;
+  if (!note_kernel_fallback(layout_)) return;
   const int64_t step = progress().step();
-  writer_->write({{"event", "kernel_fallback"}, {"step", step}});
+  events().write({{"event", "kernel_fallback"}, {"step", step}});
   log::warn("at step ", step, ", cuDNN had no room for a workspace and took a kernel that rounds ",
             "differently, so the run is not bit for bit one with more free memory; to avoid that, ",
             "free some memory, raise memory.limit or lower train.micro_batch");
@@ -279,7 +301,7 @@ bool Trainer::validate() {
   if (validator.value().outputs(shows_ema).data.classes().size() <= kMaxLoggedClasses) {
     validator.value().add_details(event);
   }
-  writer_->write(event);
+  events().write(event);
 
   const bool is_best = best_metric_.value().update(progress(), event);
   std::string notes = is_best ? "; best so far" : "";
@@ -288,7 +310,8 @@ bool Trainer::validate() {
     Json details = replica_->task().details(outputs);
     notes += describe_weakest(details);
     details["weights"] = shows_ema ? "EMA" : "live";
-    writer_->write_details(std::move(details), MistakeGallery(replica_->task(), outputs), is_best);
+    reporter_->write_details(std::move(details), MistakeGallery(replica_->task(), outputs),
+                             is_best);
   }
   if (schedule_->is_warming_up(progress().batches_done() - 1)) notes += "; warmup is still running";
   const std::optional<Ema>& ema = state().ema;
@@ -309,12 +332,12 @@ Json Trainer::evaluate_until_it_fits(Validator& validator) {
       Json event = validator.run(progress().step(), state().model, ema ? &*ema : nullptr,
                                  [this] { return wants_to_stop(config_); });
       if (event.is_null()) return event;
-      writer_->write_picture(validator.visualize(state().model));
-      writer_->write(
+      reporter_->write_picture(validator.visualize(state().model));
+      events().write(
           {{"event", "eval_time"}, {"step", progress().step()}, {"seconds", watch.seconds()}});
       return event;
     } catch (const SharedOutOfMemory& oom) {
-      if (!checkpointer_->release_snapshot(oom)) throw;
+      if (!release_snapshot(oom)) throw;
     }
   }
 }

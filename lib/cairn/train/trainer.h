@@ -7,7 +7,7 @@
 #include "cairn/optim/schedule.h"
 #include "cairn/train/batch_size_finder.h"
 #include "cairn/train/best_metric.h"
-#include "cairn/train/checkpointer.h"
+#include "cairn/train/output/checkpointer.h"
 #include "cairn/train/timing/speed_report.h"
 
 namespace cairn {
@@ -41,6 +41,7 @@ class Trainer {
   // The stages of starting, in their order.
   void allocate(const Inputs& inputs);
   void restore(const Inputs& inputs);
+  void open_output(const Inputs& inputs);
   void announce_plan() const;
   /// Warns if the learning rate is not the one that the checkpoint's run would have had next.
   void compare_rates(const Checkpoint& checkpoint) const;
@@ -50,6 +51,8 @@ class Trainer {
   /// Repeats the step for as long as it runs out of memory and something can be given up: first
   /// the snapshot, which changes no bit, and then the micro-batch size.
   StepOutcome step_until_it_fits(double lr);
+  /// Frees rank 0's snapshot, if that may help with `oom`. Returns whether it did.
+  bool release_snapshot(const SharedOutOfMemory& oom);
   StepRequests own_requests();
   /// Calls the callbacks, which completes the step's change to the state, and logs the step.
   void end_step(const StepOutcome& outcome, double lr, double seconds);
@@ -67,6 +70,7 @@ class Trainer {
   void announce_end(bool interrupted) const;
 
   TrainState& state() const { return replica_->state(); }
+  EventLog& events() const { return output_->events(); }
   Progress& progress() const { return state().progress; }
   TrainStep& train_step() const { return replica_->train_step(); }
 
@@ -80,7 +84,8 @@ class Trainer {
   std::unique_ptr<Replica> replica_;
   std::optional<BestMetric> best_metric_;
   std::unique_ptr<BatchSizeFinder> batch_size_finder_;
-  std::unique_ptr<RunWriter> writer_;
+  std::unique_ptr<RunOutput> output_;
+  std::unique_ptr<Reporter> reporter_;
   std::unique_ptr<Checkpointer> checkpointer_;
   std::unique_ptr<Schedule> schedule_;
   std::unique_ptr<SpeedReport> speed_;

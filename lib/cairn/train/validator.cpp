@@ -134,10 +134,10 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
     results_ = table_.slice(0, 0, ema != nullptr ? 2 : 1).cpu();
     for (HostRows& rows : on_host) collect(rows);
   });
-  if (!join(group_.gather(aborted ? "yes" : ""), "").empty()) return nullptr;
+  if (group_.any(aborted)) return nullptr;
   group_.all_reduce(results_);  // Of each row, all ranks but one have zeros.
   Json event = score(step);
-  if (device_.has_own_memory() && !join(group_.gather(fell_back_ ? "yes" : ""), "").empty()) {
+  if (device_.has_own_memory() && group_.any(fell_back_)) {
     event["kernel_fallback"] = true;
   }
   return event;
@@ -206,8 +206,8 @@ std::optional<Image> Validator::visualize(Model& model) {
 
 std::set<std::string> gather_bad_images(ProcessGroup& group, const Task& task) {
   std::set<std::string> problems;
-  for (const std::string& text : group.gather(json_text(task.bad_images().take_new()))) {
-    problems.merge(Json::parse(text).get<std::set<std::string>>());
+  for (const auto& own : group.gather(task.bad_images().take_new())) {
+    problems.insert(own.begin(), own.end());
   }
   return problems;
 }

@@ -2,6 +2,8 @@
 
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/models/architectures.h"
+#include "cairn/tasks/tasks.h"
 #include "cairn/weights/adapt.h"
 #include "cairn/weights/load.h"
 
@@ -49,7 +51,7 @@ void take_yolo_settings(Config& config, const TorchFile& file, const Pickled& ne
     config.refuse_key("model.weights", "is a ", sizes.at(width->number), ", but model.name is ",
                       config.model.name);
   }
-  if (!config.origins.contains("model.weights_ema") && !config.model.weights_prefix) {
+  if (!config.is_set("model.weights_ema") && !config.model.weights_prefix) {
     config.model.weights_ema = &network == file.root().find("ema");
   }
 }
@@ -64,7 +66,7 @@ void take_ssdlite_settings(Config& config, const TensorFile& weights) {
                          {"data.mean", {0.5, 0.5, 0.5}},
                          {"data.std", {0.5, 0.5, 0.5}}};
   for (const auto& [key, value] : settings.items()) {
-    if (config.origins.contains(key)) continue;
+    if (config.is_set(key)) continue;
     assign_key(config, key, value, config.model.weights.value());
     log::info("weights: torchvision's SSDlite has ", key, " ", value);
   }
@@ -75,10 +77,10 @@ void take_ssdlite_settings(Config& config, const TensorFile& weights) {
 void take_settings_of_detector(FileSystem& files, Config& config) {
   const ModelConfig& model = config.model;
   const std::string source = model.weights.value();
-  if (config.task != "detection" || !files.is_file(source)) return;
+  if (find_task(config).labels != Labels::kBoxes || !files.is_file(source)) return;
   if (const auto file = open_if_pickled(files, source); file && yolo_network(*file) != nullptr) {
     take_yolo_settings(config, *file, *yolo_network(*file));
-  } else if (model.name == "ssdlite_mobilenetv3") {
+  } else if (find_architecture(config).uses("model.reduced_tail")) {
     const auto weights = open_weights(files, source, model.weights_ema, model.weights_prefix);
     if (is_torchvision_ssdlite(*weights)) take_ssdlite_settings(config, *weights);
   }

@@ -213,7 +213,7 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
     choices = choose_tensors(*file, into, known,
                              replaceable_part(*file, into, head, classes.prefix), classes);
   });
-  choices = group.broadcast_text(choices);
+  choices = group.broadcast(choices);
   NamedTensors taken;
   NamedTensors kept;
   for (size_t i = 0; i < into.size(); ++i) (choices[i] == 'y' ? taken : kept).push_back(into[i]);

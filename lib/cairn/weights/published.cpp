@@ -4,9 +4,11 @@
 #include <array>
 
 #include "cairn/config/key.h"
+#include "cairn/config/migration.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/hub/hub.h"
+#include "cairn/models/architectures.h"
 
 namespace cairn {
 namespace {
@@ -46,8 +48,7 @@ void take_unset(Config& config, const Json& values, const std::string& source,
   if (!uses("data.mean")) return;  // The task does not normalise its images as timm does.
   for (const char* name : kPreprocessing) {
     const std::string key = cat("data.", name);
-    const bool is_set =
-        config.origins.contains(key) && (key != "data.crop_pct" || config.data.crop_pct);
+    const bool is_set = config.is_set(key) && (key != "data.crop_pct" || config.data.crop_pct);
     const bool applies = key == "data.interpolation" || uses(key);
     if (values.contains(name) && applies && !is_set) {
       assign_key(config, key, values.at(name), source);
@@ -55,16 +56,16 @@ void take_unset(Config& config, const Json& values, const std::string& source,
   }
 }
 
-/// The registered keys on which the weights may depend, and the checksum of a model from Python, by
-/// their full names.
-Json custom_settings(Config config) {
-  std::vector<Key> keys;
-  bind_custom_keys(config, keys);
+/// The keys on which the weights depend and which are not at their defaults, by their full names.
+/// Of a program's own keys, those are all that a resume does not leave free.
+Json settings_of_model(Config config) {
   Json settings = Json::object();
-  for (const Key& key : keys) {
-    if (key.on_resume != OnResume::kFree) settings[key.name] = key.get();
+  for (const Key& key : bind_keys(config)) {
+    const bool is_programs = config.custom.contains(key.name) && key.on_resume != OnResume::kFree;
+    const bool matters =
+        key.describes_model || key.name == "task" || key.name == "model.script_hash";
+    if (is_programs || (matters && !key.is_default())) settings[key.name] = key.get();
   }
-  if (config.model.script_hash) settings["model.script_hash"] = *config.model.script_hash;
   return settings;
 }
 
@@ -89,6 +90,7 @@ Json describe_published(FileSystem& files, const std::string& source) {
   if (!description.is_object() || !description["architecture"].is_string()) {
     refuse(source, " is not a timm model: its config.json names no architecture");
   }
+  migrate_export(description);
   // Older files have the preprocessing at the top.
   if (!description["pretrained_cfg"].is_object()) description["pretrained_cfg"] = Json(description);
   return description;
@@ -113,9 +115,6 @@ Config config_of_published(const Json& description, const std::string& source) {
   assign_key(config, "model.name", description.at("architecture"), source);
   const Json size = description.at("pretrained_cfg").value("input_size", Json());
   if (size.is_array() && !size.empty()) assign_key(config, "data.image_size", size.back(), source);
-  if (description.contains("cairn_model")) {
-    assign_key(config, "model", description.at("cairn_model"), source);
-  }
   const Json own = description.value("cairn_config", Json::object());
   for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);
   return config;
@@ -137,16 +136,6 @@ std::vector<std::string> published_classes(const Json& description) {
 }
 
 Json describe_for_cairn(const Config& config, const std::vector<std::string>& classes) {
-  const Json all = config_to_json(config);
-  Json kept = custom_settings(config);
-  kept["task"] = config.task;
-  for (const char* name : {"width", "depth", "latent", "batch_norm", "bn_eps", "reduced_tail"}) {
-    kept["model"][name] = all.at("model").at(name);
-  }
-  for (const char* name : {"image_size", "crop_pct", "frame_size", "downsample", "channels",
-                           "white_level", "interpolation", "letterbox"}) {
-    kept["data"][name] = all.at("data").at(name);
-  }
   return {{"architecture", config.model.name},
           {"num_classes", classes.size()},
           {"label_names", classes},
@@ -154,7 +143,7 @@ Json describe_for_cairn(const Config& config, const std::vector<std::string>& cl
            {{"mean", config.data.mean},
             {"std", config.data.std},
             {"interpolation", config.data.interpolation}}},
-          {"cairn_config", kept}};
+          {"cairn_config", settings_of_model(config)}};
 }
 
 Json describe_for_timm(const Config& config, const std::vector<std::string>& classes) {
@@ -167,15 +156,11 @@ Json describe_for_timm(const Config& config, const std::vector<std::string>& cla
                       {"num_classes", classes.size()},
                       {"label_names", classes},
                       {"pretrained_cfg", preprocessing}};
-  if (config.model.name.starts_with("vit_")) description["model_args"] = {{"img_size", size}};
-  if (config.model.width) {
-    description["cairn_model"] = {{"width", *config.model.width},
-                                  {"batch_norm", config.model.batch_norm}};
-  }
-  Json custom = custom_settings(config);
-  if (config.data.white_level) custom["data.white_level"] = *config.data.white_level;
-  if (config.task != "classification") custom["task"] = config.task;
-  if (!custom.empty()) description["cairn_config"] = custom;
+  if (find_architecture(config).is_built_for_size) description["model_args"] = {{"img_size", size}};
+  Json own = settings_of_model(config);
+  for (const char* timms : {"data.image_size", "data.crop_pct", "data.interpolation"})
+    own.erase(timms);
+  if (!own.empty()) description["cairn_config"] = own;
   return description;
 }
 

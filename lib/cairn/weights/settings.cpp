@@ -1,11 +1,13 @@
 #include "cairn/weights/settings.h"
 
 #include "cairn/checkpoint/run_folder.h"
+#include "cairn/config/key.h"
+#include "cairn/config/migration.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/models/architectures.h"
-#include "cairn/setup/load_config.h"
+#include "cairn/models/model_file.h"
 #include "cairn/tasks/tasks.h"
 #include "cairn/weights/detectors.h"
 #include "cairn/weights/load.h"
@@ -29,20 +31,21 @@ Json description_behind(FileSystem& files, const std::string& source) {
   if (is_published_model(files, source)) return describe_published(files, source);
   if (!files.is_file(source)) return nullptr;
   const bool is_pickled = TorchFile::has_signature(read_start(*files.open(source), 32));
-  const Json description = is_pickled
-                               ? TorchFile(files, source).fields()
-                               : parse_json(SafetensorsReader(files, source).metadata("config"));
+  Json description = is_pickled ? TorchFile(files, source).fields()
+                                : parse_json(SafetensorsReader(files, source).metadata("config"));
   const bool is_whole = description.is_object() &&
                         description.value("architecture", Json()).is_string() &&
                         description.value("pretrained_cfg", Json()).is_object();
-  return is_whole ? description : Json();
+  if (!is_whole) return nullptr;
+  migrate_export(description);
+  return description;
 }
 
 /// Weights of another architecture may have the same names and shapes, and mean something else.
 void require_same_architecture(const Config& config, const Json& description) {
-  const std::vector<std::string>& fitting = architecture_named(config).published_as;
+  const std::vector<std::string>& fitting = find_architecture(config).published_as;
   const auto name = description.at("architecture").get<std::string>();
-  if (fitting.empty() || name.empty() || name == "exported" || name == "torchscript" ||
+  if (fitting.empty() || name.empty() || name == kExportedName || name == kTorchScriptName ||
       std::ranges::count(fitting, name.substr(0, name.find('.'))) > 0) {
     return;
   }
@@ -50,23 +53,15 @@ void require_same_architecture(const Config& config, const Json& description) {
                     "; if they are the same network, name the file of the weights itself");
 }
 
-void take_model_settings(Config& config, const Config& trained, const std::string& origin) {
-  const Json values = config_to_json(trained);
-  const auto take = [&](const char* section, const char* name) {
-    const std::string key = cat(section, ".", name);
-    const Json& value = values.at(section).at(name);
-    if (value == "auto" || config.origins.contains(key)) return;
-    assign_key(config, key, value, origin);
-  };
-  take("data", "white_level");
-  if (trained.task != config.task || trained.model.name != config.model.name) return;
-  for (const char* name : {"width", "depth", "latent", "batch_norm", "bn_eps", "reduced_tail"}) {
-    take("model", name);
-  }
-  if (config.model.script) return;  // Its file has the size.
-  for (const char* name :
-       {"image_size", "frame_size", "downsample", "channels", "interpolation", "letterbox"}) {
-    take("data", name);
+void take_model_settings(Config& config, Config trained, const std::string& origin) {
+  const bool is_same_model = trained.task == config.task && trained.model.name == config.model.name;
+  for (const Key& key : bind_keys(trained)) {
+    if (!key.describes_model || key.get() == "auto" || config.is_set(key.name)) continue;
+    // A model's own file says what its input is like. What white is, the images decide.
+    const bool is_in_file = config.model.script && key.name.starts_with("data.");
+    if ((is_same_model && !is_in_file) || key.name == "data.white_level") {
+      assign_key(config, key.name, key.get(), origin);
+    }
   }
 }
 
@@ -80,8 +75,8 @@ void take_settings_from(Config& config, const Config& trained, const std::string
 void take_settings_of_weights(FileSystem& files, Config& config) {
   const std::string source = config.model.weights.value();
   if (const auto checkpoint = checkpoint_behind(files, source)) {
-    take_settings_from(config, saved_config(*checkpoint), source);
-    if (!config.origins.contains("model.weights_ema") && is_best_by_ema(source, *checkpoint)) {
+    take_settings_from(config, checkpoint->config(), source);
+    if (!config.is_set("model.weights_ema") && is_best_by_ema(source, *checkpoint)) {
       config.model.weights_ema = true;
     }
   } else if (const Json description = description_behind(files, source); !description.is_null()) {
@@ -104,7 +99,7 @@ void take_settings_of_weights(FileSystem& files, Config& config) {
 
 std::vector<std::string> classes_of_weights(FileSystem& files, const std::string& source) {
   if (const auto checkpoint = checkpoint_behind(files, source)) {
-    return checkpoint->manifest.at("classes").get<std::vector<std::string>>();
+    return checkpoint->manifest.run.classes;
   }
   const Json description = description_behind(files, source);
   const bool has_names =
@@ -113,10 +108,9 @@ std::vector<std::string> classes_of_weights(FileSystem& files, const std::string
 }
 
 bool is_best_by_ema(const std::string& source, const Checkpoint& checkpoint) {
-  const Json best = checkpoint.manifest.at("progress").value("best", Json());
-  return Path(source).filename() == "best" && !best.is_null() &&
-         best.at("step") == checkpoint.step() &&
-         best.at("metric").get<std::string>().starts_with("ema_");
+  const auto best = checkpoint.manifest.progress().best;
+  return Path(source).filename() == kBestName && best && best->step == checkpoint.step() &&
+         best->metric.starts_with("ema_");
 }
 
 }  // namespace cairn

@@ -202,9 +202,10 @@ Config smallnet_config(int64_t width) {
 struct UpdatedModel {
   UpdatedModel(const Config& config, at::Device device)
       : model(config, kClasses, device),
-        gradients(model.parameters(), int64_t{25} << 20),
+        gradients(model.table()),
         optimizer(make_optimizer(model, config)),
-        ema(model, config, kClasses),
+        ema(model.table(), config.ema,
+            [&](at::Device place) { return Model(config, kClasses, place); }),
         updater(make_updater(model, gradients, *optimizer, &ema)) {}
 
   /// LibTorch's update overwrites the gradients, so each step draws them anew.

@@ -81,18 +81,17 @@ void test_resuming(FileSystem& files, const ConfigSource& source, const Path& pr
     return open_verified_checkpoint(files, RunFolder(files, folder / run).checkpoint_path(step))
         .manifest;
   };
-  const Json unbroken = train_until("unbroken", kTestSteps);
+  const Manifest unbroken = train_until("unbroken", kTestSteps);
   train_until("resumed", kTestStop);
-  const Json resumed = train_until("resumed", kTestSteps);
+  const Manifest resumed = train_until("resumed", kTestSteps);
 
   const std::string what =
-      cat("a run on ", counted(ranks, "rank"), " (",
-          unbroken.at("layout").at("device").get<std::string>(), ", ", config.train.precision,
-          ") that was stopped at step ", kTestStop, " of ", kTestSteps);
-  if (unbroken.at("optimizer").at("updates") == 0) {
+      cat("a run on ", counted(ranks, "rank"), " (", unbroken.run.layout.device, ", ",
+          config.train.precision, ") that was stopped at step ", kTestStop, " of ", kTestSteps);
+  if (unbroken.scalars.at("optimizer").at("updates") == 0) {
     fail("resume: no step of the test's run was finite, so the device computes wrongly");
   }
-  if (resumed.at("files") != unbroken.at("files")) {
+  if (resumed.files != unbroken.files) {
     fail("resume: the bits DIFFER between an unbroken run and ", what,
          config.train.deterministic ? "" : "; train.deterministic is false");
   }

@@ -41,7 +41,7 @@ ClassList cifar_classes(FileSystem& files, const Path& file) {
     while (classes.size() < count) classes.push_back(cat(classes.size()));
     return classes;
   }
-  std::istringstream lines(read_text_file(files, names, 1U << 20U, std::nullopt));
+  std::istringstream lines(read_text_file(files, names, 1U << 20U, kUtf8));
   for (std::string line; std::getline(lines, line);) {
     if (!trimmed(line).empty()) classes.emplace_back(trimmed(line));
   }

@@ -49,11 +49,10 @@ void take_names_from_yaml(const std::string& text, ClassFile& file) {
   }
 }
 
-bool may_name_classes(const DatasetSource& source, const std::string& name) {
+bool may_name_classes(const std::string& name) {
   return !name.starts_with('.') &&
          (name.ends_with(".yaml") || name.ends_with(".yml") || name == "classes.txt" ||
-          name.ends_with(".names") ||
-          (name.ends_with(".labels") && source.config.data.reader_version != 1));
+          name.ends_with(".names") || name.ends_with(".labels"));
 }
 
 std::vector<Path> possible_class_files(const DatasetSource& source,
@@ -62,7 +61,7 @@ std::vector<Path> possible_class_files(const DatasetSource& source,
   for (const Path& folder : folders) {
     if (!source.files.is_folder(folder)) continue;
     for (const std::string& name : source.files.list(folder)) {
-      if (may_name_classes(source, name)) paths.push_back(folder / name);
+      if (may_name_classes(name)) paths.push_back(folder / name);
     }
   }
   return paths;
@@ -81,8 +80,8 @@ const std::string& ClassFile::name_of(std::string_view label, const std::string&
 
 ClassFile read_class_file(const DatasetSource& source, const Path& path) {
   ClassFile file{.path = path, .names = {}, .keypoint_numbers = {}};
-  const std::string text =
-      read_text_file(source.files, path, kMaxLabelFileBytes, source.config.data.encoding);
+  const std::string text = read_text_file(source.files, path, kMaxLabelFileBytes,
+                                          data_encoding(source.config.data.encoding));
   if (!is_yaml_file(path)) {
     bool has_gap = false;
     for_each_line(text, [&](std::string_view line, int64_t number) {

@@ -29,7 +29,13 @@ class CsvLister {
   explicit CsvLister(const DatasetSource& source) : source_(source), columns_(source) {
     if (source.class_names) class_file_ = read_named_class_file(source);
     const DataConfig& data = source.config.data;
-    read_csv(source.files, source.path, data.encoding, [&](const CsvRow& row, int64_t line) {
+    if (data.delimiter && data.delimiter->size() != 1) {
+      source.config.refuse_key("data.delimiter", "must be one character, such as \";\" or \"\\t\"");
+    }
+    const CsvDialect dialect{
+        .encoding = data_encoding(data.encoding),
+        .delimiter = data.delimiter ? std::optional(data.delimiter->front()) : std::nullopt};
+    read_csv(source.files, source.path, dialect, [&](const CsvRow& row, int64_t line) {
       const bool is_spaced = row.size() == 1 && (rows_.empty() || is_spaced_);
       if (rows_.empty()) is_spaced_ = is_spaced;
       take(is_spaced ? split_at_space(data, row.front()) : row, line);

@@ -13,7 +13,8 @@ namespace {
 
 struct Description {
   Description(FileSystem& files, const Config& config, const Path& path) {
-    const std::string text = read_text_file(files, path, kMaxLabelFileBytes, config.data.encoding);
+    const std::string text =
+        read_text_file(files, path, kMaxLabelFileBytes, data_encoding(config.data.encoding));
     if (extension_of(path.native()) == "data") {
       root = ".";  // Darknet's paths start from the working folder.
       read_darknet(text);

@@ -202,9 +202,11 @@ std::string TableColumns::label_in(const CsvRow& row, int64_t line) const {
 }
 
 void TableColumns::refuse_table() const {
-  refuse(source_.path,
-         " has no rows of an image's path and its label; its header must name the columns \"path\" "
-         "and \"label\", or as data.image_column and data.label_column do");
+  refuse(
+      source_.path,
+      " has no rows of an image's path and its label; its header must name the columns \"path\" "
+      "and \"label\", or as data.image_column and data.label_column do, and data.delimiter can say "
+      "what stands between the columns");
 }
 
 }  // namespace cairn

@@ -197,16 +197,8 @@ void resolve_box_settings(Config& config) {
       config.refuse_key("augment.crop", "must be none with data.letterbox");
     }
     augment.crop = "none";
-    refuse_unless_default(
-        config,
-        {"data.cache_side", "augment.scale", "augment.ratio", "augment.random_interpolation"},
-        "a run with data.letterbox");
     return;
   }
-  refuse_unless_default(config,
-                        {"augment.mosaic", "augment.mosaic_off_epochs", "augment.zoom",
-                         "augment.translate", "augment.degrees"},
-                        "a run without data.letterbox");
   if (config.data.cache && !config.data.cache_side) {
     config.data.cache_side = config.data.image_size.value() * 3 / 2;
   }

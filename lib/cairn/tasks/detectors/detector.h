@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "cairn/config/key.h"
 #include "cairn/tasks/task.h"
 
 namespace cairn {
@@ -51,26 +52,19 @@ struct DetectorSetup {
 };
 
 struct DetectorFactory {
-  /// The start of the names of its models.
-  std::string family;
+  /// The name by which an `Architecture` asks for it.
+  std::string name;
   std::function<std::unique_ptr<Detector>(const DetectorSetup&)> make;
   /// The value of `data.letterbox: auto`.
   bool letterboxes = false;
-  /// The keys that only it uses.
-  std::vector<std::string> own_keys;
-  /// The same as a task's `resolve`, which has already given `data.image_size` a value. It is
-  /// optional.
+  /// That of the keys which only it uses.
+  Feature feature = Feature::kNone;
+  /// The same as a task's `resolve`, which has already given `data.image_size` a value.
   std::function<void(Config& config, const Dataset* train)> resolve;
 };
 
-const std::vector<DetectorFactory>& detector_factories();
-
-/// Returns the detector for `model.name`. A model of no known family is trained as SSD is.
+/// Returns the detector for `model.name`.
 const DetectorFactory& find_detector(const Config& config);
-
-/// Gives values to the keys of detectors that do not follow from the data: those of `saved`, if
-/// there is one.
-void resolve_detector_settings(Config& config, const Config* saved);
 
 DetectorFactory ssd_detector();
 DetectorFactory yolov5_detector();

@@ -99,10 +99,14 @@ class SsdDetector final : public Detector {
 }  // namespace
 
 DetectorFactory ssd_detector() {
-  return {.family = "ssd",
+  return {.name = "ssd",
           .make = [](const DetectorSetup& setup) { return std::make_unique<SsdDetector>(setup); },
-          .own_keys = {"train.empty_negatives"},
-          .resolve = nullptr};
+          .feature = Feature::kHardNegatives,
+          .resolve =
+              [](Config& config, const Dataset* /*train*/) {
+                constexpr int64_t kEmptyNegatives = 12;
+                if (!config.train.empty_negatives) config.train.empty_negatives = kEmptyNegatives;
+              }};
 }
 
 }  // namespace cairn

@@ -116,8 +116,7 @@ class YoloDetector final : public Detector {
   Outputs run(Model& model, const at::Tensor& input) const override {
     Outputs outputs = model.all_outputs(input);
     if (outputs.size() <= yolo::kAnchorSizes) {
-      refuse(
-          "a model whose name begins with yolov5 must give its rows, its logits and its anchors");
+      refuse("a model for the detector yolov5 must give its rows, its logits and its anchors");
     }
     return outputs;
   }
@@ -293,7 +292,7 @@ void resolve_yolo_settings(Config& config, const Dataset* train) {
                       ", but YOLOv5 needs a multiple of 32");
   }
   const auto fix = [&config](const char* key, std::vector<double>& values, double level) {
-    if (config.origins.contains(key) && values != std::vector(3, level)) {
+    if (config.is_set(key) && values != std::vector(3, level)) {
       config.refuse_key(key, "does not apply to YOLOv5, whose input is from 0 to 1; remove it");
     }
     values.assign(3, level);
@@ -316,10 +315,10 @@ void resolve_yolo_settings(Config& config, const Dataset* train) {
 }  // namespace
 
 DetectorFactory yolov5_detector() {
-  return {.family = "yolov5",
+  return {.name = "yolov5",
           .make = [](const DetectorSetup& setup) { return std::make_unique<YoloDetector>(setup); },
           .letterboxes = true,
-          .own_keys = {"data.max_boxes", "train.loss_gains"},
+          .feature = Feature::kGridLoss,
           .resolve = resolve_yolo_settings};
 }
 

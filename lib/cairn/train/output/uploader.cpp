@@ -12,17 +12,17 @@ using Seconds = std::chrono::duration<double>;
 Uploader::Uploader(Options options)
     : options_(std::move(options)), thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
-void Uploader::add(std::shared_ptr<const StagedCheckpoint> staged, std::optional<int64_t> best) {
+void Uploader::add(std::shared_ptr<const StagedCheckpoint> staged) {
   const std::scoped_lock lock(mutex_);
-  best_ = best;
+  best_ = staged->checkpoint.manifest.progress().best;
   waiting_.push_back(std::move(staged));
   // A doubtful checkpoint makes way only for a newer one of its kind.
   int64_t trusted = 0;
   int64_t doubtful = 0;
   for (size_t i = waiting_.size(); i-- > 0;) {
     const Checkpoint& checkpoint = waiting_[i]->checkpoint;
-    int64_t& count = checkpoint.is_agreed() && !checkpoint.is_diverged() ? trusted : doubtful;
-    if (++count > options_.keep && checkpoint.step() != best) {
+    int64_t& count = checkpoint.manifest.is_trusted() ? trusted : doubtful;
+    if (++count > options_.keep && !is_best(*waiting_[i])) {
       waiting_.erase(waiting_.begin() + static_cast<ptrdiff_t>(i));
     }
   }
@@ -35,11 +35,6 @@ void Uploader::add_extra(std::function<void()> write) {
   extras_.push_back(std::move(write));
   if (extras_.size() > kMostExtras) extras_.pop_front();
   changed_.notify_all();
-}
-
-void Uploader::check() const {
-  const std::scoped_lock lock(mutex_);
-  if (error_) std::rethrow_exception(error_);
 }
 
 bool Uploader::wait(double seconds) {
@@ -63,10 +58,10 @@ std::function<void()> Uploader::next_job() {
     extras_.pop_front();
     return extra;
   }
-  const auto best = std::ranges::find(
-      waiting_, best_, [](const auto& staged) { return std::optional(staged->checkpoint.step()); });
-  return [this, staged = best == waiting_.end() ? waiting_.back() : *best, best_step = best_] {
-    options_.commit(staged->checkpoint, best_step);
+  const auto best =
+      std::ranges::find_if(waiting_, [this](const auto& staged) { return is_best(*staged); });
+  return [this, staged = best == waiting_.end() ? waiting_.back() : *best, score = best_] {
+    options_.commit(*staged, score);
     const std::scoped_lock lock(mutex_);
     std::erase(waiting_, staged);
   };

@@ -17,6 +17,7 @@ namespace cairn {
 struct StagedCheckpoint {
   TemporaryFolder folder{"cairn-upload-"};
   Checkpoint checkpoint;
+  bool prunes = true;
 };
 
 /// Takes checkpoints to a bucket on a thread of its own, and tries again through an outage.
@@ -28,36 +29,38 @@ class Uploader {
   struct Options {
     int64_t keep = 1;
     double max_outage_s = 0;
-    /// Commits one checkpoint. `best` is the run's best step, as of its newest checkpoint.
-    std::function<void(const Checkpoint&, std::optional<int64_t> best)> commit;
+    /// Commits one checkpoint. `best` is the run's best score, as of its newest checkpoint.
+    std::function<void(const StagedCheckpoint&, const std::optional<BestScore>& best)> commit;
     /// Uploads the logs. It is also called about once a minute.
     std::function<void()> sync_logs;
   };
 
   explicit Uploader(Options options);
 
-  void add(std::shared_ptr<const StagedCheckpoint> staged, std::optional<int64_t> best);
+  void add(std::shared_ptr<const StagedCheckpoint> staged);
   /// Makes one attempt at a write that the run can do without. Only the last few wait.
   void add_extra(std::function<void()> write);
 
-  /// Throws the error that has ended the uploads, if one has.
-  void check() const;
-  /// Returns whether all was uploaded within that time, or throws as `check` does.
+  /// Returns whether all was uploaded within that time, or throws the error that has ended the
+  /// uploads.
   bool wait(double seconds);
   /// For how long the attempts have been failing.
   double outage_seconds() const;
 
  private:
+  bool is_best(const StagedCheckpoint& staged) const {
+    return best_ && best_->step == staged.checkpoint.step();
+  }
   void work(const std::stop_token& stop);
   std::function<void()> next_job();
   /// Returns the seconds until the next attempt.
   double note_failure(const Error& error);
 
   Options options_;
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  ///< It guards all below but the thread.
   std::condition_variable_any changed_;
   std::vector<std::shared_ptr<const StagedCheckpoint>> waiting_;  ///< The newest is last.
-  std::optional<int64_t> best_;
+  std::optional<BestScore> best_;
   std::deque<std::function<void()>> extras_;
   bool is_busy_ = false;
   std::optional<Stopwatch> outage_;

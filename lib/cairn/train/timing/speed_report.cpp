@@ -34,7 +34,7 @@ void SpeedReport::write_timing(int64_t step) {
   if (times_.steps() == 0) return;
   Json event = {{"event", "timing"}, {"step", step}};
   event.update(times_.take());
-  writer_.write(event);
+  events_.write(event);
   if (!std::exchange(has_reported_, true)) log::info(describe_timing(event));
 }
 
@@ -45,9 +45,9 @@ void SpeedReport::write_profile() {
   // Each rank's list, without its brackets.
   constexpr int kMaxRanksShown = 8;
   std::vector<std::string> lists =
-      group_.gather(group_.rank() < kMaxRanksShown ? own.substr(1, own.size() - 2) : "");
+      group_.gather(group_.rank() < kMaxRanksShown ? own.substr(1, own.size() - 2) : std::string());
   std::erase(lists, "");
-  writer_.write_trace(cat("{\"traceEvents\":[", join(lists, ","), "]}\n"));
+  reporter_.write_trace(cat("{\"traceEvents\":[", join(lists, ","), "]}\n"));
 }
 
 }  // namespace cairn

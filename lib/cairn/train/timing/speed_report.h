@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cairn/train/run_writer.h"
+#include "cairn/train/output/reporter.h"
 #include "cairn/train/timing/profiler.h"
 #include "cairn/train/timing/step_times.h"
 
@@ -12,8 +12,9 @@ namespace cairn {
 class SpeedReport {
  public:
   /// The arguments must outlive it.
-  SpeedReport(ProcessGroup& group, RunWriter& writer, StepTimes& times, bool profiles)
-      : group_(group), writer_(writer), times_(times), profiles_(profiles) {}
+  SpeedReport(ProcessGroup& group, EventLog& events, Reporter& reporter, StepTimes& times,
+              bool profiles)
+      : group_(group), events_(events), reporter_(reporter), times_(times), profiles_(profiles) {}
 
   void before_step();
   void after_step(int64_t step, bool ends_epoch);
@@ -25,7 +26,8 @@ class SpeedReport {
   void write_profile();
 
   ProcessGroup& group_;
-  RunWriter& writer_;
+  EventLog& events_;
+  Reporter& reporter_;
   StepTimes& times_;
   bool profiles_;
   int64_t steps_ = 0;  ///< Since this start.

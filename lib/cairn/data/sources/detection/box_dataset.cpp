@@ -198,8 +198,9 @@ void BoxDatasetBuilder::keep(const ImageLabels& labels, const ImageLabels::Objec
   std::set<int32_t>& classes = seen_[{box.left, box.top, box.right, box.bottom}];
   if (!box.is_ignored && !classes.insert(box.label).second) {
     repeated_.add(labels.file, object.place);
-    if (source_.config.data.reader_version != 1) return;
-  } else if (!box.is_ignored && classes.size() > 1) {
+    return;
+  }
+  if (!box.is_ignored && classes.size() > 1) {
     conflicting_.add(labels.file, object.place);
   }
   if (box.clipped().area() < kLeastShareWithin * box.area()) {
@@ -215,10 +216,7 @@ void BoxDatasetBuilder::keep(const ImageLabels& labels, const ImageLabels::Objec
 void BoxDatasetBuilder::warn_of_doubts() const {
   const int64_t boxes = std::ssize(boxes_);
   empty_boxes_.warn("leaving out boxes with no area", "correct or remove them");
-  repeated_.warn(source_.config.data.reader_version == 1
-                     ? "these boxes repeat an earlier one, and count twice"
-                     : "leaving out boxes that repeat an earlier one",
-                 "remove them");
+  repeated_.warn("leaving out boxes that repeat an earlier one", "remove them");
   conflicting_.warn("these boxes give an earlier box another class", "keep one of each pair");
   passed_over_.warn("passing over parts of label files", "correct them");
   if (overhanging_.count() > boxes / 5) {

@@ -42,8 +42,8 @@ void for_each_coco_entry(
   static const std::set<std::string, std::less<>> kFields{
       "id", "file_name", "width", "height", "name", "image_id", "category_id", "iscrowd", "bbox"};
   const Path& path = source.path;
-  const std::string text =
-      read_text_file(source.files, path, uint64_t{4} << 30U, source.config.data.encoding);
+  const std::string text = read_text_file(source.files, path, uint64_t{4} << 30U,
+                                          data_encoding(source.config.data.encoding));
   const char* reached = text.data();
   LineCounter lines(text);
   const auto line_now = [&] { return lines.line_at(static_cast<size_t>(reached - text.data())); };
@@ -231,7 +231,7 @@ std::optional<Path> coco_file_of(const DatasetSource& source) {
   if (extension_of(source.path.native()) == "json" && source.files.is_file(source.path)) {
     return source.path;
   }
-  if (source.labels != Labels::kBoxes || source.config.data.reader_version == 1 ||
+  if (source.labels != Labels::kBoxes ||
       (source.is_training() ? source.config.data.labels : source.config.data.val_labels) ||
       !source.files.is_file(exported)) {
     return std::nullopt;

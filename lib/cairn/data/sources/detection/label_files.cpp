@@ -52,7 +52,7 @@ std::string_view without_voc_flag(std::string_view line) {
 ImageSet images_in_list(const DatasetSource& source) {
   const DataConfig& data = source.config.data;
   const std::string text =
-      read_text_file(source.files, source.path, uint64_t{1} << 30U, data.encoding);
+      read_text_file(source.files, source.path, uint64_t{1} << 30U, data_encoding(data.encoding));
   const Path sets = source.path.parent_path().parent_path();
   const Path voc = sets.parent_path();
   const bool is_voc = sets.filename() == "ImageSets";

@@ -102,7 +102,6 @@ class LabelSearch {
       return folders;
     }
     for (const std::string_view name : {"labels", "Annotations", "annotations", "annots"}) {
-      if (name == "annots" && source_.config.data.reader_version == 1) continue;
       folders.push_back(below(top.parent_path() / name, images.lexically_relative(top)));
     }
     return folders;

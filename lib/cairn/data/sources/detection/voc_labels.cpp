@@ -7,7 +7,7 @@
 namespace cairn {
 namespace {
 
-/// Returns the file as UTF-8, from the encoding that its declaration names if it is not that yet.
+/// Returns the file as UTF-8, from the encoding that its declaration names if it has one.
 std::string read_xml_file(const DatasetSource& source, const Path& path) {
   if (source.files.info(path).bytes > kMaxLabelFileBytes) {
     refuse(path, " is over the limit of ", format_bytes(kMaxLabelFileBytes));
@@ -18,8 +18,14 @@ std::string read_xml_file(const DatasetSource& source, const Path& path) {
   const std::string declared = lowercase(head.child("xml").attribute("encoding").value());
   // Files that say GB2312 have the characters that its successors added too.
   const std::string encoding = declared.starts_with("gb") ? "GB18030" : declared;
-  const bool helps = !declared.empty() && !declared.starts_with("utf") && declared != "iso-8859-1";
-  return decode_text(std::move(bytes), path, helps ? encoding : source.config.data.encoding);
+  // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+  if (declared.empty() || declared.starts_with("utf-16")) {
+    return decode_text(std::move(bytes), path, data_encoding(source.config.data.encoding));
+  }
+  return decode_text(std::move(bytes), path,
+                     {.name = encoding,
+                      .remedy = "save it in the encoding that its first line declares, or remove "
+                                "that declaration and set data.encoding"});
 }
 
 /// Counts the boxes at any depth, but for those of an object's parts, such as hands.

@@ -48,8 +48,8 @@ void drop_keypoints(std::vector<double>& numbers, const ClassFile& classes,
 void read_yolo_labels(const DatasetSource& source, const ClassFile& classes, ImageLabels& labels) {
   const ClassList& names = classes.names;
   labels.in_pixels = false;
-  const std::string text =
-      read_text_file(source.files, labels.file, kMaxLabelFileBytes, source.config.data.encoding);
+  const std::string text = read_text_file(source.files, labels.file, kMaxLabelFileBytes,
+                                          data_encoding(source.config.data.encoding));
   for_each_line(text, [&](std::string_view line, int64_t line_number) {
     const std::string place = cat(":", line_number);
     std::vector<double> numbers;

@@ -2,9 +2,9 @@
 
 #include <future>
 
+#include "cairn/checkpoint/snapshot.h"
 #include "cairn/core/stopwatch.h"
-#include "cairn/train/replica.h"
-#include "cairn/train/run_writer.h"
+#include "cairn/train/output/run_output.h"
 
 namespace cairn {
 
@@ -15,9 +15,19 @@ namespace cairn {
 /// Other errors, such as a state that is not finite, are thrown.
 class Checkpointer {
  public:
-  /// The arguments must outlive it.
-  Checkpointer(const Config& config, ProcessGroup& group, const RankContext& context,
-               Replica& replica, RunWriter& writer);
+  /// What is saved. The references and the parts must outlive the checkpointer.
+  struct Source {
+    StateList state;
+    const Progress& progress;
+    std::optional<Snapshot>& snapshot;
+    /// Returns what a checkpoint is to say of the run as it is now.
+    std::function<RunRecord()> describe;
+    /// Whether the ranks round alike, so that any difference between their states is a fault.
+    bool ranks_are_alike = true;
+  };
+
+  Checkpointer(const CheckpointConfig& config, ProcessGroup& group, RunOutput& output,
+               Source source);
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
   /// Lets a save under way end, and shows its error.
@@ -36,12 +46,17 @@ class Checkpointer {
   /// all ranks.
   void finish();
 
-  /// After an error, saves the last whole step if the state is sound and this rank can write the
-  /// run folder. It talks to no other rank, and only warns if it fails.
+  /// Replaces the scalars of those parts in the current step's checkpoint. No save may be under
+  /// way.
+  void amend(const StateList& parts);
+
+  /// After an error that has left the state whole, saves it if this rank can write the run folder.
+  /// It talks to no other rank, and only warns if it fails.
   void rescue(const std::exception_ptr& error);
 
-  /// Frees the snapshot, if that may help with `oom`. Returns whether it did.
-  bool release_snapshot(const SharedOutOfMemory& oom);
+  /// Waits for the save under way, which leaves the snapshot unused. It talks to no other rank.
+  /// With `is_last`, a failure is no longer only a warning.
+  void collect(bool is_last = false);
 
  private:
   struct Written {
@@ -49,16 +64,17 @@ class Checkpointer {
     double seconds = 0;
   };
 
-  void require_agreement();
-  /// Waits for the save under way. With `is_last`, a failure is no longer only a warning.
-  void collect(bool is_last = false);
+  /// Returns whether the ranks had the same state. They have it afterwards, unless it throws.
+  bool bring_to_agreement();
+  /// Waits for the uploads without the other ranks, and gives up on a bucket sooner than `finish`.
+  void finish_alone();
+  SaveRequest request_for(bool agreed) const;
   void log_save(const Written& written, bool in_background);
 
-  const Config& config_;
+  CheckpointConfig config_;
   ProcessGroup& group_;
-  const RankContext& context_;
-  Replica& replica_;
-  RunWriter& writer_;
+  RunOutput& output_;
+  Source source_;
   std::future<Written> writing_;
   double stall_s_ = 0;
   double check_s_ = 0;
@@ -67,6 +83,7 @@ class Checkpointer {
   int64_t failures_ = 0;
   std::string failure_;
   Stopwatch since_failure_;
+  // Both flags only ever turn true. The first stops a rescue, and the second the destructor's wait.
   /// An error has shown that no further save can or should be made.
   bool has_given_up_ = false;
   /// Nothing more will reach the run folder by waiting.

@@ -1,0 +1,140 @@
+#include <cmath>
+#include <optional>
+
+#include "cairn/device/device.h"
+#include "cairn/dist/abort_monitor.h"
+#include "cairn/dist/rendezvous.h"
+#include "cairn/dist/transport.h"
+#include "cairn/launch/watchdog.h"
+
+namespace cairn {
+namespace {
+
+std::chrono::milliseconds as_duration(double seconds) {
+  return std::chrono::milliseconds(std::llround(seconds * 1000));
+}
+
+class C10dTransport final : public Transport {
+ public:
+  explicit C10dTransport(DistEnv env) : env_(std::move(env)) {}
+
+  void join(double timeout_s) {
+    const WaitingForPeers waiting;
+    store_ = rendezvous(env_, as_duration(timeout_s));
+    kick_watchdog();
+    gloo_ = join_gloo(store_, env_, as_duration(timeout_s));
+  }
+
+  Completion all_reduce_async(const at::Tensor& tensor) override {
+    require_no_abort();
+    std::vector<at::Tensor> tensors{tensor};
+    auto work = talk([&] { return backend_for(tensor)->allreduce(tensors); });
+    return [this, work] { talk([&] { work->wait(); }); };
+  }
+
+  void broadcast(const at::Tensor& tensor) override {
+    std::vector<at::Tensor> tensors{tensor};
+    talk([&] { backend_for(tensor)->broadcast(tensors)->wait(); });
+  }
+
+  void all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths, const at::Tensor& into,
+                  std::vector<int64_t> into_lengths) override {
+    require_no_abort();
+    at::Tensor input = from;
+    at::Tensor output = into;
+    talk([&] {
+      backend_for(from)->alltoall_base(output, input, into_lengths, from_lengths)->wait();
+    });
+  }
+
+  // An aborted kernel of NCCL's passes stale data on, so a rank that never aborted can finish with
+  // a wrong sum and no error. No number within the sums can show that, since it may arrive whole
+  // while others do not. But a rank enters this barrier only if its kernels have finished
+  // unaborted, so whoever leaves it knows that of all ranks, on whichever node they are.
+  void confirm_sums() override {
+    if (!monitor_) return;  // Gloo throws where it lacks a share.
+    require_no_abort();
+    talk([this] { gloo_->barrier()->wait(); });
+  }
+
+  void connect_device(const Config& config, const Device& device, bool uses_own_library,
+                      const std::vector<std::string>& processes) override {
+    const std::chrono::milliseconds timeout = as_duration(config.dist.timeout_s);
+    store_->setTimeout(timeout);
+    gloo_->setTimeout(timeout);
+    {
+      const WaitingForPeers waiting;
+      device_ = device.join_collectives({.store = store_,
+                                         .host = gloo_,
+                                         .env = env_,
+                                         .timeout = timeout,
+                                         .uses_own_library = uses_own_library,
+                                         .deterministic = config.train.deterministic});
+    }
+    if (!uses_own_library || env_.world_size == 1) return;
+    std::vector<PeerProcess> nearby;
+    for (const std::string& process : processes) {
+      if (const auto found = PeerProcess::find(process)) nearby.push_back(*found);
+    }
+    monitor_.emplace(device_, std::move(nearby));
+  }
+
+  void disconnect_device() override {
+    monitor_.reset();
+    if (device_ && device_ != gloo_) device_->shutdown();
+    device_.reset();
+  }
+
+ private:
+  const BackendPtr& backend_for(const at::Tensor& tensor) const {
+    return tensor.is_cpu() ? gloo_ : device_;
+  }
+
+  /// Runs `call`, which starts a collective or waits for one.
+  template <class Call>
+  std::invoke_result_t<Call> talk(const Call& call) {
+    const WaitingForPeers waiting;
+    try {
+      return call();
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception&) {
+      // Otherwise a save would wait behind kernels that wait for a peer on another node.
+      if (monitor_) monitor_->abort_soon();
+      throw LostContact(ExitCode::kFailed,
+                        cat("rank ", env_.rank, " lost contact with the other ranks: ",
+                            describe_failure(std::current_exception()).message));
+    }
+  }
+
+  void require_no_abort() const {
+    if (!monitor_ || !monitor_->has_aborted()) return;
+    throw LostContact(ExitCode::kFailed,
+                      cat("rank ", env_.rank,
+                          " lost contact with the other ranks, and aborted its GPU's collectives"));
+  }
+
+  DistEnv env_;
+  StorePtr store_;
+  BackendPtr gloo_;
+  BackendPtr device_;  ///< It may be `gloo_` too.
+  std::optional<AbortMonitor> monitor_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> join_c10d(const DistEnv& env, double timeout_s) {
+  auto transport = std::make_unique<C10dTransport>(env);
+  try {
+    transport->join(timeout_s);
+  } catch (...) {
+    std::ignore = transport.release();  // Closing may wait for peers that never came.
+    const Failure failure = describe_failure(std::current_exception());
+    throw PeerError(failure.code,
+                    cat("rank ", env.rank, " cannot join the others at ", env.master_addr, " port ",
+                        env.master_port, ": ", failure.message));
+  }
+  return transport;
+}
+
+}  // namespace cairn

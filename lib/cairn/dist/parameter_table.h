@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cairn/device/tensors.h"
+
+namespace cairn {
+
+/// What training does with a tensor.
+enum class Role : uint8_t {
+  kTrained,  ///< It has a gradient and optimizer state, even while the backbone is frozen.
+  kFrozen,   ///< It is a parameter that this run never changes.
+  kBuffer,   ///< A forward pass may change it.
+};
+
+/// A row of the table.
+struct Parameter {
+  std::string name;
+  at::Tensor tensor;
+  Role role = Role::kTrained;
+  bool in_backbone = false;
+  /// Whether weight decay applies to it, by timm's rules.
+  bool decays = false;
+  /// The number of layers after its own. A layer is a numbered block, or all that comes before or
+  /// after the blocks.
+  int64_t layers_to_head = 0;
+  /// For a buffer, the share of its old value that a forward pass leaves. It is empty if the buffer
+  /// never changes.
+  std::optional<double> retention = std::nullopt;
+  /// For a trained tensor, the bucket that its gradient is summed in. Within a bucket, the
+  /// gradients lie in the reverse order of the rows.
+  size_t bucket = 0;
+
+  bool is_trained() const { return role == Role::kTrained; }
+};
+
+/// Every tensor of a model: the parameters, and then the buffers. The gradients, the optimizer's
+/// state, the EMA and the fused update all follow these rows.
+using ParameterTable = std::vector<Parameter>;
+
+/// Deals the trained rows into buckets of about that size. The places follow from the rows and the
+/// size alone, so sums keep their order from step to step and from start to start.
+void place_in_buckets(ParameterTable& table, int64_t bucket_bytes);
+
+}  // namespace cairn

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cairn/setup/open_run.h"
+#include "cairn/train/progress.h"
+
+namespace cairn {
+
+/// Claims the run folder, and makes it agree with the step that was restored: it rolls back, takes
+/// over another folder's checkpoint, or sets later ones aside. This is a start's first change to
+/// the folder, so a start that is refused leaves an earlier run as it was. It is for rank 0.
+void prepare_run_folder(FileSystem& files, const Config& config, const RunSetup& setup,
+                        const Progress& progress);
+
+/// Makes a write that the run can do without. A lost claim on the folder still ends the run.
+void warn_if_it_fails(const std::function<void()>& write, const char* consequence);
+
+/// Removes the checkpoints that need not stay, and only warns if that fails.
+void prune_checkpoints(RunFolder& folder, int64_t keep, const std::optional<BestScore>& best);
+
+}  // namespace cairn
