@@ -29,14 +29,14 @@ class TwoLayers final : public cairn::Network {
 /// Noisy stripes, made up on request. An image must follow from its index alone.
 class Stripes final : public cairn::Dataset {
  public:
-  explicit Stripes(uint64_t seed) : seed_(seed) {}
+  explicit Stripes(uint64_t seed)
+      : Dataset({cairn::Field::image(), cairn::Field::label({"across", "down"})}), seed_(seed) {}
 
   int64_t size() const override { return 512; }
-  int64_t label(int64_t index) const override { return index % 2; }
-  const cairn::ClassList& classes() const override { return classes_; }
   std::string fingerprint() const override { return cairn::cat("stripes-", seed_); }
 
-  cairn::Image image(int64_t index) const override {
+  cairn::FieldValue read(int64_t index, const cairn::Field& field) const override {
+    if (field.name == "label") return index % 2;
     cairn::Random random(cairn::random_bits(seed_, static_cast<uint64_t>(index)));
     cairn::Image image(16, 16);
     for (size_t i = 0; i < image.pixels.size(); ++i) {
@@ -49,7 +49,6 @@ class Stripes final : public cairn::Dataset {
 
  private:
   uint64_t seed_;
-  cairn::ClassList classes_{"across", "down"};
 };
 
 }  // namespace

@@ -18,30 +18,23 @@ constexpr int kSide = 16;
 /// Made-up images. The targets of each are the x and y of its dot, from 0 to 1.
 class Dots final : public cairn::Dataset {
  public:
+  Dots() : Dataset({cairn::Field::image(kSide), cairn::Field::targets()}) {}
+
   int64_t size() const override { return 400; }
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const cairn::ClassList& classes() const override { return no_classes_; }
   std::string fingerprint() const override { return "dots"; }
-  std::optional<int64_t> native_size() const override { return kSide; }
 
-  std::vector<float> targets(int64_t index) const override {
-    cairn::Random random(static_cast<uint64_t>(index));
-    return {static_cast<float>(random.below(kSide)) / kSide,
-            static_cast<float>(random.below(kSide)) / kSide};
-  }
-
-  cairn::Image image(int64_t index) const override {
+  cairn::FieldValue read(int64_t index, const cairn::Field& field) const override {
+    cairn::Random place(static_cast<uint64_t>(index));
+    const std::vector<float> dot{static_cast<float>(place.below(kSide)) / kSide,
+                                 static_cast<float>(place.below(kSide)) / kSide};
+    if (field.name == "targets") return dot;
     cairn::Random random(cairn::random_bits(1, static_cast<uint64_t>(index)));
     cairn::Image image(kSide, kSide);
     for (uint8_t& level : image.pixels) level = static_cast<uint8_t>(random.below(40));
-    const std::vector<float> dot = targets(index);
     const auto x = static_cast<ptrdiff_t>(dot[0] * kSide);
     std::fill_n(image.row(static_cast<int>(dot[1] * kSide)) + 3 * x, 3, 255);
     return image;
   }
-
- private:
-  cairn::ClassList no_classes_;
 };
 
 class FindTheDot final : public cairn::Task {

@@ -15,6 +15,7 @@
 #include "cairn/core/version.h"
 #include "cairn/data/batch.h"
 #include "cairn/data/dataset.h"
+#include "cairn/data/field.h"
 #include "cairn/data/sampler.h"
 #include "cairn/data/transforms/classification.h"
 #include "cairn/formats/image.h"

@@ -23,9 +23,7 @@ class BlockedData final : public Dataset {
   }
 
   int64_t size() const override { return size_; }
-  Image image(int64_t /*index*/) const override { return {}; }
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const ClassList& classes() const override { return classes_; }
+  FieldValue read(int64_t /*index*/, const Field& /*field*/) const override { return {}; }
   std::string fingerprint() const override { return ""; }
   std::vector<SampleBlock> blocks() const override { return blocks_; }
 
@@ -54,7 +52,6 @@ class BlockedData final : public Dataset {
 
   std::vector<SampleBlock> blocks_;
   int64_t size_ = 0;
-  ClassList classes_;
   mutable std::set<size_t> held_;
 };
 

@@ -12,21 +12,25 @@ namespace {
 /// A rectangle in each of red, green and blue, whose label is its channel. The blue one is ignored.
 class PaintedBoxes final : public Dataset {
  public:
+  PaintedBoxes() : Dataset({Field::image(), Field::boxes({"red", "green", "blue"})}) {}
   int64_t size() const override { return 1; }
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const ClassList& classes() const override { return classes_; }
   std::string fingerprint() const override { return ""; }
 
-  std::vector<Box> boxes(int64_t /*index*/) const override {
+  FieldValue read(int64_t /*index*/, const Field& field) const override {
+    return field.kind == Field::Kind::kImage ? FieldValue(paint()) : FieldValue(objects());
+  }
+
+ private:
+  static std::vector<Box> objects() {
     return {
         {.left = -0.1F, .top = 0.1F, .right = 0.3F, .bottom = 0.4F, .label = 0},
         {.left = 0.55F, .top = 0.5F, .right = 0.8F, .bottom = 0.9F, .label = 1},
         {.left = 0.4F, .top = 0.2F, .right = 0.6F, .bottom = 0.6F, .label = 2, .is_ignored = true}};
   }
 
-  Image image(int64_t index) const override {
+  static Image paint() {
     Image image(400, 200);
-    for (const Box& box : boxes(index)) {
+    for (const Box& box : objects()) {
       for (auto y = std::lround(box.top * 200); y < std::lround(box.bottom * 200); ++y) {
         for (auto x = std::lround(box.clipped().left * 400); x < std::lround(box.right * 400);
              ++x) {
@@ -36,9 +40,6 @@ class PaintedBoxes final : public Dataset {
     }
     return image;
   }
-
- private:
-  ClassList classes_{"red", "green", "blue"};
 };
 
 Box bright_part(const Image& image, int channel) {

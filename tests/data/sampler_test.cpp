@@ -10,13 +10,8 @@ namespace {
 class OneSample final : public Dataset {
  public:
   int64_t size() const override { return 1; }
-  Image image(int64_t /*index*/) const override { return {1, 1}; }
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const ClassList& classes() const override { return classes_; }
+  FieldValue read(int64_t /*index*/, const Field& /*field*/) const override { return {}; }
   std::string fingerprint() const override { return "one"; }
-
- private:
-  ClassList classes_;
 };
 
 /// It chooses the epoch's number, wherever it is asked.

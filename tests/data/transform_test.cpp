@@ -10,16 +10,13 @@ namespace {
 
 class OneImage final : public Dataset {
  public:
-  explicit OneImage(Image image) : image_(std::move(image)) {}
+  explicit OneImage(Image image) : Dataset({Field::image()}), image_(std::move(image)) {}
   int64_t size() const override { return 1; }
-  Image image(int64_t /*index*/) const override { return image_; }
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const ClassList& classes() const override { return classes_; }
+  FieldValue read(int64_t /*index*/, const Field& /*field*/) const override { return image_; }
   std::string fingerprint() const override { return ""; }
 
  private:
   Image image_;
-  ClassList classes_{"only"};
 };
 
 }  // namespace

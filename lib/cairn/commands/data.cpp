@@ -33,12 +33,10 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
       if (dynamic_cast<const BadLabels*>(&error) != nullptr) ++bad_labels;
     }
     const std::scoped_lock lock(mutex);
-    if (problem.empty()) {
-      for (const int64_t label : classes_in(dataset, index, labels)) {
-        ++counts.at(static_cast<size_t>(label));
-      }
-    } else {
+    if (!problem.empty()) {
       problems[index] = problem;
+    } else if (labels != Labels::kNone) {
+      for (const int64_t label : dataset.labels(index)) ++counts.at(static_cast<size_t>(label));
     }
     if (++done % 200 == 0 && log::terminal_columns() > 0) {
       log::set_status(

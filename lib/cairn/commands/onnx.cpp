@@ -1,9 +1,8 @@
 #include "cairn/commands/onnx.h"
 
-#include <c10/util/ScopeExit.h>
-
 #include <ATen/ops/rand.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 
 #include "cairn/checkpoint/restore.h"
 #include "cairn/core/host.h"

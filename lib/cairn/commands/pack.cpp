@@ -55,7 +55,9 @@ int64_t usual_shard_samples(const Dataset& data) {
 class ShardWriter {
  public:
   ShardWriter(const Config& config, const Dataset& data, bool keeps_order)
-      : data_(data), bad_images_(config.data.bad_images == "skip") {
+      : data_(data),
+        has_lists_(find_task(config).labels == Labels::kClasses),
+        bad_images_(config.data.bad_images == "skip") {
     if (!keeps_order) order_.emplace(config, data);
   }
 
@@ -69,7 +71,7 @@ class ShardWriter {
           // Samples that follow each other need keys that differ.
           last_key_ = sample.key == last_key_ ? sample.key + "_" : sample.key;
           add(last_key_ + extension_for(sample.image), sample.image);
-          add(last_key_ + ".cls", cat(sample.label));
+          add(last_key_ + ".cls", sample.label);
           ++written_;
         }
         for (const std::string& problem : bad_images_.take_new()) log::warn(problem);
@@ -84,7 +86,7 @@ class ShardWriter {
   struct Sample {
     std::string key;
     std::string image;  ///< Empty for one that is skipped.
-    int64_t label = 0;
+    std::string label;
   };
 
   std::vector<Sample> read(int64_t first, int64_t count) {
@@ -95,15 +97,17 @@ class ShardWriter {
       const int64_t index = order_ ? drawn[static_cast<size_t>(i)].index : first + i;
       bad_images_.attempt([&] {
         data_.image(index);
-        samples[static_cast<size_t>(i)] = {.key = key_for(data_.sample_name(index)),
-                                           .image = data_.image_file(index),
-                                           .label = data_.label(index)};
+        samples[static_cast<size_t>(i)] = {
+            .key = key_for(data_.sample_name(index)),
+            .image = data_.image_file(index),
+            .label = has_lists_ ? json_text(data_.labels(index)) : cat(data_.label(index))};
       });
     });
     return samples;
   }
 
   const Dataset& data_;
+  bool has_lists_;
   std::optional<SampleSequence> order_;
   BadImages bad_images_;
   std::string last_key_;
@@ -117,8 +121,9 @@ void pack_data(FileSystem& files, const PackRequest& request) {
       config_for_data(files, request,
                       {"data.val=null", "data.val_split=null", "data.sampler=shuffle",
                        "train.patience=null", "train.epochs=1"}));
-  if (find_task(given).labels != Labels::kClass) {
-    given.refuse_key("task", "is ", given.task, ", but `data pack` writes data for classification");
+  if (const Labels labels = find_task(given).labels;
+      labels != Labels::kClass && labels != Labels::kClasses) {
+    given.refuse_key("task", "is ", given.task, ", but `data pack` writes data for classifiers");
   }
   const Path& folder = request.output;
   for (const std::string& name : files.is_folder(folder) ? files.list(folder) : ClassList()) {

@@ -4,6 +4,7 @@
 #include "cairn/commands/commands.h"
 #include "cairn/commands/prediction_files.h"
 #include "cairn/core/log.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/setup/rank_context.h"
 #include "cairn/setup/trained_model.h"

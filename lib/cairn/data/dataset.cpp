@@ -1,14 +1,19 @@
 #include "cairn/data/dataset.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <unordered_map>
 
 #include "cairn/core/hash.h"
 #include "cairn/data/audit/audit.h"
+#include "cairn/data/sources/formats.h"
 
 namespace cairn {
 namespace {
+
+constexpr std::array<const char*, std::variant_size_v<FieldValue>> kKindWords{
+    "an image", "a class", "a list of classes", "boxes", "numbers", "text"};
 
 std::deque<DatasetFormat>& dataset_formats() {
   static std::deque all{source_list_format(), shards_format(),        coco_format(),
@@ -19,12 +24,53 @@ std::deque<DatasetFormat>& dataset_formats() {
 
 }  // namespace
 
-std::vector<Box> Dataset::boxes(int64_t /*index*/) const {
-  refuse("this dataset has no boxes; its class must override `boxes`");
+const Field* Dataset::find_field(std::string_view name) const {
+  const auto found = std::ranges::find(fields_, name, &Field::name);
+  return found == fields_.end() ? nullptr : &*found;
 }
 
-std::vector<float> Dataset::targets(int64_t /*index*/) const {
-  refuse("this dataset has no targets; its class must override `targets`");
+const Field* Dataset::find_field(Field::Kind kind) const {
+  const auto found = std::ranges::find(fields_, kind, &Field::kind);
+  return found == fields_.end() ? nullptr : &*found;
+}
+
+FieldValue Dataset::value(int64_t index, std::string_view name) const {
+  const Field* field = find_field(name);
+  if (field == nullptr) refuse("this dataset has no field named ", in_quotes(name));
+  return checked_value(index, *field);
+}
+
+FieldValue Dataset::value(int64_t index, Field::Kind kind) const {
+  const Field* field = find_field(kind);
+  if (field == nullptr)
+    refuse("this dataset has no field that holds ", kKindWords.at(static_cast<size_t>(kind)));
+  return checked_value(index, *field);
+}
+
+FieldValue Dataset::checked_value(int64_t index, const Field& field) const {
+  FieldValue found = read(index, field);
+  if (const auto kind = static_cast<size_t>(field.kind); found.index() != kind) {
+    refuse("the field ", in_quotes(field.name), " of this dataset must hold ", kKindWords.at(kind),
+           ", but its `read` gives ", kKindWords.at(found.index()));
+  }
+  return found;
+}
+
+const ClassList& Dataset::classes() const {
+  static const ClassList kNoClasses;
+  const auto field = std::ranges::find_if(fields_, &Field::has_classes);
+  return field == fields_.end() ? kNoClasses : field->classes;
+}
+
+std::vector<int64_t> Dataset::labels(int64_t index) const {
+  const auto field = std::ranges::find_if(fields_, &Field::has_classes);
+  if (field == fields_.end()) return {};
+  FieldValue found = checked_value(index, *field);
+  if (field->kind == Field::Kind::kClass) return {std::get<int64_t>(found)};
+  if (field->kind == Field::Kind::kClasses) return std::get<std::vector<int64_t>>(std::move(found));
+  std::vector<int64_t> of_boxes;
+  for (const Box& box : std::get<std::vector<Box>>(found)) of_boxes.push_back(box.label);
+  return of_boxes;
 }
 
 uint32_t Dataset::split_key(int64_t index) const {
@@ -35,29 +81,14 @@ uint64_t Dataset::content_hash(int64_t index) const {
   return hash_of_pixels(image(index));
 }
 
-std::vector<int64_t> classes_in(const Dataset& data, int64_t index, Labels labels) {
-  std::vector<int64_t> found;
-  if (labels == Labels::kClass && !data.classes().empty()) {
-    found.push_back(data.label(index));
-  } else if (labels == Labels::kBoxes) {
-    for (const Box& box : data.boxes(index)) found.push_back(box.label);
-  } else if (labels == Labels::kClasses) {
-    for (int64_t label = 0; const float mark : data.targets(index)) {
-      if (mark > 0) found.push_back(label);
-      ++label;
-    }
-  }
-  return found;
-}
-
-std::vector<int64_t> count_classes(const Dataset& data, Labels labels) {
+std::vector<int64_t> count_classes(const Dataset& data) {
   std::vector<int64_t> counts(data.classes().size());
   const auto count = [&counts](int64_t label) {
     if (label >= 0 && label < std::ssize(counts)) ++counts[static_cast<size_t>(label)];
   };
   for (int64_t index = 0; index < data.size(); ++index) {
-    if (labels != Labels::kBoxes) {
-      std::ranges::for_each(classes_in(data, index, labels), count);
+    if (data.find_field(Field::Kind::kBoxes) == nullptr) {
+      std::ranges::for_each(data.labels(index), count);
       continue;
     }
     for (const Box& box : data.boxes(index)) count(box.is_ignored ? -1 : box.label);
@@ -75,10 +106,9 @@ DatasetSource configured_source(FileSystem& files, const Config& config, Split s
           .path = trains ? data.train : data.val.value(),
           .split = split,
           .classes = {},
-          .labels = labels == Labels::kClasses ? Labels::kClass : labels,
+          .labels = labels,
           .more_paths = {more.begin(), more.end()},
-          .class_names = data.class_names,
-          .has_label_lists = labels == Labels::kClasses};
+          .class_names = data.class_names};
 }
 
 void register_dataset_format(DatasetFormat format) {

@@ -8,17 +8,15 @@
 #include <vector>
 
 #include "cairn/config/config.h"
-#include "cairn/data/file_list.h"
-#include "cairn/formats/image.h"
-#include "cairn/image/box.h"
+#include "cairn/data/field.h"
 
 namespace cairn {
 
 /// Which part of the data a dataset is.
 enum class Split : uint8_t { kTraining, kValidation };
 
-/// What a task needs beside each image: a class, nothing, boxes, or any number of classes. For the
-/// last, a format is asked for `kClass` with `DatasetSource::has_label_lists`.
+/// What a task asks a format to read beside each image: a class, nothing, boxes, or any number of
+/// classes.
 enum class Labels : uint8_t { kClass, kNone, kBoxes, kClasses };
 
 /// Samples that follow each other and are read from storage together.
@@ -33,44 +31,58 @@ struct WantedBlock {
   bool is_read_ahead = true;  ///< Or else it is only kept, once something has needed it.
 };
 
-/// Images and their labels, in a fixed order.
+/// Samples in a fixed order, each of which has the same named fields.
 ///
 /// Every rank opens its own instance. Loader threads call its methods concurrently, so they must be
 /// thread-safe. Each result must follow from the index alone, which is at least 0 and below
-/// `size()`.
+/// `size()`. A dataset needs only the first three of the virtual methods.
 class Dataset {
  public:
+  explicit Dataset(std::vector<Field> fields = {}) : fields_(std::move(fields)) {}
   virtual ~Dataset() = default;
+
+  const std::vector<Field>& fields() const { return fields_; }
+  /// These return the first field of that name or kind, or null.
+  const Field* find_field(std::string_view name) const;
+  const Field* find_field(Field::Kind kind) const;
+
+  /// Returns a sample's value of the field with that name, or of the first of that kind. It refuses
+  /// a dataset that has no such field, or that gives a value of another kind.
+  FieldValue value(int64_t index, std::string_view name) const;
+  FieldValue value(int64_t index, Field::Kind kind) const;
+
+  // Each of these reads the first field of its kind.
+  Image image(int64_t index) const { return std::get<Image>(value(index, Field::Kind::kImage)); }
+  int64_t label(int64_t index) const {
+    return std::get<int64_t>(value(index, Field::Kind::kClass));
+  }
+  std::vector<Box> boxes(int64_t index) const {
+    return std::get<std::vector<Box>>(value(index, Field::Kind::kBoxes));
+  }
+  std::vector<float> targets(int64_t index) const {
+    return std::get<std::vector<float>>(value(index, Field::Kind::kNumbers));
+  }
+
+  /// Returns the classes of the first field that has any. The list is empty if there is none.
+  const ClassList& classes() const;
+  /// Returns a sample's class in that field, or each of its classes, or that of each of its boxes.
+  std::vector<int64_t> labels(int64_t index) const;
 
   /// Returns the number of samples.
   virtual int64_t size() const = 0;
-  /// Returns a decoded image. It throws `BadImage` for an image that can never be decoded, and any
-  /// other exception for a failure that may pass.
-  virtual Image image(int64_t index) const = 0;
-  /// Returns the requested part of an image. Override it if the format can decode a part in less
-  /// time than the whole.
-  virtual Excerpt excerpt(int64_t index, const CropRequest& request) const {
-    return {image(index), request};
-  }
-  /// Returns an index into `classes()`, or 0 if the images have no class of their own.
-  virtual int64_t label(int64_t index) const = 0;
-  /// Returns the class names in the order of their labels. The list must live as long as the
-  /// dataset.
-  virtual const ClassList& classes() const = 0;
+  /// Returns a sample's value of one of the fields, which it tells by its name or its kind. It
+  /// throws `BadImage` for an image that can never be decoded, and any other exception for a
+  /// failure that may pass. Cairn reads all samples' classes at the start, so those should be
+  /// quick.
+  virtual FieldValue read(int64_t index, const Field& field) const = 0;
+  /// Returns a text that changes if the data does, but not if the data only moves. A resume refuses
+  /// data whose fingerprint differs from the saved one.
+  virtual std::string fingerprint() const = 0;
 
-  /// Returns the objects in an image, for detection. They may reach past the image's edge. By
-  /// default it refuses.
-  virtual std::vector<Box> boxes(int64_t index) const;
-
-  /// Returns the numbers that a task of your own is to learn for an image. By default it refuses.
-  virtual std::vector<float> targets(int64_t index) const;
+  // What tells samples apart.
 
   /// Returns the name by which a user knows the sample, such as its path within the dataset.
   virtual std::string sample_name(int64_t index) const { return cat(index); }
-
-  /// Return the ids that the sample and a class have in COCO's JSON. They are null in other data.
-  virtual Json coco_image_id(int64_t /*index*/) const { return nullptr; }
-  virtual Json coco_category_id(int64_t /*label*/) const { return nullptr; }
 
   /// Returns where the sample is, such as its file's whole path, for messages.
   virtual std::string sample_origin(int64_t index) const { return sample_name(index); }
@@ -78,6 +90,14 @@ class Dataset {
   /// Returns a hash by which `data.val_split` places the sample. Samples that belong together have
   /// the same one. By default it is the hash of the sample's name.
   virtual uint32_t split_key(int64_t index) const;
+
+  // For images that are stored as files.
+
+  /// Returns the requested part of an image. Override it if the format can decode a part in less
+  /// time than the whole.
+  virtual Excerpt excerpt(int64_t index, const CropRequest& request) const {
+    return {image(index), request};
+  }
 
   /// Returns the bytes of the sample's image file. By default it encodes the image as a PNG.
   virtual std::string image_file(int64_t index) const { return encode_png(image(index)); }
@@ -87,6 +107,13 @@ class Dataset {
   virtual uint32_t stored_bytes(int64_t /*index*/) const { return 0; }
   virtual uint64_t content_hash(int64_t index) const;
 
+  /// Whether `data.cache` is to keep the images. If it is true, `image_stamp` must return a text
+  /// that is quick to get and that changes when the image does.
+  virtual bool has_image_stamps() const { return false; }
+  virtual std::string image_stamp(int64_t /*index*/) const { return ""; }
+
+  // For storage that is read in blocks.
+
   /// Returns the blocks of a dataset whose samples are slow to read in a random order. Cairn then
   /// shuffles it a few blocks at a time. It is empty for other datasets.
   virtual std::vector<SampleBlock> blocks() const { return {}; }
@@ -95,24 +122,18 @@ class Dataset {
   /// Returns the most host memory that reading takes, beside those blocks.
   virtual int64_t buffer_bytes() const { return 0; }
 
-  /// Returns a text that changes if the data does, but not if the data only moves. A resume refuses
-  /// data whose fingerprint differs from the saved one.
-  virtual std::string fingerprint() const = 0;
+ protected:
+  /// For a constructor that learns the fields from the data.
+  void set_fields(std::vector<Field> fields) { fields_ = std::move(fields); }
 
-  /// Whether `data.cache` is to keep the images. If it is true, `image_stamp` must return a text
-  /// that is quick to get and that changes when the image does.
-  virtual bool has_image_stamps() const { return false; }
-  virtual std::string image_stamp(int64_t /*index*/) const { return ""; }
+ private:
+  FieldValue checked_value(int64_t index, const Field& field) const;
 
-  /// Returns the short side of the images, if the format gives them all the same size.
-  virtual std::optional<int64_t> native_size() const { return std::nullopt; }
+  std::vector<Field> fields_;
 };
 
-/// Returns the image's class, or each of its classes, or that of each of its boxes.
-std::vector<int64_t> classes_in(const Dataset& data, int64_t index, Labels labels);
-
 /// Counts the images of each class, or the boxes that are not ignored.
-std::vector<int64_t> count_classes(const Dataset& data, Labels labels);
+std::vector<int64_t> count_classes(const Dataset& data);
 
 /// The dataset that Cairn asks a format for. The references outlive the dataset, but this struct
 /// does not. Keys that follow from the data may still be `auto` in the config.
@@ -137,9 +158,9 @@ struct DatasetSource {
   // NOLINTEND(readability-redundant-member-init)
   /// Whether it is one of several sources, and so may have no labels.
   bool is_part = false;
-  /// Whether an image may have several classes, or none. Only tables can say so.
-  bool has_label_lists = false;
 
+  bool wants_classes() const { return labels == Labels::kClass || labels == Labels::kClasses; }
+  bool wants_label_lists() const { return labels == Labels::kClasses; }
   bool is_training() const { return split == Split::kTraining; }
 
   /// Return the config keys that give the path and the folders of images and labels, for errors.
@@ -175,30 +196,6 @@ const DatasetFormat& find_dataset_format(const DatasetSource& source);
 
 /// Lists and opens the source in this process alone. The caller owns the dataset.
 std::unique_ptr<Dataset> open_dataset(const DatasetSource& source);
-
-/// A folder with a folder of images for each class, or with any images if no labels are needed.
-DatasetFormat class_folders_format();
-/// A table of paths and labels.
-DatasetFormat csv_format();
-/// An IDX file of images. The labels are in the file with "labels" for "images" in its name.
-DatasetFormat idx_format();
-/// The binary version of CIFAR-10 or CIFAR-100: its folder, or one of its files.
-DatasetFormat cifar_format();
-/// Frames in an HDF5 file: one array, or a group with one for each trial.
-DatasetFormat hdf5_format();
-/// Boxes in COCO's JSON.
-DatasetFormat coco_format();
-/// A folder or a list of images, each with its boxes in YOLO's text or VOC's XML.
-DatasetFormat label_files_format();
-/// Tar or Parquet shards: a folder, a file, a pattern, or a list of those.
-DatasetFormat shards_format();
-/// Several sources as one: a list of paths, or those that a YOLO data.yaml or a Darknet .data
-/// names.
-DatasetFormat source_list_format();
-
-/// Returns a dataset of the files in a packed `FileList`, whose paths start from `root`.
-std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
-                                           std::string listing);
 
 /// Returns the index in `classes` of each class that was `found`. It refuses `source` if one of
 /// them is not in `classes`.

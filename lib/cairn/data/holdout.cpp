@@ -49,10 +49,13 @@ class Subset final : public WrappedDataset {
 };
 
 /// Each class gives its share, rounded, but keeps at least one image for training.
-std::vector<bool> held_out_by_position(const Dataset& whole, double share, uint64_t key) {
+std::vector<bool> held_out_by_position(const Dataset& whole, double share, uint64_t key,
+                                       Labels labels) {
+  const bool has_one_class =
+      labels != Labels::kClasses && whole.find_field(Field::Kind::kClass) != nullptr;
   std::vector<std::vector<int64_t>> by_class(std::max<size_t>(whole.classes().size(), 1));
   for (int64_t i = 0; i < whole.size(); ++i) {
-    by_class.at(static_cast<size_t>(whole.label(i))).push_back(i);
+    by_class.at(has_one_class ? static_cast<size_t>(whole.label(i)) : 0).push_back(i);
   }
   std::vector<bool> is_held(static_cast<size_t>(whole.size()));
   for (std::vector<int64_t>& all : by_class) {
@@ -85,12 +88,15 @@ std::vector<bool> held_out_by_name(const Dataset& whole, double share, uint64_t 
 
 }  // namespace
 
-Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config) {
-  const auto choose = config.data.split_by == "position" ? held_out_by_position : held_out_by_name;
+Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config, Labels labels) {
   std::vector<int64_t> train;
   std::vector<int64_t> val;
   const uint64_t key = random_key(config.data.split_seed, Purpose::kSplit);
-  for (int64_t index = 0; const bool is_held : choose(*whole, config.data.val_split.value(), key)) {
+  const double share = config.data.val_split.value();
+  const std::vector<bool> held = config.data.split_by == "position"
+                                     ? held_out_by_position(*whole, share, key, labels)
+                                     : held_out_by_name(*whole, share, key);
+  for (int64_t index = 0; const bool is_held : held) {
     (is_held ? val : train).push_back(index++);
   }
   if (val.empty()) {

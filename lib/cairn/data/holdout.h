@@ -10,7 +10,7 @@ struct Holdout {
 };
 
 /// Divides the samples as `data.val_split`, `data.split_by` and `data.split_seed` say. Neither side
-/// is empty.
-Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config);
+/// is empty. `labels` is what the task learns from.
+Holdout hold_out(const std::shared_ptr<const Dataset>& whole, const Config& config, Labels labels);
 
 }  // namespace cairn

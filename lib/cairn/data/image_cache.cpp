@@ -51,6 +51,9 @@ class CachedDataset final : public WrappedDataset {
  public:
   CachedDataset(std::unique_ptr<Dataset> source, const CacheRequest& request)
       : WrappedDataset(std::move(source)),
+        image_field_(find_field(Field::Kind::kImage) != nullptr
+                         ? find_field(Field::Kind::kImage)->name
+                         : ""),
         shape_(request.shape),
         filter_(filter_of(request.config.data)),
         least_side_(least_side_for(request)),
@@ -58,7 +61,10 @@ class CachedDataset final : public WrappedDataset {
     if (request.config.data.cache) open_store(request);
   }
 
-  Image image(int64_t index) const override { return find_or_decode(index).image; }
+  FieldValue read(int64_t index, const Field& field) const override {
+    if (field.name != image_field_) return inner().read(index, field);
+    return find_or_decode(index).image;
+  }
 
   /// The crop is drawn for the original, so it is the one that a run without a cache draws.
   Excerpt excerpt(int64_t index, const CropRequest& request) const override {
@@ -166,6 +172,7 @@ class CachedDataset final : public WrappedDataset {
             .original_height = original.height};
   }
 
+  std::string image_field_;  ///< The first of its kind, which alone is kept.
   CachedShape shape_;
   Filter filter_;
   int least_side_;

@@ -13,21 +13,22 @@ struct SamplePlace {
 /// A dataset each of whose samples is one of another dataset's.
 class MappedDataset : public Dataset {
  public:
-  Image image(int64_t index) const override { return ask(&Dataset::image, index); }
+  using Dataset::Dataset;
+
+  FieldValue read(int64_t index, const Field& field) const override {
+    const SamplePlace place = locate(index);
+    return place.data->read(place.index, field);
+  }
   Excerpt excerpt(int64_t index, const CropRequest& request) const override {
     const SamplePlace place = locate(index);
     return place.data->excerpt(place.index, request);
   }
-  int64_t label(int64_t index) const override { return ask(&Dataset::label, index); }
-  std::vector<Box> boxes(int64_t index) const override { return ask(&Dataset::boxes, index); }
-  std::vector<float> targets(int64_t index) const override { return ask(&Dataset::targets, index); }
   std::string sample_name(int64_t index) const override {
     return ask(&Dataset::sample_name, index);
   }
   std::string sample_origin(int64_t index) const override {
     return ask(&Dataset::sample_origin, index);
   }
-  Json coco_image_id(int64_t index) const override { return ask(&Dataset::coco_image_id, index); }
   uint32_t split_key(int64_t index) const override { return ask(&Dataset::split_key, index); }
   std::string image_file(int64_t index) const override { return ask(&Dataset::image_file, index); }
   uint32_t stored_bytes(int64_t index) const override { return ask(&Dataset::stored_bytes, index); }
@@ -50,14 +51,12 @@ class MappedDataset : public Dataset {
 /// A dataset that is another in all that its class does not override.
 class WrappedDataset : public MappedDataset {
  public:
-  explicit WrappedDataset(std::shared_ptr<const Dataset> inner) : inner_(std::move(inner)) {}
+  explicit WrappedDataset(std::shared_ptr<const Dataset> inner)
+      : MappedDataset(inner->fields()), inner_(std::move(inner)) {}
 
   int64_t size() const override { return inner_->size(); }
-  const ClassList& classes() const override { return inner_->classes(); }
-  Json coco_category_id(int64_t label) const override { return inner_->coco_category_id(label); }
   std::string fingerprint() const override { return inner_->fingerprint(); }
   bool has_image_stamps() const override { return inner_->has_image_stamps(); }
-  std::optional<int64_t> native_size() const override { return inner_->native_size(); }
   std::vector<SampleBlock> blocks() const override { return inner_->blocks(); }
   void keep_blocks(const std::vector<WantedBlock>& wanted) const override {
     std::vector<WantedBlock> mapped = wanted;

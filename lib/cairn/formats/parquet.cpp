@@ -140,9 +140,12 @@ class ParquetShard {
              field.name() == "labels" || field.name() == "class" || field.name() == "cls";
     });
     const arrow::DataType& type = *label_->field->type();
-    if (type.num_fields() > 0 || holds_bytes(type)) {
+    const bool is_list = type.id() == arrow::Type::LIST || type.id() == arrow::Type::LARGE_LIST;
+    const arrow::DataType& one = is_list && file.has_label_lists ? *type.field(0)->type() : type;
+    if (one.num_fields() > 0 || holds_bytes(one)) {
       throw std::runtime_error("the column \"" + label_->field->name() + "\" holds " +
-                               type.ToString() + ", and not one class; set data.label_column");
+                               type.ToString() + ", and not one class; set data.label_column" +
+                               (is_list && !file.has_label_lists ? ", or task: multilabel" : ""));
     }
   }
 
@@ -240,7 +243,13 @@ class ParquetShard {
     if (const auto* coded = dynamic_cast<const arrow::DictionaryArray*>(column)) {
       return label_in(coded->dictionary().get(), coded->GetValueIndex(row));
     }
-    return take(column->GetScalar(row))->ToString();
+    const auto cell = take(column->GetScalar(row));
+    const auto* list = dynamic_cast<const arrow::BaseListScalar*>(cell.get());
+    if (list == nullptr) return cell->ToString();
+    nlohmann::json parts = nlohmann::json::array();
+    for (int64_t i = 0; i < list->value->length(); ++i)
+      parts.push_back(label_in(list->value.get(), i));
+    return parts.dump();
   }
 
   void read_features() {
@@ -253,6 +262,9 @@ class ParquetShard {
   std::vector<std::string> names_of(const std::string& column) const {
     const nlohmann::json* found = &description_;
     for (const char* key : {"info", "features", column.c_str(), "names"}) {
+      // The description of a list has that of its entries within.
+      if (found->is_array() && found->size() == 1) found = &found->front();
+      if (found->contains("_type") && found->contains("feature")) found = &found->at("feature");
       if (!found->contains(key)) return {};
       found = &found->at(key);
     }

@@ -21,6 +21,8 @@ struct ShardFile {
   std::optional<std::string> image_column;
   std::optional<std::string> label_column;
   bool has_labels = true;
+  /// Whether a label may be a list, which a reader then gives as JSON.
+  bool has_label_lists = false;
 };
 
 /// Its views are valid during the call that gets it.

@@ -155,8 +155,14 @@ class TarSamples {
   std::string field_of(TarMembers& members) const {
     const auto json = parse_json<nlohmann::json>(members.contents());
     const auto found = json.find(field_.value());
-    if (found == json.end() || !(found->is_string() || found->is_number())) {
-      fail(members.path(), " has no name or number in the field ", in_quotes(field_.value()));
+    const auto is_class = [](const nlohmann::json& one) {
+      return one.is_string() || one.is_number();
+    };
+    const bool is_list =
+        found != json.end() && found->is_array() && std::ranges::all_of(*found, is_class);
+    if (is_list ? !file_.has_label_lists : found == json.end() || !is_class(*found)) {
+      fail(members.path(), " has no name or number in the field ", in_quotes(field_.value()),
+           is_list ? "; for a list of classes, set task: multilabel" : "");
     }
     return found->is_string() ? found->get<std::string>() : found->dump();
   }

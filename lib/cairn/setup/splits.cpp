@@ -6,7 +6,6 @@
 #include "cairn/core/log.h"
 #include "cairn/data/block_shuffle.h"
 #include "cairn/data/holdout.h"
-#include "cairn/data/multilabel.h"
 #include "cairn/launch/watchdog.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
@@ -66,13 +65,9 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
   const Labels labels = find_task(config).labels;
   const auto open = [&](Split split) {
     DatasetSource source = configured_source(files, config, split, labels);
-    if (!source.has_label_lists) source.classes = classes;
+    source.classes = classes;
     source.run_folder = run_folder;
     auto dataset = open_on_all(group, source);
-    if (source.has_label_lists) {
-      group.all_or_none(
-          [&] { dataset = split_label_lists(std::move(dataset), classes, source.path); });
-    }
     if (labels != Labels::kNone) classes = dataset->classes();
     return dataset;
   };
@@ -80,7 +75,7 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
   if (config.data.val_split) {
     const std::shared_ptr<const Dataset> whole = open(Split::kTraining);
     group.all_or_none([&] {
-      Holdout sides = hold_out(whole, config);
+      Holdout sides = hold_out(whole, config, labels);
       splits.train = std::move(sides.train);
       splits.val = std::move(sides.val);
     });

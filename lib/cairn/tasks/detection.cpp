@@ -136,9 +136,12 @@ class DetectionTask final : public Task {
 
   Json coco_results(const EvalOutputs& outputs) const override {
     const Dataset& data = outputs.data;
+    const std::vector<std::string>& ids = data.find_field(Field::Kind::kBoxes)->class_ids;
     Json results = Json::array();
     for (const int64_t sample : outputs.valid) {
-      Json image_id = data.coco_image_id(sample);
+      Json image_id;
+      if (data.find_field(kIdField) != nullptr)
+        image_id = Json::parse(std::get<std::string>(data.value(sample, kIdField)));
       if (image_id.is_null()) {
         const std::string stem = Path(data.sample_name(sample)).stem();
         image_id = parse_integer(stem) ? Json(parse_integer(stem).value()) : Json(stem);
@@ -147,7 +150,8 @@ class DetectionTask final : public Task {
       const double width = image.width;
       const double height = image.height;
       for (const auto& [box, score] : detections_in(outputs, sample)) {
-        const Json category = data.coco_category_id(box.label);
+        const Json category =
+            ids.empty() ? Json() : Json::parse(ids.at(static_cast<size_t>(box.label)));
         results.push_back({{"image_id", image_id},
                            {"category_id", category.is_null() ? Json(box.label) : category},
                            {"bbox",

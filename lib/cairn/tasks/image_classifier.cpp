@@ -26,7 +26,7 @@ void ImageClassifier::see_training_data(const Dataset& data) {
   if (!train.balance_classes && train.class_weights.empty()) return;
   std::vector<double> weights(classes_.size(), 1);
   if (train.balance_classes) {
-    const std::vector<int64_t> counts = count_classes(data, find_task(config_).labels);
+    const std::vector<int64_t> counts = count_classes(data);
     const auto present = static_cast<double>(std::ssize(counts) - std::ranges::count(counts, 0));
     std::ranges::transform(counts, weights.begin(), [&](int64_t count) {
       return count == 0 ? 1

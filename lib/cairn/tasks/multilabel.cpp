@@ -28,6 +28,13 @@ double precision_area(std::vector<std::pair<float, bool>> answers, int64_t posit
   return area / static_cast<double>(positives);
 }
 
+/// Returns a 1 for each of the sample's classes, and a 0 for each other.
+std::vector<float> marks_of(const Dataset& data, int64_t index) {
+  std::vector<float> marks(data.classes().size());
+  for (const int64_t label : data.labels(index)) marks.at(static_cast<size_t>(label)) = 1;
+  return marks;
+}
+
 /// A row of `eval_step` is the loss and then each class's score. A score above 0 predicts its
 /// class.
 class MultiLabelTask final : public ImageClassifier {
@@ -41,7 +48,7 @@ class MultiLabelTask final : public ImageClassifier {
   void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
             int64_t row) const override {
     load_image(dataset, index, random, batch, row);
-    std::ranges::copy(dataset.targets(index), row_of<float>(batch[kLabels], row));
+    std::ranges::copy(marks_of(dataset, index), row_of<float>(batch[kLabels], row));
   }
 
   at::Tensor eval_step(Model& model, const Batch& batch) const override {
@@ -84,7 +91,7 @@ class MultiLabelTask final : public ImageClassifier {
 
   std::optional<Mistake> find_mistake(const EvalOutputs& outputs, int64_t sample) const override {
     const float* row = row_of<float>(outputs.rows, sample);
-    const std::vector<float> targets = outputs.data.targets(sample);
+    const std::vector<float> targets = marks_of(outputs.data, sample);
     std::vector<std::string> errors;
     double size = 0;
     for (size_t label = 0; label < targets.size(); ++label) {
@@ -123,7 +130,7 @@ class MultiLabelTask final : public ImageClassifier {
     const size_t count = classes().size();
     std::vector<bool> marks;
     for (const int64_t sample : outputs.valid) {
-      for (const float target : outputs.data.targets(sample)) marks.push_back(target > 0);
+      for (const float target : marks_of(outputs.data, sample)) marks.push_back(target > 0);
     }
     Scores scores{.each = ClassScores(count), .all = {}, .areas = {}};
     scores.areas.resize(count);

@@ -133,7 +133,8 @@ Json describe_square_input(const Config& config) {
 
 void resolve_image_task(Config& config, const Dataset* train) {
   const int64_t usual = find_architecture(config).default_image_size;
-  resolve_image_settings(config, train != nullptr ? train->native_size().value_or(usual) : usual);
+  const Field* images = train != nullptr ? train->find_field(Field::Kind::kImage) : nullptr;
+  resolve_image_settings(config, images != nullptr ? images->side.value_or(usual) : usual);
   if (train == nullptr) return;
   const AugmentConfig unset = Config().augment;
   if (config.augment.crop != "random_resized" &&

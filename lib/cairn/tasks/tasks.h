@@ -17,8 +17,8 @@ struct TaskFactory {
                                       at::Device device)>
       make;
 
-  /// What Cairn's dataset formats are to read beside each image. A task whose targets come from
-  /// `Dataset::targets` needs `Labels::kNone`.
+  /// What Cairn's dataset formats are to read beside each image. A task whose targets are other
+  /// fields needs `Labels::kNone`.
   Labels labels = Labels::kClass;
 
   // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out

@@ -23,8 +23,7 @@ void for_each_run(std::span<const HashedSample> sorted, unsigned low_bits,
 
 bool have_same_labels(const AuditedData& data, const SamplePlace& one, const SamplePlace& other) {
   if (data.labels != Labels::kBoxes) {
-    return classes_in(*one.data, one.index, data.labels) ==
-           classes_in(*other.data, other.index, data.labels);
+    return one.data->labels(one.index) == other.data->labels(other.index);
   }
   const auto fields = [](const Box& box) {
     return std::tuple(box.left, box.top, box.right, box.bottom, box.label);

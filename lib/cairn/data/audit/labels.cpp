@@ -106,7 +106,7 @@ void audit_labels(const AuditedData& data) {
                                  ? "add " + things + ", or change data.val_split or data.split_by"
                                  : "add " + things + ", or check the labels";
   if (data.train != nullptr) {
-    const std::vector<int64_t> counts = count_classes(*data.train, data.labels);
+    const std::vector<int64_t> counts = count_classes(*data.train);
     const Findings absent = absent_classes(classes, counts);
     if (has_boxes && absent.count() == std::ssize(classes) && !config.more_train.empty()) {
       data.config.refuse_key("data.train", "has no boxes");
@@ -117,7 +117,7 @@ void audit_labels(const AuditedData& data) {
   }
   if (data.val == nullptr) return;
   const std::string where = config.val.value_or(config.train);
-  const Findings absent = absent_classes(classes, count_classes(*data.val, data.labels));
+  const Findings absent = absent_classes(classes, count_classes(*data.val));
   if (has_boxes && absent.count() == std::ssize(classes)) {
     log::warn(where,
               " has no validation boxes that count, so mAP is always 0 and `best` means nothing; ",

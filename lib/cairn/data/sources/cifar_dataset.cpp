@@ -7,6 +7,7 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/text_file.h"
 #include "cairn/data/dataset.h"
+#include "cairn/data/sources/formats.h"
 
 namespace cairn {
 namespace {
@@ -54,7 +55,7 @@ ClassList cifar_classes(FileSystem& files, const Path& file) {
 class CifarDataset final : public Dataset {
  public:
   CifarDataset(const DatasetSource& source, const std::vector<Path>& paths)
-      : label_bytes_(is_cifar100(paths.front()) ? 2 : 1), classes_(source.classes) {
+      : label_bytes_(is_cifar100(paths.front()) ? 2 : 1) {
     const ClassList found = cifar_classes(source.files, paths.front());
     for (const Path& path : paths) {
       const std::string bytes = read_file(source.files, path, uint64_t{4} << 30U);
@@ -70,25 +71,22 @@ class CifarDataset final : public Dataset {
       files_.emplace(records(), path);
       records_ += bytes;
     }
-    if (classes_.empty()) classes_ = found;
-    class_of_ = map_classes(found, classes_, source.path);
+    const ClassList& all = source.classes.empty() ? found : source.classes;
+    class_of_ = map_classes(found, all, source.path);
+    set_fields({Field::image(kCifarSide), Field::label(all)});
   }
 
   int64_t size() const override { return records(); }
-  const ClassList& classes() const override { return classes_; }
   std::string fingerprint() const override { return hash_hex(records_); }
-  std::optional<int64_t> native_size() const override { return kCifarSide; }
 
   std::string sample_origin(int64_t index) const override {
     const auto& [first, path] = *std::prev(files_.upper_bound(index));
     return cat(path, "[", index - first, "]");
   }
 
-  int64_t label(int64_t index) const override {
-    return class_of_[static_cast<uint8_t>(records_.at(planes_of(index) - 1))];
-  }
-
-  Image image(int64_t index) const override {
+  FieldValue read(int64_t index, const Field& field) const override {
+    if (field.kind == Field::Kind::kClass)
+      return class_of_[static_cast<uint8_t>(records_.at(planes_of(index) - 1))];
     const char* planes = &records_.at(planes_of(index));
     Image image(kCifarSide, kCifarSide);
     for (size_t i = 0; i < image.pixels.size(); ++i) {
@@ -106,7 +104,6 @@ class CifarDataset final : public Dataset {
   }
 
   size_t label_bytes_;
-  ClassList classes_;
   std::string records_;
   std::map<int64_t, Path> files_;  ///< By their first samples.
   std::vector<int64_t> class_of_;

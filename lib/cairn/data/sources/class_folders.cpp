@@ -2,6 +2,7 @@
 
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_listing.h"
 
 namespace cairn {

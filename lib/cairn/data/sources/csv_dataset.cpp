@@ -4,10 +4,11 @@
 #include <utility>
 
 #include "cairn/core/text_file.h"
-#include "cairn/data/multilabel.h"
 #include "cairn/data/sources/class_names.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_finder.h"
 #include "cairn/data/sources/image_listing.h"
+#include "cairn/data/sources/sections.h"
 #include "cairn/data/sources/table_columns.h"
 
 namespace cairn {
@@ -41,18 +42,25 @@ class CsvLister {
       take(is_spaced ? split_at_space(data, row.front()) : row, line);
     });
     if (rows_.empty()) columns_.refuse_table();
-    if (source.has_label_lists) split_lists();
+    if (source.wants_label_lists()) {
+      number_label_sets();
+    } else {
+      number_classes();
+    }
     long_rows_.warn(cat(source.path, ": passing over the extra cells of"),
                     "put a name that has the delimiter in quotes");
   }
 
-  /// The listing is the images' folder and a zero, and then a packed `FileList`.
+  /// The listing is the images' folder, the sets of labels, and then a packed `FileList`.
   std::string pack() {
     std::vector<std::string_view> names;
     names.reserve(rows_.size());
     for (const Row& row : rows_) names.push_back(row.path);
     ImageFinder finder(source_, names, folders_around(source_.path));
-    std::string packed = finder.root().string() + '\0' + FileList::pack_classes(number_classes());
+    std::string packed;
+    pack_section(packed, finder.root().string());
+    pack_label_sets(packed, sets_);
+    packed += FileList::pack_classes(classes_);
     for (bool has_warned = false; const Row& row : rows_) {
       const ImageFinder::Found image = finder.find(row.path);
       if (!image.exists() && !std::exchange(has_warned, true)) {
@@ -61,7 +69,8 @@ class CsvLister {
         if (source_.config.data.bad_images != "skip") refuse(problem);
         log::warn(problem);
       }
-      FileList::pack_file(packed, image.path, image.info.bytes, row.label->second);
+      FileList::pack_file(packed, image.path, image.info.bytes,
+                          sets_.empty() ? row.label->second : row.set);
     }
     finder.warn_of_namesakes();
     return packed;
@@ -73,15 +82,20 @@ class CsvLister {
     std::string path;
     Labels::const_iterator label;
     int64_t line;
+    size_t set = 0;
   };
 
   void take(const CsvRow& row, int64_t line) {
     if (!columns_.is_data(row, line)) return;
     std::string path = columns_.path_in(row);
-    const bool has_lists = source_.has_label_lists;
-    std::string label = has_lists && columns_.has_flags()
-                            ? join(columns_.marked_in(row, line), std::string(1, kLabelEnd))
-                            : columns_.label_in(row, line);
+    const bool has_lists = source_.wants_label_lists();
+    std::string label;
+    if (has_lists && columns_.has_flags()) {
+      for (std::string& name : columns_.marked_in(row, line))
+        classes_of_[path].insert(std::move(name));
+    } else {
+      label = columns_.label_in(row, line);
+    }
     if (path.empty() || (label.empty() && !has_lists)) {
       refuse(source_.path, ":", line, ": this row has no ", path.empty() ? "path" : "label",
              !path.empty() && columns_.has_flags()
@@ -101,16 +115,10 @@ class CsvLister {
   }
 
   char choose_separator() const {
-    if (columns_.has_flags()) return kLabelEnd;
-    if (const auto& chosen = source_.config.data.label_separator) {
-      if (chosen->size() != 1) {
-        source_.config.refuse_key("data.label_separator", "must be one character");
-      }
-      return chosen->front();
-    }
+    if (const auto chosen = chosen_label_separator(source_.config)) return *chosen;
     for (const char separator : {';', '|', ',', ' '}) {
       const auto example = std::ranges::find_if(labels_, [separator](const auto& entry) {
-        return entry.first.find(separator) != std::string::npos;
+        return entry.first.find(separator) != std::string::npos && !parse_label_list(entry.first);
       });
       if (example == labels_.end()) continue;
       if (separator == ' ') {
@@ -122,58 +130,49 @@ class CsvLister {
     return ';';
   }
 
-  /// Gives each image one row, whose label is the combination of the classes in all of its rows.
-  void split_lists() {
-    const char separator = choose_separator();
-    std::vector<Row> images;
-    std::map<std::string, std::set<std::string>> classes_of;
+  /// Gives each image one row, which has the classes of all of its rows.
+  void number_label_sets() {
+    const std::string separator(1, choose_separator());
     std::set<std::string> seen;
     for (const Row& row : rows_) {
-      if (!classes_of.contains(row.path)) images.push_back(row);
-      std::set<std::string>& own = classes_of[row.path];
-      std::istringstream parts(row.label->first);
-      for (std::string part; std::getline(parts, part, separator);) {
-        // pandas writes a list as ['cat', 'dog'].
-        const std::string_view marks = row.label->first.starts_with('[') ? "[]'\" " : " ";
-        part.erase(part.find_last_not_of(marks) + 1).erase(0, part.find_first_not_of(marks));
-        if (part.empty()) continue;
-        const bool is_numbered = class_file_ && !columns_.has_flags();
-        seen.insert(*own.insert(is_numbered
-                                    ? class_file_->name_of(part, cat(source_.path, ":", row.line))
-                                    : part)
-                         .first);
+      std::set<std::string>& own = classes_of_[row.path];
+      for (const std::string& part : split_label(row.label->first, separator)) {
+        own.insert(class_file_ ? class_file_->name_of(part, cat(source_.path, ":", row.line))
+                               : part);
       }
+      seen.insert(own.begin(), own.end());
     }
-    singles_.assign(seen.begin(), seen.end());
-    sort_naturally(singles_);
-    if (class_file_) singles_ = class_file_->names;
-    if (columns_.has_flags()) singles_ = columns_.flag_names();
-    labels_.clear();
-    for (Row& row : images) {
-      const std::set<std::string>& own = classes_of.at(row.path);
-      row.label =
-          labels_.emplace(join({own.begin(), own.end()}, std::string(1, kLabelEnd)) + kLabelEnd, 0)
-              .first;
+    classes_.assign(seen.begin(), seen.end());
+    sort_naturally(classes_);
+    if (class_file_) classes_ = class_file_->names;
+    if (columns_.has_flags()) classes_ = columns_.flag_names();
+    if (classes_.empty() && source_.classes.empty() && !source_.is_part)
+      refuse(source_.path, " has no labels");
+
+    std::map<std::string_view, int64_t> numbers;
+    for (const std::string& name : classes_) numbers.emplace(name, std::ssize(numbers));
+    std::map<std::vector<int64_t>, size_t> places;
+    std::vector<Row> images;
+    for (Row& row : rows_) {
+      const auto own = classes_of_.extract(row.path);
+      if (own.empty()) continue;
+      std::vector<int64_t> set;
+      for (const std::string& name : own.mapped()) set.push_back(numbers.at(name));
+      row.set = places.emplace(set, sets_.size()).first->second;
+      if (row.set == sets_.size()) sets_.push_back(std::move(set));
+      images.push_back(std::move(row));
     }
     rows_ = std::move(images);
   }
 
-  ClassList number_classes() {
-    if (source_.has_label_lists) {
-      ClassList all = singles_;
-      for (auto& [combination, number] : labels_) {
-        number = all.size();
-        all.push_back(combination);
-      }
-      return all;
+  void number_classes() {
+    if (class_file_) {
+      classes_ = class_file_->names;
+    } else {
+      for (const auto& entry : labels_) classes_.push_back(entry.first);
+      sort_naturally(classes_);
     }
-    ClassList classes = class_file_ ? class_file_->names : ClassList();
-    if (!class_file_) {
-      for (const auto& entry : labels_) classes.push_back(entry.first);
-      sort_naturally(classes);
-    }
-    for (size_t i = 0; i < classes.size(); ++i) labels_[classes[i]] = i;
-    return classes;
+    for (size_t i = 0; i < classes_.size(); ++i) labels_[classes_[i]] = i;
   }
 
   const DatasetSource& source_;
@@ -181,7 +180,10 @@ class CsvLister {
   std::optional<ClassFile> class_file_;
   bool is_spaced_ = false;
   Labels labels_;
-  ClassList singles_;  ///< The classes, where the labels are lists of them.
+  ClassList classes_;
+  /// Where the labels are lists: the classes of each path, and their combinations.
+  std::map<std::string, std::set<std::string>> classes_of_;
+  LabelSets sets_;
   std::vector<Row> rows_;
   Findings long_rows_;
 };
@@ -197,9 +199,11 @@ DatasetFormat csv_format() {
               },
           .open =
               [](const DatasetSource& source, std::string listing) {
-                const std::string root = listing.substr(0, listing.find('\0'));
-                listing.erase(0, root.size() + 1);
-                return open_file_dataset(source, root, std::move(listing));
+                std::string_view rest = listing;
+                const Path root = take_section(rest);
+                LabelSets sets = take_label_sets(rest);
+                listing.erase(0, listing.size() - rest.size());
+                return open_file_dataset(source, root, std::move(listing), std::move(sets));
               },
           .list =
               [](const DatasetSource& source) {

@@ -3,29 +3,38 @@
 #include "cairn/core/hash.h"
 #include "cairn/data/dataset.h"
 #include "cairn/data/sources/change_watch.h"
+#include "cairn/data/sources/formats.h"
 
 namespace cairn {
 namespace {
 
 class FileDataset final : public Dataset {
  public:
-  FileDataset(const DatasetSource& source, Path root, std::string listing)
+  FileDataset(const DatasetSource& source, Path root, std::string listing, LabelSets sets)
       : files_(source.files),
         white_(source.config.data.white_level),
         root_(std::move(root)),
         list_(std::move(listing)),
-        classes_(source.classes.empty() ? list_.classes() : source.classes),
-        class_of_(map_classes(list_.classes(), classes_, source.path)) {}
+        sets_(std::move(sets)) {
+    const ClassList& all = source.classes.empty() ? list_.classes() : source.classes;
+    class_of_ = map_classes(list_.classes(), all, source.path);
+    set_fields({Field::image(), sets_.empty() ? Field::label(all) : Field::labels(all)});
+  }
 
   int64_t size() const override { return list_.size(); }
-  const ClassList& classes() const override { return classes_; }
-  int64_t label(int64_t index) const override { return class_of_[list_.at(index).label]; }
+
+  FieldValue read(int64_t index, const Field& field) const override {
+    if (field.kind == Field::Kind::kImage) return read_image(files_, path_of(index), white_);
+    if (sets_.empty()) return class_of_[list_.at(index).label];
+    std::vector<int64_t> set = sets_[list_.at(index).label];
+    for (int64_t& number : set) number = class_of_[static_cast<size_t>(number)];
+    std::ranges::sort(set);
+    return set;
+  }
 
   std::string sample_name(int64_t index) const override {
     return std::string(list_.at(index).path);
   }
-
-  Image image(int64_t index) const override { return read_image(files_, path_of(index), white_); }
 
   Excerpt excerpt(int64_t index, const CropRequest& request) const override {
     return read_excerpt(files_, path_of(index), request, white_);
@@ -64,7 +73,7 @@ class FileDataset final : public Dataset {
       hasher.add(file.path);
       hasher.add_number(file.bytes);
       // In class folders, the path already has the class.
-      const std::string& name = list_.classes()[file.label];
+      const std::string name = label_text(file);
       if (file.path.substr(0, file.path.find('/')) != name) hasher.add(name);
       if (i % stride != 0 || file.bytes == 0) continue;
       const Path path = root_ / file.path;
@@ -76,6 +85,15 @@ class FileDataset final : public Dataset {
   }
 
  private:
+  /// What stands for the file's labels in the fingerprint.
+  std::string label_text(const FileList::File& file) const {
+    if (sets_.empty()) return list_.classes()[file.label];
+    std::vector<std::string> names;
+    for (const int64_t number : sets_[file.label])
+      names.push_back(list_.classes()[static_cast<size_t>(number)]);
+    return join(names, "\x1f") + "\x1f";
+  }
+
   Path path_of(int64_t index) const {
     const FileList::File file = list_.at(index);
     Path path = root_ / file.path;
@@ -91,7 +109,7 @@ class FileDataset final : public Dataset {
   WhiteLevel white_;
   Path root_;
   FileList list_;
-  ClassList classes_;
+  LabelSets sets_;
   std::vector<int64_t> class_of_;
   ChangeWatch changes_;
 };
@@ -99,8 +117,9 @@ class FileDataset final : public Dataset {
 }  // namespace
 
 std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
-                                           std::string listing) {
-  return std::make_unique<FileDataset>(source, std::move(root), std::move(listing));
+                                           std::string listing, LabelSets label_sets) {
+  return std::make_unique<FileDataset>(source, std::move(root), std::move(listing),
+                                       std::move(label_sets));
 }
 
 }  // namespace cairn

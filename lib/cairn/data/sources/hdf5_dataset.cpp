@@ -6,6 +6,7 @@
 #include "cairn/core/hash.h"
 #include "cairn/data/dataset.h"
 #include "cairn/data/sources/change_watch.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/formats/hdf5.h"
 #include "cairn/formats/levels.h"
 
@@ -147,7 +148,8 @@ Image image_of(const Clip& clip, const std::vector<float>& values, double white)
 class Hdf5Frames final : public Dataset {
  public:
   Hdf5Frames(const DatasetSource& source, Path path)
-      : files_(source.files),
+      : Dataset({Field::image()}),
+        files_(source.files),
         path_(std::move(path)),
         bytes_(files_.info(path_).bytes),
         within_(source.path.string().substr(path_.string().size())),
@@ -161,8 +163,6 @@ class Hdf5Frames final : public Dataset {
   }
 
   int64_t size() const override { return size_; }
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const ClassList& classes() const override { return no_classes_; }
 
   std::string sample_name(int64_t index) const override {
     const Clip& clip = trial_of(index);
@@ -170,7 +170,7 @@ class Hdf5Frames final : public Dataset {
                index - clip.first, "]");
   }
 
-  Image image(int64_t index) const override {
+  FieldValue read(int64_t index, const Field& /*field*/) const override {
     changes_.check(path_, bytes_, files_.info(path_));
     const Clip& clip = trial_of(index);
     const std::vector<float> values = file_->read(clip.array, index - clip.first);
@@ -228,7 +228,6 @@ class Hdf5Frames final : public Dataset {
   std::optional<double> white_level_;
   std::vector<Clip> clips_;
   int64_t size_ = 0;
-  ClassList no_classes_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "cairn/core/hash.h"
 #include "cairn/data/dataset.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/formats/idx.h"
 
 namespace cairn {
@@ -28,8 +29,8 @@ Path find_idx_labels(FileSystem& files, const Path& images) {
 
 class IdxDataset final : public Dataset {
  public:
-  IdxDataset(FileSystem& files, const Path& path, ClassList classes, Labels needed)
-      : path_(path), images_(read_idx(files, path)), classes_(std::move(classes)) {
+  IdxDataset(FileSystem& files, const Path& path, const ClassList& known, Labels needed)
+      : path_(path), images_(read_idx(files, path)) {
     if (images_.shape.size() == 3) images_.shape.push_back(1);
     if (images_.shape.size() != 4 || (channels() != 1 && channels() != 3)) {
       refuse(path, " does not hold images, which are N x height x width, or that x 3 for colour");
@@ -37,7 +38,9 @@ class IdxDataset final : public Dataset {
     if (images_.shape[1] * images_.shape[2] > Image::kMostPixels) {
       refuse(path, ": its images have more than ", Image::kMostPixels, " pixels each");
     }
+    const Field pictures = Field::image(std::min(images_.shape[1], images_.shape[2]));
     if (needed == Labels::kNone) {
+      set_fields({pictures});
       labels_.resize(static_cast<size_t>(images_.shape[0]));
       return;
     }
@@ -48,19 +51,16 @@ class IdxDataset final : public Dataset {
              " images of ", path);
     }
     labels_ = std::move(labels.values);
-    name_classes(labels_path);
+    set_fields({pictures, Field::label(name_classes(known, labels_path))});
   }
 
   int64_t size() const override { return std::ssize(labels_); }
-  const ClassList& classes() const override { return classes_; }
 
   std::string sample_origin(int64_t index) const override { return cat(path_, "[", index, "]"); }
 
-  int64_t label(int64_t index) const override {
-    return class_of_.at(labels_.at(static_cast<size_t>(index)));
-  }
-
-  Image image(int64_t index) const override {
+  FieldValue read(int64_t index, const Field& field) const override {
+    if (field.kind == Field::Kind::kClass)
+      return class_of_.at(labels_.at(static_cast<size_t>(index)));
     Image image(images_.shape[2], images_.shape[1]);
     const size_t copies = Image::kChannels / static_cast<size_t>(channels());
     const size_t count = image.pixels.size() / copies;
@@ -79,29 +79,25 @@ class IdxDataset final : public Dataset {
     return hasher.hex();
   }
 
-  std::optional<int64_t> native_size() const override {
-    return std::min(images_.shape[1], images_.shape[2]);
-  }
-
  private:
   int64_t channels() const { return images_.shape[3]; }
 
   /// A class is named by its number. Those of the training data run from 0 to its highest label.
-  void name_classes(const Path& source) {
-    if (classes_.empty()) {
+  ClassList name_classes(ClassList names, const Path& source) {
+    if (names.empty()) {
       const int highest = std::ranges::max(labels_);
-      for (int number = 0; number <= highest; ++number) classes_.push_back(cat(number));
+      for (int number = 0; number <= highest; ++number) names.push_back(cat(number));
     }
     for (size_t number = 0; number < class_of_.size(); ++number) {
       if (std::ranges::find(labels_, number) == labels_.end()) continue;
-      class_of_.at(number) = map_classes({cat(number)}, classes_, source).front();
+      class_of_.at(number) = map_classes({cat(number)}, names, source).front();
     }
+    return names;
   }
 
   Path path_;
   IdxArray images_;
   std::vector<uint8_t> labels_;
-  ClassList classes_;
   std::array<int64_t, 256> class_of_{};
 };
 

@@ -3,6 +3,7 @@
 
 #include "cairn/core/hash.h"
 #include "cairn/data/mapped_dataset.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/sections.h"
 #include "cairn/data/sources/source_description.h"
 
@@ -13,44 +14,54 @@ namespace {
 class JoinedDataset final : public MappedDataset {
  public:
   JoinedDataset(const DatasetSource& source, std::vector<std::unique_ptr<Dataset>> parts)
-      : parts_(std::move(parts)), has_classes_(source.labels == Labels::kClass) {
-    std::set<std::string_view> seen;
-    bool are_sorted = true;
+      : parts_(std::move(parts)) {
     for (const auto& part : parts_) {
       if (!part->blocks().empty()) {
         source.config.refuse_key(source.key(), "lists shards beside other data; ",
                                  "make shards of that too, with `cairn data pack`");
       }
       starts_.push_back(starts_.back() + part->size());
-      ClassList sorted = part->classes();
-      sort_naturally(sorted);
-      are_sorted = are_sorted && sorted == part->classes();
-      for (const std::string& name : part->classes()) {
-        if (seen.insert(name).second) classes_.push_back(name);
+    }
+    const ClassList all = joined_classes();
+    for (const auto& part : parts_)
+      class_of_.push_back(map_classes(part->classes(), all, source.path));
+
+    std::vector<Field> joined;
+    for (Field field : parts_.front()->fields()) {
+      if (field.kind == Field::Kind::kClass && source.labels == Labels::kNone) continue;
+      if (field.kind == Field::Kind::kClass && source.wants_label_lists())
+        field = Field::labels({});
+      if (field.has_classes()) field.classes = all;
+      field.class_ids.clear();
+      bool is_shared = true;
+      for (const auto& part : parts_) {
+        const Field* other = part->find_field(field.name);
+        is_shared = is_shared && (other != nullptr || field.kind == Field::Kind::kClasses);
+        if (other != nullptr && other->side != field.side) field.side.reset();
       }
+      if (is_shared) joined.push_back(std::move(field));
     }
-    if (are_sorted) sort_naturally(classes_);
-    for (const auto& part : parts_) {
-      class_of_.push_back(map_classes(part->classes(), classes_, source.path));
-    }
+    set_fields(std::move(joined));
   }
 
   int64_t size() const override { return starts_.back(); }
-  const ClassList& classes() const override { return classes_; }
 
-  int64_t label(int64_t index) const override {
-    return has_classes_
-               ? class_of_[part_of(index)].at(static_cast<size_t>(MappedDataset::label(index)))
-               : 0;
-  }
-
-  std::vector<Box> boxes(int64_t index) const override {
-    std::vector<Box> all = MappedDataset::boxes(index);
-    for (Box& box : all) {
-      box.label =
-          static_cast<int32_t>(class_of_[part_of(index)].at(static_cast<size_t>(box.label)));
+  FieldValue read(int64_t index, const Field& field) const override {
+    const auto [part, within] = locate(index);
+    const auto renumber = [&own = class_of_[part_of(index)]]<class Number>(Number& label) {
+      label = static_cast<Number>(own.at(static_cast<size_t>(label)));
+    };
+    // A part may have one class for each image where another has several.
+    FieldValue found = field.kind == Field::Kind::kClasses ? FieldValue(part->labels(within))
+                                                           : part->read(within, field);
+    if (auto* one = std::get_if<int64_t>(&found)) renumber(*one);
+    if (auto* several = std::get_if<std::vector<int64_t>>(&found)) {
+      std::ranges::for_each(*several, renumber);
+      std::ranges::sort(*several);
     }
-    return all;
+    if (auto* objects = std::get_if<std::vector<Box>>(&found))
+      std::ranges::for_each(*objects, renumber, &Box::label);
+    return found;
   }
 
   std::string fingerprint() const override {
@@ -63,13 +74,6 @@ class JoinedDataset final : public MappedDataset {
     return std::ranges::all_of(parts_, &Dataset::has_image_stamps);
   }
 
-  std::optional<int64_t> native_size() const override {
-    const auto first = parts_.front()->native_size();
-    return std::ranges::count(parts_, first, &Dataset::native_size) == std::ssize(parts_)
-               ? first
-               : std::nullopt;
-  }
-
  protected:
   SamplePlace locate(int64_t index) const override {
     const size_t part = part_of(index);
@@ -77,14 +81,30 @@ class JoinedDataset final : public MappedDataset {
   }
 
  private:
+  /// They are in the order in which they come, but are sorted where each part's single classes are.
+  ClassList joined_classes() const {
+    ClassList all;
+    std::set<std::string_view> seen;
+    bool are_sorted = true;
+    for (const auto& part : parts_) {
+      ClassList sorted = part->classes();
+      sort_naturally(sorted);
+      are_sorted = are_sorted && sorted == part->classes() &&
+                   part->find_field(Field::Kind::kClasses) == nullptr;
+      for (const std::string& name : part->classes()) {
+        if (seen.insert(name).second) all.push_back(name);
+      }
+    }
+    if (are_sorted) sort_naturally(all);
+    return all;
+  }
+
   size_t part_of(int64_t index) const {
     return static_cast<size_t>(std::ranges::upper_bound(starts_, index) - starts_.begin() - 1);
   }
 
   std::vector<std::unique_ptr<Dataset>> parts_;
-  bool has_classes_;
   std::vector<int64_t> starts_{0};
-  ClassList classes_;
   std::vector<std::vector<int64_t>> class_of_;
 };
 

@@ -113,7 +113,8 @@ void TableColumns::begin_at(const CsvRow& row, int64_t line, size_t path) {
     if (column != path && !row[column].empty() && !is_file(row[column])) others.push_back(column);
   }
   if (!label_ && others.size() > 1 && rows_above_ > 0 && take_flags(row, line)) return;
-  if (!label_ && others.empty() && source_.has_label_lists && row.size() == 2) label_ = 1 - path;
+  if (!label_ && others.empty() && source_.wants_label_lists() && row.size() == 2)
+    label_ = 1 - path;
   if (!label_ && others.size() != 1) {
     refuse(source_.path, ":", line,
            ": cannot tell which column has the label; set data.label_column, or add a header that "
@@ -177,7 +178,7 @@ std::vector<std::string> TableColumns::flag_names() const {
 std::vector<std::string> TableColumns::marked_in(const CsvRow& row, int64_t line) const {
   std::vector<std::string> marked;
   for (const size_t column : flags_) {
-    if (column >= row.size() && !source_.has_label_lists) break;
+    if (column >= row.size() && !source_.wants_label_lists()) break;
     const std::optional<bool> flag = parse_flag(cell(row, column));
     if (!flag) {
       refuse(source_.path, ":", line, ": the column ", in_quotes(above_[column]), " has ",

@@ -7,6 +7,7 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/log.h"
 #include "cairn/data/mapped_dataset.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/sections.h"
 
 namespace cairn {
@@ -28,27 +29,28 @@ class BoxDataset final : public WrappedDataset {
         boxes_(take_section<std::vector<Box>>(packed)),
         images_(take_section<decltype(images_)>(packed)) {
     const auto texts = nlohmann::json::parse(take_section(packed));
-    texts.at(0).get_to(classes_);
     texts.at(1).get_to(problems_);
     image_ids_ = texts.at(2);
-    category_ids_ = texts.at(3);
+    Field objects = Field::boxes(texts.at(0).get<ClassList>());
+    for (const std::string& name : objects.classes) {
+      objects.class_ids.push_back(texts.at(3).value(name, nlohmann::json()).dump());
+    }
+    std::vector<Field> all{Field::image(), std::move(objects)};
+    if (!image_ids_.is_null()) all.push_back({.name = kIdField, .kind = Field::Kind::kText});
+    set_fields(std::move(all));
   }
 
-  int64_t label(int64_t /*index*/) const override { return 0; }
-  const ClassList& classes() const override { return classes_; }
-
-  Json coco_image_id(int64_t index) const override {
-    return image_ids_.is_null() ? Json() : Json(image_ids_.at(static_cast<size_t>(index)));
-  }
-  Json coco_category_id(int64_t label) const override {
-    return category_ids_.value(classes_.at(static_cast<size_t>(label)), nlohmann::json());
-  }
-
-  Image image(int64_t index) const override {
+  FieldValue read(int64_t index, const Field& field) const override {
+    const auto at = static_cast<size_t>(index);
+    if (field.kind == Field::Kind::kText) return image_ids_.at(at).dump();
+    if (field.kind == Field::Kind::kBoxes) {
+      return std::vector(boxes_.begin() + (at == 0 ? 0 : images_.at(at - 1)[kBoxesEnd]),
+                         boxes_.begin() + images_.at(at)[kBoxesEnd]);
+    }
     require_labels(index);
-    Image image = inner().image(index);
-    check_size(index, image.width, image.height);
-    return image;
+    Image picture = inner().image(index);
+    check_size(index, picture.width, picture.height);
+    return picture;
   }
 
   Excerpt excerpt(int64_t index, const CropRequest& request) const override {
@@ -69,12 +71,6 @@ class BoxDataset final : public WrappedDataset {
     const auto& numbers = images_.at(static_cast<size_t>(index));
     return cat(inner().image_stamp(index), ' ', numbers[kLabelledWidth], ' ',
                numbers[kLabelledHeight]);
-  }
-
-  std::vector<Box> boxes(int64_t index) const override {
-    const auto at = static_cast<size_t>(index);
-    return {boxes_.begin() + (at == 0 ? 0 : images_.at(at - 1)[kBoxesEnd]),
-            boxes_.begin() + images_.at(at)[kBoxesEnd]};
   }
 
   std::string fingerprint() const override {
@@ -117,10 +113,8 @@ class BoxDataset final : public WrappedDataset {
   }
 
   nlohmann::json image_ids_;
-  nlohmann::json category_ids_;
   std::vector<Box> boxes_;
   std::vector<std::array<int64_t, 3>> images_;
-  ClassList classes_;
   std::map<int64_t, std::string> problems_;
   mutable std::mutex mutex_;
   mutable std::set<int64_t> resized_;

@@ -3,6 +3,7 @@
 
 #include "cairn/core/text_file.h"
 #include "cairn/data/sources/detection/box_dataset.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_finder.h"
 #include "cairn/data/sources/image_listing.h"
 

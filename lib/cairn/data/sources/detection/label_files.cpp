@@ -5,6 +5,7 @@
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
 #include "cairn/core/text_file.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_finder.h"
 #include "cairn/data/sources/image_listing.h"
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cairn/core/hash.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/shards/block_reader.h"
 #include "cairn/data/sources/shards/shard_access.h"
 #include "cairn/data/sources/shards/shard_listing.h"
@@ -17,11 +18,12 @@ class ShardDataset final : public Dataset {
         list_(listing),
         largest_(std::ranges::max(list_.blocks, {}, &ShardListing::Block::memory).memory),
         options_(choose_options()),
-        reader_([this](int64_t block) { return load(block); }, options_) {}
+        reader_([this](int64_t block) { return load(block); }, options_) {
+    set_fields({Field::image(),
+                list_.sets.empty() ? Field::label(list_.classes) : Field::labels(list_.classes)});
+  }
 
   int64_t size() const override { return std::ssize(list_.samples); }
-  const ClassList& classes() const override { return list_.classes; }
-  int64_t label(int64_t index) const override { return entry(index).label; }
   /// Names repeat from shard to shard, and images do not. Copies stay together as well.
   uint32_t split_key(int64_t index) const override {
     return static_cast<uint32_t>(entry(index).hash);
@@ -39,7 +41,9 @@ class ShardDataset final : public Dataset {
   }
   std::string image_file(int64_t index) const override { return std::string(find(index).image); }
 
-  Image image(int64_t index) const override {
+  FieldValue read(int64_t index, const Field& field) const override {
+    if (field.kind == Field::Kind::kClass) return int64_t{entry(index).label};
+    if (field.kind == Field::Kind::kClasses) return list_.sets[entry(index).label];
     return decode(index, [this](std::string_view bytes) {
       return decode_image(bytes, config_.data.white_level);
     });
@@ -59,6 +63,10 @@ class ShardDataset final : public Dataset {
     for (const ShardListing::Block& block : list_.blocks) {
       hasher.add_number(block.first);
       hasher.add_number(block.memory);
+    }
+    for (size_t set = list_.classes.size(); set < list_.sets.size(); ++set) {
+      hasher.add_number(std::ssize(list_.sets[set]));
+      for (const int64_t number : list_.sets[set]) hasher.add_number(number);
     }
     return hasher.hex();
   }
@@ -186,7 +194,7 @@ DatasetFormat shards_format() {
           .list =
               [](const DatasetSource& source) {
                 if (source.labels == Labels::kBoxes) {
-                  refuse(source.path, ": shards have a class for each image, and no boxes; ",
+                  refuse(source.path, ": shards have classes for each image, and no boxes; ",
                          "detection reads YOLO, VOC or COCO labels");
                 }
                 refuse_unless_default(source.config, {source.images_key(), source.labels_key()},

@@ -29,7 +29,7 @@ ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file) {
   const auto visit = [&](const ShardSample& sample) {
     if (!numbers.contains(sample.label)) {
       const std::string& label = index.labels.emplace_back(sample.label);
-      if (file.has_labels && (label.empty() || label == "-1")) {
+      if (file.has_labels && ((label.empty() && !file.has_label_lists) || label == "-1")) {
         fail(sample.name,
              " has no label, as is usual in a test set; name the shards of another split");
       }
@@ -84,9 +84,9 @@ class IndexSet {
   IndexSet(const DatasetSource& source, const std::vector<ShardPath>& shards)
       : source_(source), shards_(shards), packed_(shards.size()) {
     const DataConfig& data = source.config.data;
-    const std::string settings =
-        cat(kIndexVersion, '\n', data.image_column.value_or(""), '\n',
-            data.label_column.value_or(""), '\n', source.labels == Labels::kClass);
+    const std::string settings = cat(kIndexVersion, '\n', data.image_column.value_or(""), '\n',
+                                     data.label_column.value_or(""), '\n', source.wants_classes(),
+                                     source.wants_label_lists() ? " lists" : "");
     for (const auto& [path, info] : shards) {
       stamps_.push_back(cat(settings, '\n', path, '\n', info.bytes, ' ', info.modified, ' ',
                             info.changed, ' ', info.version));

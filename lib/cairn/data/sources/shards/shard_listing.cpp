@@ -15,23 +15,27 @@ namespace {
 class ShardClasses {
  public:
   explicit ShardClasses(const DatasetSource& source) : source_(source) {
-    if (source.class_names && source.labels == Labels::kClass) {
+    if (source.class_names && source.wants_classes()) {
       declare(given_.emplace(read_named_class_file(source)).names);
     }
   }
 
-  /// Returns the number of each of the shard's labels.
-  std::vector<uint32_t> number(const Path& shard, const ShardIndex& index) {
+  /// Returns the numbers of the classes in each of the shard's labels.
+  LabelSets number(const Path& shard, const ShardIndex& index) {
     const ClassFile own{.path = shard, .names = index.summary.class_names, .keypoint_numbers = {}};
     const ClassFile& own_or_beside = own.names.empty() && !given_ ? file_beside(shard) : own;
     const ClassFile& file = given_ ? *given_ : own_or_beside;
     if (&file == &own) declare(own.names);
-    std::vector<uint32_t> numbers;
+    LabelSets numbers;
     for (const std::string& label : index.labels) {
-      const bool is_numeric = parse_integer(label).has_value();
-      if (!is_numeric && given_) given_->name_of(label, shard);
-      numbers.push_back(
-          number_of(is_numeric && !file.names.empty() ? file.name_of(label, shard) : label));
+      std::vector<int64_t>& own_numbers = numbers.emplace_back();
+      for (const std::string& part :
+           source_.wants_label_lists() ? split(shard, label) : std::vector{label}) {
+        const bool is_numeric = parse_integer(part).has_value();
+        if (!is_numeric && given_) given_->name_of(part, shard);
+        own_numbers.push_back(
+            number_of(is_numeric && !file.names.empty() ? file.name_of(part, shard) : part));
+      }
     }
     return numbers;
   }
@@ -62,6 +66,25 @@ class ShardClasses {
   }
 
  private:
+  std::vector<std::string> split(const Path& shard, const std::string& label) const {
+    const auto chosen = chosen_label_separator(source_.config);
+    std::vector<std::string> parts =
+        split_label(label, chosen ? std::string(1, *chosen) : ";|, \t\r\n");
+    const auto is_number = [](const std::string& part) { return parse_integer(part).has_value(); };
+    // Numbers can be told apart whatever stands between them. A name may have any of those marks.
+    if (!chosen && !parse_label_list(label) && !std::ranges::all_of(parts, is_number)) {
+      if (label.find_first_of(";|,\n") == std::string::npos) return {label};
+      refuse(shard, ": the label ", in_quotes(label),
+             " may be one class or several; set data.label_separator");
+    }
+    if (std::set(parts.begin(), parts.end()).size() < parts.size()) {
+      refuse(shard, ": the label ", in_quotes(label),
+             " has a class twice; it must list the image's ",
+             "classes, and not have a 0 or a 1 for each class");
+    }
+    return parts;
+  }
+
   void declare(const ClassList& names) {
     if (names == last_declared_) return;
     last_declared_ = names;
@@ -78,7 +101,7 @@ class ShardClasses {
     DatasetSource beside = source_;
     beside.class_names = shard.parent_path() / "classes.txt";
     const auto [file, is_new] = files_.try_emplace(*beside.class_names);
-    if (is_new && source_.labels == Labels::kClass &&
+    if (is_new && source_.wants_classes() &&
         source_.config.data.label_column.value_or("cls") == "cls" &&
         source_.files.is_file(file->first)) {
       file->second = read_named_class_file(beside);
@@ -112,6 +135,7 @@ std::string ShardListing::pack(const DatasetSource& source) {
   std::vector<uint64_t> all_sizes;
   std::vector<Block> all_blocks;
   std::vector<IndexedSample> all_samples;
+  std::map<std::vector<int64_t>, uint32_t> found_sets;
   std::set<std::string> unused;
   Findings empty;
   for_each_shard_index(
@@ -126,7 +150,10 @@ std::string ShardListing::pack(const DatasetSource& source) {
         }
         all_paths.push_back(shard.path);
         all_sizes.push_back(shard.info.bytes);
-        const std::vector<uint32_t> numbers = names.number(shard.path, index);
+        std::vector<uint32_t> numbers;
+        for (const std::vector<int64_t>& set : names.number(shard.path, index)) {
+          numbers.push_back(found_sets.emplace(set, found_sets.size()).first->second);
+        }
         for (IndexedSample sample : index.samples) {
           sample.label = numbers.at(sample.label);
           all_samples.push_back(sample);
@@ -135,23 +162,34 @@ std::string ShardListing::pack(const DatasetSource& source) {
       });
   if (all_samples.empty()) refuse(source.path, " has no samples");
   empty.warn("these shards have no samples", "remove them, or write them again");
-  if (!unused.empty() && source.labels == Labels::kClass && !source.config.data.label_column) {
+  if (!unused.empty() && source.wants_classes() && !source.config.data.label_column) {
     log::warn(source.path, ": passing over each sample's ",
               join_some({unused.begin(), unused.end()}),
               "; set data.label_column to choose the labels, or to confirm them");
   }
 
   ClassList all_classes = source.classes.empty() ? names.in_order() : source.classes;
-  if (source.labels != Labels::kClass) all_classes = names.found();
+  if (!source.wants_classes()) all_classes = names.found();
   const std::vector<int64_t> class_of = map_classes(names.found(), all_classes, source.path);
-  for (IndexedSample& sample : all_samples) {
-    sample.label = static_cast<uint32_t>(class_of[sample.label]);
+  if (all_classes.empty()) refuse(source.path, " has no labels");
+  LabelSets all_sets;
+  for (int64_t alone = 0; source.wants_label_lists() && alone < std::ssize(all_classes); ++alone)
+    all_sets.push_back({alone});
+  std::vector<uint32_t> labels(found_sets.size());
+  for (const auto& [found, number] : found_sets) {
+    std::vector<int64_t> set = found;
+    for (int64_t& member : set) member = class_of[static_cast<size_t>(member)];
+    std::ranges::sort(set);
+    labels[number] = static_cast<uint32_t>(set.size() == 1 ? set.front() : std::ssize(all_sets));
+    if (set.size() != 1) all_sets.push_back(std::move(set));
   }
+  for (IndexedSample& sample : all_samples) sample.label = labels[sample.label];
   std::string packed;
   pack_texts(packed, all_paths);
   pack_section(packed, all_sizes);
   pack_texts(packed, all_classes);
   pack_section(packed, all_blocks);
+  pack_label_sets(packed, all_sets);
   pack_section(packed, all_samples);
   return packed;
 }
@@ -161,6 +199,7 @@ ShardListing::ShardListing(std::string_view packed)
       sizes(take_section<std::vector<uint64_t>>(packed)),
       classes(take_texts(packed)),
       blocks(take_section<std::vector<Block>>(packed)),
+      sets(take_label_sets(packed)),
       samples(take_section<std::vector<IndexedSample>>(packed)) {}
 
 }  // namespace cairn

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cairn/data/sources/label_lists.h"
 #include "cairn/data/sources/shards/shard_index.h"
 
 namespace cairn {
@@ -20,7 +21,9 @@ struct ShardListing {
   std::vector<uint64_t> sizes;
   ClassList classes;
   std::vector<Block> blocks;
-  std::vector<IndexedSample> samples;  ///< Their labels count in `classes`.
+  /// It is empty unless the labels are lists. It then begins with each class alone.
+  LabelSets sets;
+  std::vector<IndexedSample> samples;  ///< Their labels count in `sets`, or else in `classes`.
 };
 
 }  // namespace cairn

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_listing.h"
 
 namespace cairn {
@@ -211,7 +212,7 @@ bool is_folder_of_shards(const DatasetSource& source, const Path& folder) {
   images.path = folder;
   return std::ranges::none_of(names, [&](const std::string& name) {
     if (is_hidden(name) || is_shard_name(name)) return false;
-    return rank_of_extension(source.config.data, name) ? source.labels != Labels::kClass
+    return rank_of_extension(source.config.data, name) ? !source.wants_classes()
                                                        : !ImageListing(images, name).empty();
   });
 }
