@@ -5,7 +5,7 @@ set(cairn_public_headers cairn
   commands/commands config/config config/custom_keys core/error core/file_system core/json core/log
   core/random core/text core/version data/batch data/dataset data/field data/sampler
   data/transforms/classification formats/image image/box models/architectures models/layers
-  models/model models/network report/metric_sink tasks/anchors tasks/model_input tasks/task
+  models/model models/network models/trainable report/metric_sink tasks/anchors tasks/model_input tasks/presenter tasks/task
   tasks/tasks train/callback train/progress)
 
 # Those that the public headers include.

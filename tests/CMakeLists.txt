@@ -74,6 +74,7 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   device/select_test.cpp
   dist/batch_plan_test.cpp
   dist/gradient_sync_test.cpp
+  dist/process_group_test.cpp
   formats/idx_test.cpp
   formats/safetensors_test.cpp
   image/font_test.cpp
@@ -89,6 +90,7 @@ add_executable(cairn_unit_tests EXCLUDE_FROM_ALL
   support/main.cpp
   tasks/anchors_test.cpp
   tasks/average_precision_test.cpp
+  train/checkpointer_test.cpp
   train/step_times_test.cpp
   weights/published_test.cpp)
 target_include_directories(cairn_unit_tests PRIVATE .)

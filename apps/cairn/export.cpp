@@ -13,7 +13,7 @@ Subcommand add_export(CLI::App& app) {
                    "A .safetensors, .pth or .onnx file, or a folder laid out as on the hub")
       ->type_name("FILE")
       ->required();
-  add_choice_of_weights(*parser, *request);
+  add_choice_of_weights(*parser, request->ema);
   return {.parser = parser, .run = [request, output] {
             request->source = model_source(request->source);
             request->output = absolute_path(*output);

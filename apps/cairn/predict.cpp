@@ -26,7 +26,7 @@ Subcommand add_predict(CLI::App& app) {
               "The folder for a detector's pictures, by default predictions, or the CSV file for "
               "an autoencoder's latents, by default latents.csv")
           ->type_name("PATH");
-  add_choice_of_weights(*parser, *request);
+  add_choice_of_weights(*parser, request->ema);
   add_overrides(*parser, request->overrides);
   const CLI::Option* json = parser->add_flag("--json")->description(
       "Print one JSON object a line, and write files only with -o");
@@ -38,16 +38,16 @@ Subcommand add_predict(CLI::App& app) {
             if (output->count() > 0) request->output = absolute_path(output->as<std::string>());
             request->writes_files = request->output || json->count() == 0;
             ExitCode code = ExitCode::kDone;
-            predict_with_text(
-                standard_file_system(), *request, [&](const Json& result, const std::string& text) {
-                  if (json->count() > 0) std::cout << json_text(result) << '\n';
-                  if (result.contains("error")) {
-                    log::write(log::Level::kError, result.at("error").get<std::string>());
-                    code = ExitCode::kBadInput;
-                  } else if (json->count() == 0) {
-                    std::cout << log::printable(text, /*keeps_lines=*/true);
-                  }
-                });
+            predict(standard_file_system(), *request,
+                    [&](const Json& result, const std::string& text) {
+                      if (json->count() > 0) std::cout << json_text(result) << '\n';
+                      if (result.contains("error")) {
+                        log::write(log::Level::kError, result.at("error").get<std::string>());
+                        code = ExitCode::kBadInput;
+                      } else if (json->count() == 0) {
+                        std::cout << log::printable(text, /*keeps_lines=*/true);
+                      }
+                    });
             return code;
           }};
 }

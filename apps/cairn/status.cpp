@@ -2,6 +2,7 @@
 
 #include "cairn/core/log.h"
 #include "cairn/report/console.h"
+#include "cairn/setup/load_config.h"
 #include "subcommands.h"
 
 namespace cairn::app {
@@ -38,9 +39,16 @@ Subcommand add_status(CLI::App& app) {
   const auto runs = std::make_shared<std::vector<std::string>>();
   CLI::App* parser = app.add_subcommand(
       "status", "Say whether runs are running, stopped, lost, failed or finished");
-  parser->add_option("runs", *runs, "Run folders, on a disk or in a bucket")->required();
+  parser->add_option("runs", *runs, "Run folders, on a disk or in a bucket");
+  const auto source = std::make_shared<ConfigSource>();
+  add_config(*parser, *source);
   const CLI::Option* json = parser->add_flag("--json")->description("Print one JSON object a line");
-  return {.parser = parser, .run = [runs, json] {
+  return {.parser = parser, .run = [runs, source, json] {
+            if (source->config_file || !source->overrides.empty()) {
+              runs->push_back(read_given_config(standard_file_system(), *source).output);
+            }
+            if (runs->empty())
+              refuse("name a run folder, or with -c the config whose output it is");
             ExitCode code = ExitCode::kDone;
             for (const std::string& run : *runs) {
               try {

@@ -59,13 +59,14 @@ inline void add_config(CLI::App& parser, ConfigSource& source) {
 }
 
 /// Adds `--ema` and `--no-ema`.
-template <class Request>
-void add_choice_of_weights(CLI::App& parser, Request& request) {
-  CLI::Option* ema =
-      parser.add_flag("--ema", request.ema, "Take the moving average of the weights");
+inline void add_choice_of_weights(CLI::App& parser, std::optional<bool>& ema) {
+  CLI::Option* average = parser.add_flag_callback(
+      "--ema", [&ema] { ema = true; }, "Take the moving average of the weights");
   parser
-      .add_flag("--no-ema", request.live, "Take the live weights, even where the EMA earned `best`")
-      ->excludes(ema);
+      .add_flag_callback(
+          "--no-ema", [&ema] { ema = false; },
+          "Take the live weights, even where the EMA earned `best`")
+      ->excludes(average);
 }
 
 /// For a flag that stands for a key, and wins over `--set`.

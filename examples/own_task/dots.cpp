@@ -53,26 +53,27 @@ class FindTheDot final : public cairn::Task {
   }
 
   // There is no augmentation, since a crop or a flip would move the dot.
-  void load(const cairn::Dataset& dataset, int64_t index, std::optional<cairn::Random> /*random*/,
-            const cairn::Batch& batch, int64_t row) const override {
-    std::ranges::copy(transform_.for_validation(dataset.image(index)).pixels,
+  void load(cairn::Sample sample, const cairn::Batch& batch, int64_t row) const override {
+    std::ranges::copy(transform_.for_validation(sample.data.image(sample.index)).pixels,
                       cairn::row_of<uint8_t>(batch[0], row));
-    std::copy_n(dataset.targets(index).begin(), 2, cairn::row_of<float>(batch[1], row));
+    std::copy_n(sample.data.targets(sample.index).begin(), 2, cairn::row_of<float>(batch[1], row));
   }
 
-  at::Tensor loss(cairn::Model& model, const cairn::Batch& batch,
-                  uint64_t /*random_key*/) const override {
-    return at::huber_loss(locate(model, batch[0]), batch[1], at::Reduction::Mean, delta_);
+  cairn::Loss loss(cairn::Model& model, const cairn::Batch& batch,
+                   const cairn::Draws& /*draws*/) const override {
+    return cairn::Loss::of_mean(
+        at::huber_loss(locate(model, batch[0]), batch[1], at::Reduction::Mean, delta_));
   }
 
   // Validation keeps one number of each sample: how far the model's answer is from the dot.
   int64_t eval_width() const override { return 1; }
-  at::Tensor eval_step(cairn::Model& model, const cairn::Batch& batch) const override {
+  cairn::EvalRows eval_step(cairn::Model& model, const cairn::Batch& batch) const override {
     return locate(model, batch[0]).sub(batch[1]).square().sum(1, /*keepdim=*/true).sqrt();
   }
 
-  std::vector<std::string> metric_names() const override { return {"pixels_off"}; }
-  bool lower_is_better() const override { return true; }
+  std::vector<cairn::Metric> metric_specs() const override {
+    return {cairn::Metric::lowest("pixels_off")};
+  }
   std::vector<double> metrics(const cairn::EvalOutputs& outputs) const override {
     return {outputs.mean(0) * kSide};
   }

@@ -36,7 +36,8 @@ def save_model(
     `example` is a batch of inputs, N x C x H x W, which fixes all but N. `loss(outputs, targets)`
     returns the mean loss of a batch, where the targets are the labels, or an autoencoder's inputs.
     For `task="multilabel"` they are N x classes zeros and ones.
-    Without `task`, a module is an autoencoder if its first output has the shape of its input.
+    Without `task`, a module whose first output has the shape of its input is an autoencoder if it
+    has a method `encode`. If it has none, the config must say `task: autoencoder`.
     It raises CairnError, and writes nothing, if the file would not train as the module does.
     """
     if Path(path).suffix != ".pt2":
@@ -65,6 +66,13 @@ def save_model(
             stacklevel=2,
         )
     description = describe(module, programs, untrained)
+    if task is None and training.task == "autoencoder" and not hasattr(module, "encode"):
+        warnings.warn(
+            "the module returns the shape of its input, as an autoencoder does but also a model for "
+            'segmentation, which Cairn does not train; if it is an autoencoder, pass task="autoencoder"',
+            stacklevel=2,
+        )
+        description["task_is_unsure"] = True
     write_archive(path, programs, {"task": training.task, "input": images.shape[1:], **description})
 
 

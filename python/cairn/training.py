@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from cairn.errors import CairnError
-from cairn.program import StrPath, failure, find_program
+from cairn.program import StrPath, failure, find_program, run_program
 
 STOPPED = 75
 PR_SET_PDEATHSIG = 1
@@ -46,18 +46,11 @@ class Console:
         self.shows_progress = shows_progress
         self.overwrites = sys.stdout.isatty() or "ipykernel" in sys.modules
         self.width = 0
-        self.folder = ""
-        self.finished = False
         self.last_lines: deque[str] = deque(maxlen=100)
 
     def show(self, line: str) -> None:
         self.last_lines.append(line)
         text = re.sub(r"^\d\d:\d\d:\d\d ", "", line)
-        if found := re.fullmatch(
-            r"run: (.*?), (resuming from .*|(no checkpoint yet, )?starting at step 0)", text
-        ):
-            self.folder = found[1]
-        self.finished |= text.startswith("finished at step ")
         if not self.shows_progress and not line.startswith("warning: "):
             return
         is_step = self.overwrites and re.match(r"epoch \d+/\d+ +step ", text) is not None
@@ -127,9 +120,8 @@ def train(
         if isinstance(config, Mapping):
             file = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "config")
             file.write_text(as_json(config), encoding="utf-8")
-        process = cleanup.enter_context(
-            start([*words, "-c", os.fspath(file if isinstance(config, Mapping) else config)])
-        )
+        source = ["-c", os.fspath(file if isinstance(config, Mapping) else config)]
+        process = cleanup.enter_context(start([*words, *source]))
         cleanup.callback(process.kill)
         try:
             console.follow(process)
@@ -137,6 +129,8 @@ def train(
             process.send_signal(signal.SIGTERM)
             console.follow(process)
             raise
-    if process.returncode not in (0, STOPPED):
-        raise failure("\n".join(console.last_lines), process.returncode)
-    return Run(console.folder, console.finished)
+        if process.returncode not in (0, STOPPED):
+            raise failure("\n".join(console.last_lines), process.returncode)
+        where = source if output is None else ["--", os.fspath(output)]
+        status = json.loads(run_program("status", "--json", *where))
+    return Run(status["run"], status["state"] == "finished")

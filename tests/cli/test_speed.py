@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import pytest
 
@@ -57,5 +58,10 @@ def test_own_kernels_give_atens_loss_and_gradient(project, model):
 
 def test_the_loader_can_be_timed_alone(project):
     write_folder(project.path / "images", *fashion("train", 10))
-    rate, unit = project.cairn("data", "speed", "images", "--seconds=0.1").stdout.split()[-2:]
-    assert (float(rate) > 0, unit) == (True, "images/s")
+    words = ["data", "speed", "images", "--seconds=0.1"]
+    assert re.search(r"(?m)^[1-9]\d* images/s\n\Z", project.cairn(*words).stdout)
+    # It decodes what it counts, with the run's settings.
+    damaged = next(project.path.glob("images/*/*.png"))
+    damaged.write_bytes(b"?")
+    assert damaged.name in project.cairn(*words, code=2).stderr
+    project.cairn(*words, "--set=data.bad_images=skip")

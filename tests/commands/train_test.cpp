@@ -4,8 +4,10 @@
 #include <csignal>
 #include <thread>
 
+#include "cairn/checkpoint/run_folder.h"
 #include "cairn/commands/commands.h"
 #include "cairn/models/architectures.h"
+#include "cairn/report/metrics_log.h"
 #include "cairn/tasks/tasks.h"
 #include "support/testing.h"
 #include "support/watched_file_system.h"
@@ -42,17 +44,13 @@ class WaitingTask final : public Task {
   std::vector<TensorSpec> batch_spec() const override {
     return {{.sizes = {3, 8, 8}, .type = at::kFloat}};
   }
-  void load(const Dataset& /*dataset*/, int64_t /*index*/, std::optional<Random> /*random*/,
-            const Batch& batch, int64_t row) const override {
+  void load(Sample /*sample*/, const Batch& batch, int64_t row) const override {
     std::fill_n(row_of<float>(batch[0], row), batch[0].stride(0), 1.0F);
   }
-  at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
-    return model.forward(batch[0]).mean();
+  Loss loss(Model& model, const Batch& batch, const Draws& /*draws*/) const override {
+    return Loss::of_mean(model.forward(batch[0]).mean());
   }
-  at::Tensor eval_step(Model& /*model*/, const Batch& batch) const override {
-    return at::zeros({batch[0].size(0), 1});
-  }
-  PendingRows begin_eval_step(Model& /*model*/, const Batch& /*batch*/) const override {
+  EvalRows eval_step(Model& /*model*/, const Batch& /*batch*/) const override {
     return [this, number = ++begun_] {
       const auto is_followed = [&] { return begun_ > number || number == 4; };
       for (int wait = 0; wait < 1000 && !is_followed(); ++wait) {
@@ -62,7 +60,7 @@ class WaitingTask final : public Task {
     };
   }
   int64_t eval_width() const override { return 1; }
-  std::vector<std::string> metric_names() const override { return {"followed"}; }
+  std::vector<Metric> metric_specs() const override { return {Metric::highest("followed")}; }
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
     return {outputs.sum(0)};
   }
@@ -71,7 +69,93 @@ class WaitingTask final : public Task {
   mutable std::atomic<int> begun_ = 0;
 };
 
+/// Sample i weighs 0.5 i and is to be answered with i. Its first metric gets worse in each
+/// validation.
+class WeightedTask final : public Task {
+ public:
+  WeightedTask(const Config& config, const ClassList& /*classes*/, at::Device /*device*/)
+      : Task(config) {}
+
+  std::vector<TensorSpec> batch_spec() const override {
+    return {{.sizes = {3, 8, 8}, .type = at::kFloat}};
+  }
+  void load(Sample sample, const Batch& batch, int64_t row) const override {
+    std::fill_n(row_of<float>(batch[0], row), batch[0].stride(0), static_cast<float>(sample.index));
+  }
+  Loss loss(Model& model, const Batch& batch, const Draws& /*draws*/) const override {
+    const at::Tensor indices = batch[0].amax({1, 2, 3});
+    const at::Tensor weights = indices.mul(weight_scale);
+    const at::Tensor errors = model.forward(batch[0]).select(1, 0).sub(indices).square();
+    Loss total = Loss::of_sum(errors.mul(weights).sum(), weights.sum());
+    total.terms = {indices.mul(weights).sum()};
+    return total;
+  }
+  std::vector<std::string> loss_terms() const override { return {"index"}; }
+  EvalRows eval_step(Model& /*model*/, const Batch& batch) const override {
+    return at::zeros({batch[0].size(0), 1});
+  }
+  int64_t eval_width() const override { return 1; }
+  std::vector<Metric> metric_specs() const override {
+    return {Metric::lowest("mae"), Metric::highest("other")};
+  }
+  std::vector<double> metrics(const EvalOutputs& /*outputs*/) const override {
+    return {++validations_, 0};
+  }
+
+  static inline double weight_scale = 0.5;
+
+ private:
+  mutable double validations_ = 0;
+};
+
+/// Returns the steps of a run of that task.
+std::vector<Json> train_weighted(const Scratch& folder, const std::vector<std::string>& settings) {
+  static const bool kIsRegistered = [] {
+    register_task({.name = "weighted",
+                   .make = make_task<WeightedTask>,
+                   .shares_models_with = "classification"});
+    return true;
+  }();
+  REQUIRE(kIsRegistered);
+  TrainRequest request = tiny_run(folder);
+  request.overrides.insert(
+      request.overrides.end(),
+      {"task=weighted", "model={width: 2, batch_norm: false}", "optimizer.lr=0.01"});
+  request.overrides.insert(request.overrides.end(), settings.begin(), settings.end());
+  train(local_file_system(), request);
+  std::vector<Json> steps = read_results(local_file_system(), folder / "run/metrics.jsonl", 1, 4);
+  std::erase_if(steps, [](const Json& event) { return event.at("event") != "step"; });
+  REQUIRE(steps.size() == 4);
+  return steps;
+}
+
 }  // namespace
+
+TEST_CASE("a weighted loss trains alike however the batch is cut, and whatever the weights' unit") {
+  const std::vector<Json> whole = train_weighted(Scratch(), {"train.micro_batch=4"});
+  REQUIRE(whole[3].at("loss") < whole[0].at("loss"));
+  for (const auto& [micro_batch, scale] : {std::pair(1, 0.5), {2, 0.5}, {4, 3.0}}) {
+    WeightedTask::weight_scale = scale;
+    const std::vector<Json> cut =
+        train_weighted(Scratch(), {cat("train.micro_batch=", micro_batch)});
+    for (size_t step = 0; step < whole.size(); ++step) {
+      CAPTURE(micro_batch, step);
+      REQUIRE(is_near(cut[step].at("index"), (1.0 + 4 + 9) / (1 + 2 + 3), 1e-5));
+      for (const char* name : {"loss", "grad_norm"}) {
+        REQUIRE(is_near(cut[step].at(name).get<double>() / whole[step].at(name).get<double>(), 1,
+                        1e-4));
+      }
+    }
+  }
+  WeightedTask::weight_scale = 0.5;
+}
+
+TEST_CASE("the best checkpoint goes by the direction that the metric states") {
+  const Scratch folder;
+  train_weighted(folder,
+                 {"train.best_metric=mae", cat("data.val=", folder / "train-images-idx3-ubyte")});
+  REQUIRE(find_checkpoint(local_file_system(), folder / "run/best").step() == 1);
+}
 
 TEST_CASE("validation begins the next batch while the host finishes the last") {
   const Scratch folder;

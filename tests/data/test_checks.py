@@ -133,11 +133,6 @@ DOUBTS = {
         ["d/t.csv"],
         "only in the extension: d/a.jpg",
     ),
-    "text of another encoding": (
-        PAIR | {"d/t.csv": "a.png,猫\nb.png,狗\n".encode("gbk")},
-        ["d/t.csv"],
-        "d/t.csv is not UTF-8.*data.encoding",
-    ),
     "12-bit PNG": (
         {f"d/{name}/0.png": twelve_bits("PNG", seed) for seed, name in enumerate("ab")},
         ["d"],

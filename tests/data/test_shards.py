@@ -15,6 +15,7 @@ from PIL import Image
 from datasets_on_disk import check, classes, encoded, picture, put, require_parquet, tar_of
 from harness import assert_same_run, fashion, write_folder
 from local_bucket import BUCKET, FaultyProxy
+from tasks import set_multilabel
 
 NAMES = [f"kind {letter}" for letter in "jihgfedcba"]
 IMAGE = encoded(picture("shard"))
@@ -211,6 +212,78 @@ def test_packing_takes_any_source_and_leaves_nothing_after_a_bad_image(project):
     assert "zz.png" in project.cairn(*words, code=2).stderr
     assert list((project.path / "out").iterdir()) == []
     assert "packed 30 images" in project.cairn(*words, "--set=data.bad_images=skip").stdout
+
+
+def test_several_labels_train_from_packed_shards_as_from_their_table(project):
+    words = set_multilabel(project)
+    with (project.path / "labels.csv").open("a") as table:
+        table.write("none.png,\n")
+    put(project, {"none.png": None})
+    project.cairn(
+        "data", "pack", "labels.csv", "-o", "packed", "--keep-order", "--set=task=multilabel"
+    )
+    shards = [*words, "data.train=packed", "data.val=packed"]
+    project.train("run", *shards, "--stop-at-step", 5, ranks=2)
+    resumed = project.train("run", *shards, "--resume", ranks=2)
+    assert_same_run(resumed, project.train("table", *words, ranks=2))
+
+
+def parquet_with_lists(lists, feature):
+    images = [{"bytes": encoded(picture(str(n))), "path": f"{n}.png"} for n in range(len(lists))]
+    features = {"image": {"_type": "Image"}, "labels": feature}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    buffer = io.BytesIO()
+    table = pa.table({"image": images, "labels": lists})
+    pq.write_table(table.replace_schema_metadata(metadata), buffer)
+    return {"s/1.parquet": buffer.getvalue()}
+
+
+def tar_with(extension, *labels):
+    members = []
+    for key, label in enumerate(labels):
+        members += [(f"{key}.png", encoded(picture(str(key)))), (f"{key}.{extension}", label)]
+    return {"s/1.tar": tar_of(members)}
+
+
+BIRDS = {"names": ["owl", "sea gull", "tit"], "_type": "ClassLabel"}
+NUMBERED = [[0, 1], [1], [], [1, 2]]
+NAMED = [[BIRDS["names"][number] for number in own] for own in NUMBERED]
+LABEL_LISTS = {
+    "a sequence of Hugging Face's": (
+        parquet_with_lists(NUMBERED, {"feature": BIRDS, "_type": "Sequence"}),
+        [],
+    ),
+    "a list of Hugging Face's": (parquet_with_lists(NUMBERED, [BIRDS]), []),
+    "names in Parquet": (parquet_with_lists(NAMED, {}), []),
+    "numbers in a tar file": (
+        tar_with("cls", "0 1", "1\n", "", "1, 2") | {"s/classes.txt": "owl\nsea gull\ntit"},
+        [],
+    ),
+    "names in a tar file": (tar_with("cls", *map(";".join, NAMED)), ["data.label_separator=;"]),
+    "a field of JSON": (
+        tar_with("json", *(json.dumps({"tags": own}) for own in NAMED)),
+        ["data.label_column=json:tags"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LABEL_LISTS)
+def test_shards_have_several_labels_as_tools_write_them(project, case):
+    files, settings = LABEL_LISTS[case]
+    put(project, files)
+    said = check(project, "s", "task=multilabel", *settings)
+    assert (said.classes, said.warnings) == ({"owl": 1, "sea gull": 3, "tit": 1}, [])
+
+
+def test_labels_that_could_be_read_in_two_ways_are_refused(project):
+    for labels, remedy in {
+        ("tench, Tinca tinca", "owl"): "data.label_separator",
+        ("[0, 1, 0]", "[1, 1, 0]"): "not have a 0 or a 1",
+    }.items():
+        put(project, tar_with("cls", *labels))
+        assert remedy in check(project, "s", "task=multilabel", code=2).stderr
+    put(project, tar_with("json", '{"tags": ["owl"]}'))
+    assert "task: multilabel" in check(project, "s", "data.label_column=json:tags", code=2).stderr
 
 
 def sample(key, label="0"):

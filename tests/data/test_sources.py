@@ -1,5 +1,6 @@
 """The layouts in which tools export data, and the keys for those that are not standard."""
 
+import re
 import struct
 
 import h5py
@@ -245,10 +246,49 @@ def test_keypoints_leave_the_box_as_it_is(project, points, shape):
     assert seen(f"{BOX[:-1]} {points}") == seen(BOX) != seen("0 0.4 0.4 0.2 0.2")
 
 
-def test_a_run_from_before_keeps_its_repeated_boxes(project):
+def test_repeated_boxes_count_once(project):
     put(project, yolo("d", text=BOX * 2))
     assert check(project, "d", DETECTION).classes == {"0": 2}
-    assert check(project, "d", DETECTION, "data.reader_version=1").classes == {"0": 4}
+
+
+@pytest.mark.parametrize("encoding", ["Windows-1252", "GBK", "UTF-16LE"])
+def test_text_is_read_by_data_encoding_and_never_by_a_guess(project, encoding):
+    names = ["猫", "狗"] if encoding == "GBK" else ["bee", "café"]
+    table = f"a.png,{names[0]}\nb.png,{names[1]}\n"
+    put(project, TWO | {"d/t.csv": table.encode(encoding)})
+    error = check(project, "d/t.csv", code=2).stderr
+    assert re.search(r"d/t.csv:[12]: this is not text in UTF-8.*data.encoding", error)
+    setting = f"data.encoding={encoding}"
+    assert check(project, "d/t.csv", setting).classes == dict.fromkeys(names, 1)
+    for marked in ("utf-8-sig", "utf-16", "utf-32"):
+        put(project, {"d/t.csv": table.encode(marked)})
+        assert check(project, "d/t.csv", setting).classes == dict.fromkeys(names, 1)
+
+
+def test_the_named_encoding_counts_for_bytes_that_are_valid_utf8_too(project):
+    assert "猫".encode("gbk") == "è".encode()
+    put(project, TWO | {"d/t.csv": "a.png,猫\nb.png,dog\n".encode("gbk")})
+    assert check(project, "d/t.csv", "data.encoding=GBK").classes == {"猫": 1, "dog": 1}
+
+
+def test_an_xml_declaration_comes_before_data_encoding(project):
+    def declared(name, encoding):
+        text = f'<?xml version="1.0" encoding="{name}"?>' + voc("café")
+        put(project, VOC | {f"d/Annotations/p{n}.xml": text.encode(encoding) for n in range(2)})
+
+    for name in ("ISO-8859-1", "UTF-8"):
+        declared(name, name)
+        assert check(project, "d", DETECTION, "data.encoding=GBK").classes == {"café": 2}
+    declared("UTF-8", "cp1252")
+    put(project, {"d/Annotations/p1.xml": voc()})
+    assert "first line declares" in check(project, "d", DETECTION, code=2).stdout
+
+
+def test_data_delimiter_settles_a_table_that_has_two(project):
+    put(project, TWO | {"d/t.csv": "a.png,ant;bee\nb.png,bee;cat\n"})
+    assert "data.delimiter" in check(project, "d/t.csv", "task=multilabel", code=2).stderr
+    said = check(project, "d/t.csv", "task=multilabel", "data.delimiter=','")
+    assert said.classes == {"ant": 1, "bee": 2, "cat": 1}
 
 
 def test_a_list_of_sources_trains_as_their_union_and_resumes(project):

@@ -40,7 +40,11 @@ def test_every_key_that_a_page_names_exists(project):
     keys = set(re.findall(r"(?m)^\| `(\w+\.\w+)`", project.cairn("keys").stdout))
     sections = "|".join({key.split(".")[0] for key in keys})
     for page in PAGES:
-        if page.name not in ("config.md", "extending.md"):  # They have aliases and custom keys.
+        if page.name not in (
+            "config.md",
+            "extending.md",
+            "CHANGELOG.md",
+        ):  # They have other names too.
             named = re.findall(rf"`((?:{sections})\.\w+)[`:]", page.read_text())
             assert {name for name in named if not name.endswith(FILE_ENDINGS)} <= keys, page
 
@@ -51,6 +55,15 @@ def test_every_message_that_troubleshooting_quotes_is_in_the_source():
     messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text())
     assert len(messages) > 10
     assert [message for message in messages if message not in source] == []
+
+
+def pattern_for(line):
+    """Every word counts, but for numbers, sizes and paths, which differ between machines."""
+    parts = []
+    for word in re.sub(r"\b[KMG]?i?B\b", "0", line).split():
+        differs = re.search(r"\d|/.*/", word)
+        parts.append(".*" if word == "..." else r"\S+" if differs else re.escape(word))
+    return r"(?m)^ *" + " +".join(parts)
 
 
 def test_the_tutorials_commands_work_and_print_what_it_shows(project):
@@ -65,7 +78,6 @@ def test_the_tutorials_commands_work_and_print_what_it_shows(project):
             result = project.cairn("-ec", text, program="bash", env=path, code=code)
             printed = re.sub(r"(?m)^\d\d:\d\d:\d\d ", "", result.stdout + result.stderr)
             continue
-        # Numbers and paths differ between machines, so each line's first word is compared.
-        for word in re.findall(r"(?m)^[a-zA-Z][\w.]*:?", text):
-            assert re.search(rf"(?m)^{re.escape(word)}", printed), (word, printed)
+        for line in text.splitlines():
+            assert re.search(pattern_for(line), printed), (line, printed)
     assert (project.path / "preview.png").exists()

@@ -51,6 +51,10 @@ def test_a_run_of_the_first_release_has_a_status_and_a_report(project):
     shutil.copytree(ROOT / "tests/fixtures/format-1/run", project.path / "old", symlinks=True)
     assert [(one["state"], one["step"]) for one in status(project, "old")] == [("stopped", 6)]
     project.cairn("report", "old")
+    page = (project.path / "report.html").read_text()
+    loss = project.folder("old").column("loss")[0]
+    assert f'"train/loss":{{"x":[1.0,2.0,3.0,4.0,5.0,6.0],"y":[{loss},' in page
+    assert '"data.split_by":"position"' in page
 
 
 def test_it_works_on_a_bucket(project, minio):

@@ -89,6 +89,23 @@ def test_a_run_continues_in_mlflow_and_makes_up_for_an_outage(project, server):
     assert "nothing is logged to MLflow" in train("file:mlruns").stderr
 
 
+def test_a_branch_has_its_own_run_in_mlflow_and_a_moved_folder_keeps_its_run(project, server):
+    options = {"env": {"MLFLOW_TRACKING_URI": server}}
+    project.train("trunk", "log.mlflow_experiment=branches", "--stop-at-step", 3, **options)
+    for name in ("left", "right"):
+        project.cairn("train", "--resume=trunk", "--output", name, **options)
+    (project.path / "trunk").rename(project.path / "moved")
+    project.cairn("train", "--resume=moved", **options)
+
+    found = ask(server, "experiments/get-by-name?experiment_name=branches")["experiment"]
+    runs = ask(server, "runs/search", {"experiment_ids": [found["experiment_id"]]})["runs"]
+    assert sorted(run["info"]["run_name"] for run in runs) == ["left", "right", "trunk"]
+    for run in runs:
+        query = f"metrics/get-history?run_id={run['info']['run_id']}&metric_key=train/loss"
+        points = ask(server, query + "&max_results=1000")["metrics"]
+        assert sorted(point["step"] for point in points) == list(range(1, 13))
+
+
 def test_tensorboard_has_the_config_and_each_picture_once(project):
     project.train("run", "--stop-at-step", 8)
     run = project.train("run", "--resume")

@@ -57,7 +57,7 @@ at::Tensor detector_loss(const Config& config, Model& model, const at::Tensor& i
   const at::Tensor terms = detector->loss_terms(outputs, targets).sum(0);
   results.push_back({.name = "logits", .tensor = outputs.front()});
   results.push_back({.name = "terms", .tensor = terms});
-  results.push_back({.name = "loss", .tensor = detector->loss(terms)});
+  results.push_back({.name = "loss", .tensor = detector->loss(terms).value});
   return results.back().tensor;
 }
 

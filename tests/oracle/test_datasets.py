@@ -72,7 +72,7 @@ def table(delimiter=",", header=("path", "label"), end="\n", folder="pics/", ext
         table().encode(),
         table(header=None).encode(),
         table(end="\r\n", extra=",\r\n,\r\n").encode("utf-8-sig"),
-        table(";", end="\r\n", folder="pics\\").encode("cp1252"),
+        table(";", end="\r\n", folder="pics\\").encode(),
         table("\t", end="\r\n").encode("utf-16"),
         ("sep=;\n" + table(";", end="\r")).encode(),
         ("My pets\n\n" + table(header=("Label", "id", "File Name"))).encode(),

@@ -229,7 +229,11 @@ def test_an_autoencoder_brings_its_task_its_size_its_loss_and_its_latents(projec
     assert answer["latent"] == pytest.approx(model.encode(frames)[0][0].tolist(), abs=1e-4)
 
     bare = nn.Sequential(nn.Conv2d(1, 1, 3, padding=1))
-    cairn.save_model(bare, project.path / "model.pt2", frames)
+    with pytest.warns(UserWarning, match="segmentation"):
+        cairn.save_model(bare, project.path / "model.pt2", frames)
+    assert "set that task if it is one" in project.train("unsure", code=2).stderr
+    project.train("confirmed", "task=autoencoder", "--stop-at-step", 1)
+    cairn.save_model(bare, project.path / "model.pt2", frames, task="autoencoder")
     project.train("bare", "--stop-at-step", 1)
     assert "mse" in project.cairn("predict", "bare", "images", "-o", "pictures").stdout
     assert len(list((project.path / "pictures").glob("*.reconstruction.png"))) == 1

@@ -46,5 +46,8 @@ def test_outputs_gradients_and_buffers_equal_those_of_eager_pytorch(tmp_path, na
     assert fused.keys() == theirs.keys()
     for key in ("eval_logits", "logits"):
         torch.testing.assert_close(fused[key], theirs[key], rtol=1e-3, atol=1e-3)
-    ours, wanted = (torch.cat([one[key].flatten() for key in theirs]) for one in (fused, theirs))
-    assert (ours - wanted).norm() < 0.02 * wanted.norm()
+    # A gradient that is 0 by the mathematics, as for a bias before BatchNorm, is rounding alone.
+    noise = 1e-5 * max(p.grad.norm() for p in twin.parameters() if p.grad is not None)
+    for key, wanted in theirs.items():
+        error = (fused[key] - wanted).double().norm()
+        assert error <= 0.02 * wanted.double().norm() + noise, key

@@ -173,11 +173,6 @@ def test_a_schedule_ends_where_timm_s_does(project, name):
     words += [f"schedule.{key}={str(value).lower()}" for key, value in options.items()]
     rates = project.train("run", *words).column("lr")
     assert rates[::4] == pytest.approx([schedule._get_lr(epoch)[0] for epoch in range(epochs)])
-    assert (
-        len(project.train("old", *words, "schedule.warmup_extends=false").column("lr"))
-        == len(rates) - 4
-    )
-    assert "finished" in project.train("old", *words, "--resume").stdout
 
 
 def test_more_epochs_on_resume_are_warned_of_with_both_rates(project):

@@ -32,6 +32,7 @@ def test_a_dictionary_trains_as_the_file_does_and_the_results_come_back(project,
     options = {"nproc_per_node": 2, "progress": False, "resume": True}
     assert not cairn.train(config, stop_at_step=5, **options).finished
     run = cairn.train(config, **options)
+    assert (run.path, run.finished) == (str(project.path / "run"), True)
     assert capsys.readouterr().out == ""
     folder = project.folder("run")
     assert_same_run(folder, project.folder("-un, broken"))

@@ -111,11 +111,9 @@ void import_checkpoint(FileSystem& files, const ImportRequest& request);
 struct ExportRequest {
   std::string source;  ///< A run folder, a checkpoint, an exported folder or a hub name.
   Path output;
-  bool ema = false;
-  /// If neither this nor `ema` is set, a run's `best` gives the weights that earned that place.
-  bool live = false;
-
-  std::optional<bool> wants_ema() const { return ema || live ? std::optional(ema) : std::nullopt; }
+  /// Whether to take the EMA or the live weights. By default a run's `best` gives those that earned
+  /// that place, and any other source its live weights.
+  std::optional<bool> ema = std::nullopt;
 };
 
 /// Writes a model's weights in the format that the output's name asks for. For ONNX it starts
@@ -128,26 +126,18 @@ struct PredictRequest {
   std::vector<Path> images;  ///< Image files, folders of them, or HDF5 frames.
   std::vector<std::string> overrides;
   int64_t top = 5;
-  bool ema = false;
+  std::optional<bool> ema = std::nullopt;            ///< As for an export.
   std::optional<double> least_score = std::nullopt;  ///< The lowest score of a box to report.
   /// Whether a detector's pictures and an autoencoder's latents are written, and where.
   bool writes_files = false;
   std::optional<Path> output = std::nullopt;
-  /// If neither this nor `ema` is set, a run's `best` gives the weights that earned that place.
-  bool live = false;
-
-  std::optional<bool> wants_ema() const { return ema || live ? std::optional(ema) : std::nullopt; }
 };
 
-/// Calls `use` on this thread with an object for each image. The object has the image's `path`, and
-/// either the task's answer or an `error`.
+/// Calls `use` on this thread for each image, with an object and with the lines that `cairn
+/// predict` prints. The object has the image's `path`, and either the task's answer or an `error`.
 void predict(FileSystem& files, const PredictRequest& request,
-             const std::function<void(const Json&)>& use, Gpus& gpus = system_gpus());
-
-/// Does what `predict` does, and also passes the lines that `cairn predict` prints for the image.
-void predict_with_text(FileSystem& files, const PredictRequest& request,
-                       const std::function<void(const Json&, const std::string&)>& use,
-                       Gpus& gpus = system_gpus());
+             const std::function<void(const Json&, const std::string&)>& use,
+             Gpus& gpus = system_gpus());
 
 /// Decodes every image. Returns an object for each of `train` and `val`. It has the number of
 /// `samples`, the number of decodable images in each of the `classes`, an error for each `bad`

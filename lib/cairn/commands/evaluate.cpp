@@ -5,6 +5,7 @@
 #include "cairn/setup/open_run.h"
 #include "cairn/setup/rank_context.h"
 #include "cairn/setup/splits.h"
+#include "cairn/tasks/detection.h"
 #include "cairn/tasks/tasks.h"
 #include "cairn/train/validator.h"
 #include "cairn/weights/settings.h"
@@ -48,7 +49,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   group.shutdown();
   if (const auto& path = request.coco_results; path && group.is_leader()) {
     const bool of_ema = ema && is_best_by_ema(request.path, checkpoint);
-    const Json results = task->coco_results(validator.outputs(of_ema));
+    const Json results = coco_results(*task, validator.outputs(of_ema));
     make_lasting_folders(files, path->parent_path());
     replace_file(files, *path, json_text(results) + "\n");
     log::info("wrote the boxes of the ", of_ema ? "EMA" : "live", " weights to ", *path);

@@ -53,19 +53,11 @@ std::string describe_prediction(const Json& result, const Prediction& prediction
 }  // namespace
 
 void predict(FileSystem& files, const PredictRequest& request,
-             const std::function<void(const Json&)>& use, Gpus& gpus) {
-  predict_with_text(
-      files, request, [&use](const Json& result, const std::string&) { use(result); }, gpus);
-}
-
-void predict_with_text(FileSystem& files, const PredictRequest& request,
-                       const std::function<void(const Json&, const std::string&)>& use,
-                       Gpus& gpus) {
+             const std::function<void(const Json&, const std::string&)>& use, Gpus& gpus) {
   std::vector<std::string> overrides =
       on_this_machine({"data.bad_images=skip", "train.precision=fp32"});
   overrides.insert(overrides.end(), request.overrides.begin(), request.overrides.end());
-  const TrainedModel trained =
-      open_trained_model(files, request.source, request.wants_ema(), overrides);
+  const TrainedModel trained = open_trained_model(files, request.source, request.ema, overrides);
   if (trained.checkpoint) log::info("predicting with ", trained.describe());
   const Config& config = trained.config;
   ProcessGroup alone{DistEnv()};

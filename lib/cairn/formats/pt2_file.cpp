@@ -55,6 +55,7 @@ Pt2File::Pt2File(FileSystem& files, Path path) : path_(std::move(path)) {
       fail("it has format version ", described.at("version"), "; use a newer Cairn");
     }
     described.get_to(description_);
+    description_.task_is_unsure = described.value("task_is_unsure", false);
     const auto is_side = [](int64_t size) { return size >= 1 && size <= kMaxSide; };
     if (description_.input.size() != 3 || !std::ranges::all_of(description_.input, is_side)) {
       fail("it does not describe its input");

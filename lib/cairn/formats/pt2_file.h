@@ -12,6 +12,8 @@ namespace cairn {
 struct ModuleDescription {
   /// "classification", "multilabel" or "autoencoder".
   std::string task;
+  /// Whether only the shape of the output speaks for that task.
+  bool task_is_unsure = false;
   /// The channels, height and width of an input.
   std::vector<int64_t> input;
   /// The largest batch for which the graphs hold.

@@ -11,16 +11,17 @@
 
 namespace cairn {
 
-class Network;
+class Trainable;
 
 /// Returns a new network with that many outputs, on the CPU. It must draw the initial weights from
 /// LibTorch's default generator, which Cairn has seeded. Cairn may call it several times.
 using NetworkBuilder =
-    std::function<std::shared_ptr<Network>(const Config& config, int64_t classes)>;
+    std::function<std::shared_ptr<Trainable>(const Config& config, int64_t classes)>;
 
 /// What a model's file was saved for.
 struct SavedUse {
   std::string task;
+  bool task_is_unsure = false;
   std::vector<int64_t> input;  ///< Channels, height and width.
   /// The normalisation that its weights were published with. Both are empty if that is not known.
   std::vector<double> mean;
@@ -69,17 +70,17 @@ const Architecture& find_architecture(const Config& config);
 void expand_script_name(Config& config);
 
 // The builders of the built-in models.
-std::shared_ptr<Network> build_resnet18(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_resnet34(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_resnet50(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_mobilenetv3_large(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_smallnet(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_conv_autoencoder(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_ssdlite(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_resnet18(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_resnet34(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_resnet50(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_mobilenetv3_large(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_smallnet(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_conv_autoencoder(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_ssdlite(const Config& config, int64_t classes);
 NetworkBuilder vit_of_width(int64_t width);
 NetworkBuilder yolov5_of_size(double depth, double width);
-std::shared_ptr<Network> build_script(const Config& config, int64_t classes);
-std::shared_ptr<Network> build_exported(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_script(const Config& config, int64_t classes);
+std::shared_ptr<Trainable> build_exported(const Config& config, int64_t classes);
 SavedUse use_of_exported(const Config& config);
 
 }  // namespace cairn

@@ -89,7 +89,7 @@ class ConvAutoencoder final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_conv_autoencoder(const Config& config, int64_t /*classes*/) {
+std::shared_ptr<Trainable> build_conv_autoencoder(const Config& config, int64_t /*classes*/) {
   constexpr int64_t kMaxWeights = 2'000'000'000;
   const std::vector<MapShape> shapes = map_shapes(config);
   const auto [channels, height, width] = shapes.back();

@@ -7,14 +7,15 @@
 #include "cairn/interpreter/rewrites.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
-#include "cairn/models/network.h"
+#include "cairn/models/recompute.h"
+#include "cairn/models/trainable.h"
 
 namespace cairn {
 namespace {
 
 using TensorsByName = std::map<std::string, at::Tensor>;
 
-class ExportedNetwork final : public Network {
+class ExportedNetwork final : public Trainable {
  public:
   explicit ExportedNetwork(const Config& config) : path_(checked_model_file(config)) {
     Pt2File file(standard_file_system(), path_);
@@ -45,29 +46,16 @@ class ExportedNetwork final : public Network {
     active_ = &interpreters_.at(Pt2File::kTraining);
   }
 
-  at::Tensor forward(const at::Tensor& images) override { return all_outputs(images).front(); }
-
-  std::vector<at::Tensor> all_outputs(const at::Tensor& images) override {
-    return run(*active_, images);
+  bool has(Function function) const override {
+    if (function == Function::kForward) return true;
+    return interpreters_.contains(function == Function::kEncode ? Pt2File::kEncoder : loss_name());
   }
 
-  bool has_latents() const override { return interpreters_.contains(Pt2File::kEncoder); }
-
-  at::Tensor encode(const at::Tensor& images) override {
-    if (!has_latents()) refuse(path_, " has no latents; give its module a method `encode`");
-    return run(interpreters_.at(Pt2File::kEncoder), images).front();
-  }
-
-  bool has_own_loss() const override { return interpreters_.contains(loss_name()); }
-
-  at::Tensor own_loss(const std::vector<at::Tensor>& outputs, const at::Tensor& targets) override {
-    std::vector<at::Tensor> inputs = outputs;
-    inputs.push_back(targets);
-    for (at::Tensor& tensor : inputs) {
-      if (traits_.keeps_strides) tensor = tensor.contiguous();
-      if (tensor.is_floating_point()) tensor = tensor.to(at::kFloat);
-    }
-    return interpreters_.at(loss_name()).run(inputs).front().to(at::kFloat);
+  Tensors run(Function function, const Tensors& inputs) override {
+    if (function == Function::kLoss) return {run_loss(inputs)};
+    return run_on_images(
+        function == Function::kEncode ? interpreters_.at(Pt2File::kEncoder) : *active_,
+        inputs.front());
   }
 
   std::string head_module() const override { return module_.head; }
@@ -92,6 +80,14 @@ class ExportedNetwork final : public Network {
 
  private:
   const char* loss_name() const { return is_training_ ? Pt2File::kLoss : Pt2File::kValidationLoss; }
+
+  at::Tensor run_loss(Tensors inputs) const {
+    for (at::Tensor& tensor : inputs) {
+      if (traits_.keeps_strides) tensor = tensor.contiguous();
+      if (tensor.is_floating_point()) tensor = tensor.to(at::kFloat);
+    }
+    return interpreters_.at(loss_name()).run(inputs).front().to(at::kFloat);
+  }
 
   void require_fitting_settings(const Config& config, const Pt2File& file) const {
     // A task that has no models of its own may train any, if the file has no loss for it to ignore.
@@ -175,7 +171,7 @@ class ExportedNetwork final : public Network {
     return state;
   }
 
-  std::vector<at::Tensor> run(const Interpreter& interpreter, const at::Tensor& images) const {
+  Tensors run_on_images(const Interpreter& interpreter, const at::Tensor& images) const {
     if (images.size(0) > module_.max_batch) {
       refuse(path_, " holds only for batches of up to ", module_.max_batch,
              ", because the model's code depends on the batch size; lower train.micro_batch");
@@ -204,14 +200,18 @@ class ExportedNetwork final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_exported(const Config& config, int64_t /*classes*/) {
+std::shared_ptr<Trainable> build_exported(const Config& config, int64_t /*classes*/) {
   return std::make_shared<ExportedNetwork>(config);
 }
 
 SavedUse use_of_exported(const Config& config) {
   const ModuleDescription module =
       Pt2File(standard_file_system(), config.model.script.value()).description();
-  return {.task = module.task, .input = module.input, .mean = module.mean, .std = module.std};
+  return {.task = module.task,
+          .task_is_unsure = module.task_is_unsure,
+          .input = module.input,
+          .mean = module.mean,
+          .std = module.std};
 }
 
 }  // namespace cairn

@@ -182,7 +182,7 @@ at::Tensor MobileNetBackbone::features(const at::Tensor& images, at::Tensor* tap
   return x;
 }
 
-std::shared_ptr<Network> build_mobilenetv3_large(const Config& config, int64_t classes) {
+std::shared_ptr<Trainable> build_mobilenetv3_large(const Config& config, int64_t classes) {
   return std::make_shared<MobileNetV3>(config.model, classes);
 }
 

@@ -10,8 +10,6 @@
 #include "cairn/device/device.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/buffer_journal.h"
-#include "cairn/models/layers.h"
-#include "cairn/models/network.h"
 
 namespace cairn {
 namespace {
@@ -30,7 +28,7 @@ NamedTensors move_to(at::Device device, NamedTensors tensors, bool keeps_strides
   return tensors;
 }
 
-std::string choose_head(const Config& config, const Network& network,
+std::string choose_head(const Config& config, const Trainable& network,
                         const NamedTensors& parameters) {
   if (std::ranges::none_of(parameters, &at::Tensor::requires_grad, &NamedTensor::tensor)) {
     config.refuse_key("model.name", "names a model with no parameters to train");
@@ -74,15 +72,6 @@ std::optional<double> retention_of(const NamedTensor& buffer, const ModuleTraits
   return buffer.tensor.is_floating_point() ? 1 - kBatchNormMomentum : 1;
 }
 
-std::vector<at::Tensor> convolution_weights(const Network& network) {
-  std::vector<at::Tensor> weights;
-  for (const auto& module : network.modules(/*include_self=*/false)) {
-    if (module->as<ConvImpl>() == nullptr) continue;
-    for (const at::Tensor& parameter : module->parameters()) weights.push_back(parameter);
-  }
-  return weights;
-}
-
 }  // namespace
 
 bool is_within_module(std::string_view name, std::string_view module) {
@@ -109,7 +98,7 @@ Model::Model(const Config& config, int64_t classes, at::Device device) {
   parameters_ = move_to(device, network_->parameters_by_name(), traits_.keeps_strides);
   buffers_ = move_to(device, network_->buffers_by_name(), traits_.keeps_strides);
   for (const at::Tensor& constant : traits_.constants) constant.set_data(constant.to(device));
-  casts_.emplace(convolution_weights(*network_));
+  casts_.emplace(network_->convolution_weights());
   head_ = choose_head(config, *network_, parameters_);
   make_table();
   place_in_buckets(table_, std::llround(std::ceil(config.dist.bucket_mb * (1 << 20))));
@@ -137,9 +126,10 @@ void Model::make_table() {
   }
 }
 
-at::Tensor Model::forward(const at::Tensor& images) {
-  const kernels::WeightCasts::Scope casts(casts_.value());
-  return network_->forward(images);
+Tensors Model::run(Function function, const Tensors& inputs) {
+  std::optional<kernels::WeightCasts::Scope> casts;
+  if (function == Function::kForward) casts.emplace(casts_.value());
+  return network_->run(function, inputs);
 }
 
 at::ScalarType Model::input_type() const {
@@ -147,27 +137,6 @@ at::ScalarType Model::input_type() const {
   return network_->begins_with_convolution() && at::autocast::is_autocast_enabled(device)
              ? at::autocast::get_autocast_dtype(device)
              : at::kFloat;
-}
-
-at::Tensor Model::encode(const at::Tensor& images) {
-  return network_->encode(images);
-}
-
-bool Model::has_latents() const {
-  return network_->has_latents();
-}
-
-bool Model::has_own_loss() const {
-  return network_->has_own_loss();
-}
-
-std::vector<at::Tensor> Model::all_outputs(const at::Tensor& images) {
-  const kernels::WeightCasts::Scope casts(casts_.value());
-  return network_->all_outputs(images);
-}
-
-at::Tensor Model::own_loss(const std::vector<at::Tensor>& outputs, const at::Tensor& targets) {
-  return network_->own_loss(outputs, targets);
 }
 
 void Model::set_training(bool training) {

@@ -7,11 +7,9 @@
 #include "cairn/config/config.h"
 #include "cairn/dist/parameter_table.h"
 #include "cairn/kernels/weight_casts.h"
-#include "cairn/models/module_traits.h"
+#include "cairn/models/trainable.h"
 
 namespace cairn {
-
-class Network;
 
 /// Whether a tensor's or a module's name is `module` or lies within it.
 bool is_within_module(std::string_view name, std::string_view module);
@@ -20,24 +18,18 @@ bool is_within_module(std::string_view name, std::string_view module);
 void require_module(const Config& config, const char* key, const std::string& module,
                     const NamedTensors& parameters);
 
-/// A `Network` on its device, usually in the channels-last memory format. Only the training thread
-/// may use it. It keeps `torch::nn`, which is slow to compile, out of the code that trains it.
+/// A `Trainable` on its device, usually in the channels-last memory format. Only the training
+/// thread may use it.
 class Model final : public Stateful {
  public:
   /// Builds the network that `model.name` names, with that many outputs. The initial weights follow
   /// from `config.seed`, whatever the device.
   Model(const Config& config, int64_t classes, at::Device device);
 
-  /// Returns the network's `forward`.
-  at::Tensor forward(const at::Tensor& images);
-  /// Returns the network's `encode`.
-  at::Tensor encode(const at::Tensor& images);
-  bool has_latents() const;
-
-  // These are the network's, for a model that brings its loss along.
-  bool has_own_loss() const;
-  std::vector<at::Tensor> all_outputs(const at::Tensor& images);
-  at::Tensor own_loss(const std::vector<at::Tensor>& outputs, const at::Tensor& targets);
+  bool has(Function function) const { return network_->has(function); }
+  Tensors run(Function function, const Tensors& inputs);
+  /// Returns the main output for a single input.
+  at::Tensor forward(const at::Tensor& input) { return run(Function::kForward, {input}).front(); }
 
   /// Returns the type in which `forward` would best be given its images, under this thread's
   /// autocast.
@@ -76,7 +68,7 @@ class Model final : public Stateful {
  private:
   void make_table();
 
-  std::shared_ptr<Network> network_;
+  std::shared_ptr<Trainable> network_;
   ModuleTraits traits_;
   NamedTensors parameters_;
   NamedTensors buffers_;

@@ -1,6 +1,7 @@
 #include "cairn/models/network.h"
 
 #include "cairn/core/error.h"
+#include "cairn/models/layers.h"
 
 namespace cairn {
 namespace {
@@ -17,14 +18,17 @@ at::Tensor Network::encode(const at::Tensor& /*images*/) {
   refuse("this model has no latents; its class must override `encode`");
 }
 
-at::Tensor Network::own_loss(const std::vector<at::Tensor>& /*outputs*/,
-                             const at::Tensor& /*targets*/) {
-  refuse("this model has no loss; its class must override `own_loss`");
+Tensors Network::run(Function function, const Tensors& inputs) {
+  return {function == Function::kEncode ? encode(inputs.front()) : forward(inputs.front())};
 }
 
-std::string Network::head_module() const {
-  const std::string last = parameters_by_name().back().name;
-  return last.substr(0, last.rfind('.'));
+Tensors Network::convolution_weights() const {
+  Tensors weights;
+  for (const auto& module : modules(/*include_self=*/false)) {
+    if (module->as<ConvImpl>() == nullptr) continue;
+    for (const at::Tensor& parameter : module->parameters()) weights.push_back(parameter);
+  }
+  return weights;
 }
 
 NamedTensors Network::parameters_by_name() const {

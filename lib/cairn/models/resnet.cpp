@@ -105,15 +105,15 @@ class ResNet final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_resnet18(const Config& config, int64_t classes) {
+std::shared_ptr<Trainable> build_resnet18(const Config& config, int64_t classes) {
   return std::make_shared<ResNet>(basic_block, std::array{2, 2, 2, 2}, config.model, classes);
 }
 
-std::shared_ptr<Network> build_resnet34(const Config& config, int64_t classes) {
+std::shared_ptr<Trainable> build_resnet34(const Config& config, int64_t classes) {
   return std::make_shared<ResNet>(basic_block, std::array{3, 4, 6, 3}, config.model, classes);
 }
 
-std::shared_ptr<Network> build_resnet50(const Config& config, int64_t classes) {
+std::shared_ptr<Trainable> build_resnet50(const Config& config, int64_t classes) {
   return std::make_shared<ResNet>(bottleneck_block, std::array{3, 4, 6, 3}, config.model, classes);
 }
 

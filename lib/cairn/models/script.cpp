@@ -10,7 +10,7 @@
 #include "cairn/device/device.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
-#include "cairn/models/network.h"
+#include "cairn/models/trainable.h"
 
 namespace cairn {
 namespace {
@@ -22,7 +22,7 @@ std::string cause_in(std::string text) {
   return text.substr((kind == std::string::npos ? text.rfind('\n') : kind) + 1);
 }
 
-class ScriptNetwork final : public Network {
+class ScriptNetwork final : public Trainable {
  public:
   explicit ScriptNetwork(const Config& config) : path_(checked_model_file(config)) {
     std::istringstream bytes(read_file(standard_file_system(), path_, uint64_t{16} << 30U));
@@ -43,13 +43,13 @@ class ScriptNetwork final : public Network {
     }
   }
 
-  at::Tensor forward(const at::Tensor& images) override {
+  Tensors run(Function /*function*/, const Tensors& inputs) override {
     // The optimizer changes kernels after the first calls, so a resumed run would round
     // differently.
     const torch::jit::GraphOptimizerEnabledGuard as_written(false);
     c10::IValue output;
     try {
-      output = module_.forward({images});
+      output = module_.forward({inputs.begin(), inputs.end()});
     } catch (const std::exception& error) {
       if (says_no_engine(error.what())) throw;  // The device knows whether memory was the cause.
       // The interpreter wraps every error in one of its own.
@@ -57,13 +57,13 @@ class ScriptNetwork final : public Network {
       TORCH_CHECK_WITH(OutOfMemoryError, !is_about_memory(error.what()), cause);
       // `Device::run_pass` gives the remedy for an operator that deterministic mode refuses.
       TORCH_CHECK(cause.find("deterministic") == std::string::npos, path_, ": ", cause);
-      refuse(path_, " fails on images of shape ", images.sizes(),
+      refuse(path_, " fails on images of shape ", inputs.front().sizes(),
              "; check data.image_size: ", cause);
     }
     if (!output.isTensor()) {
       refuse(path_, " must return one tensor, and returns ", output.tagKind());
     }
-    return output.toTensor();
+    return {output.toTensor()};
   }
 
   NamedTensors parameters_by_name() const override { return parameters_; }
@@ -142,7 +142,7 @@ class ScriptNetwork final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_script(const Config& config, int64_t /*classes*/) {
+std::shared_ptr<Trainable> build_script(const Config& config, int64_t /*classes*/) {
   return std::make_shared<ScriptNetwork>(config);
 }
 

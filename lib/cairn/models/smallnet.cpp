@@ -54,7 +54,7 @@ class SmallNet final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> build_smallnet(const Config& config, int64_t classes) {
+std::shared_ptr<Trainable> build_smallnet(const Config& config, int64_t classes) {
   return std::make_shared<SmallNet>(config.model, classes);
 }
 

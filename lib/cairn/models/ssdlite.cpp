@@ -104,7 +104,7 @@ class SsdLite final : public MobileNetBackbone {
 
 }  // namespace
 
-std::shared_ptr<Network> build_ssdlite(const Config& config, int64_t classes) {
+std::shared_ptr<Trainable> build_ssdlite(const Config& config, int64_t classes) {
   return std::make_shared<SsdLite>(config.model, classes);
 }
 

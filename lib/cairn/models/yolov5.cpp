@@ -219,12 +219,11 @@ class Yolov5 final : public Network {
 
   /// In evaluation mode the rows are decoded.
   at::Tensor forward(const at::Tensor& images) override {
-    const std::vector<at::Tensor> levels = head_->logits(maps_of(images));
-    return as_rows(is_training() ? levels : head_->decode(levels));
+    return run(Function::kForward, {images}).front();
   }
 
-  std::vector<at::Tensor> all_outputs(const at::Tensor& images) override {
-    const std::vector<at::Tensor> levels = head_->logits(maps_of(images));
+  Tensors run(Function /*function*/, const Tensors& inputs) override {
+    const std::vector<at::Tensor> levels = head_->logits(maps_of(inputs.front()));
     const at::Tensor logits = as_rows(levels);
     return {is_training() ? logits : as_rows(head_->decode(levels)), logits, head_->anchors()};
   }

@@ -13,7 +13,7 @@ inline constexpr int64_t kAnchors = 3;  ///< In each cell.
 inline constexpr int64_t kObjectness = 4;
 inline constexpr int64_t kClasses = 5;
 
-/// The places of the tensors in `Network::all_outputs`.
+/// The places of the tensors among the model's outputs.
 enum Output : uint8_t { kRows, kLogits, kAnchorSizes };
 
 }  // namespace cairn::yolo

@@ -31,30 +31,32 @@ class AutoencoderTask final : public Task {
     return {{.sizes = {height_, width_, channels_}}};
   }
 
-  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
-            int64_t row) const override {
-    std::ranges::copy(frame_of(dataset.image(index), random && random->chance(flip_)),
-                      row_of<uint8_t>(batch.front(), row));
+  void load(Sample sample, const Batch& batch, int64_t row) const override {
+    std::ranges::copy(
+        frame_of(sample.data.image(sample.index), sample.random && sample.random->chance(flip_)),
+        row_of<uint8_t>(batch.front(), row));
   }
 
-  at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
+  Loss loss(Model& model, const Batch& batch, const Draws& /*draws*/) const override {
     const at::Tensor frames = levels_of(batch.front());
     const std::vector<at::Tensor> outputs = run(model, frames);
-    return model.has_own_loss() ? model.own_loss(outputs, frames)
-                                : at::mse_loss(outputs.front(), frames);
+    return Loss::of_mean(model.has(Function::kLoss) ? own_loss(model, outputs, frames)
+                                                    : at::mse_loss(outputs.front(), frames));
   }
 
-  at::Tensor eval_step(Model& model, const Batch& batch) const override {
+  EvalRows eval_step(Model& model, const Batch& batch) const override {
     const at::Tensor frames = levels_of(batch.front());
     const std::vector<at::Tensor> outputs = run(model, frames);
     const at::Tensor own =
-        model.has_own_loss() ? own_loss_of_each(model, outputs, frames, batch) : at::Tensor();
+        model.has(Function::kLoss) ? own_loss_of_each(model, outputs, frames, batch) : at::Tensor();
     const at::Tensor errors = outputs.front().sub_(frames).square_().mean({1, 2, 3});
     return at::stack({own.defined() ? own : errors, errors}, 1);
   }
   int64_t eval_width() const override { return 2; }
 
-  std::vector<std::string> metric_names() const override { return {"loss", "mse", "psnr"}; }
+  std::vector<Metric> metric_specs() const override {
+    return {Metric::lowest("loss"), Metric::lowest("mse"), Metric::highest("psnr")};
+  }
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
     const double mse = outputs.mean(1);
     return {outputs.mean(0), mse, -10 * std::log10(std::max(mse, 1e-12))};
@@ -64,8 +66,6 @@ class AutoencoderTask final : public Task {
     const double mse = row_of<float>(outputs.rows, sample)[1];
     return Mistake{.size = mse, .caption = cat("mse ", mse)};
   }
-
-  bool has_visualization() const override { return true; }
 
   std::vector<Image> visualize(Model& model, const Batch& batch) const override {
     const at::Tensor levels =
@@ -77,7 +77,7 @@ class AutoencoderTask final : public Task {
     const at::Tensor bytes = at::tensor(frame_of(image, /*mirrored=*/false))
                                  .view({1, height_, width_, channels_})
                                  .to(device_);
-    if (!model.has_latents()) {
+    if (!model.has(Function::kEncode)) {
       const auto mse =
           at::mse_loss(run(model, levels_of(bytes)).front(), levels_of(bytes)).item<double>();
       return {.answer = {{"mse", mse}},
@@ -85,7 +85,10 @@ class AutoencoderTask final : public Task {
               .picture = Prediction::Picture{.suffix = "reconstruction",
                                              .image = visualize(model, {bytes}).front()}};
     }
-    const at::Tensor latent = model.encode(levels_of(bytes)).to(at::kCPU, at::kFloat).contiguous();
+    const at::Tensor latent = model.run(Function::kEncode, {levels_of(bytes)})
+                                  .front()
+                                  .to(at::kCPU, at::kFloat)
+                                  .contiguous();
     const float* values = row_of<float>(latent, 0);
     const std::vector<float> numbers(values, values + latent.numel());
     return {.answer = {{"latent", numbers}},
@@ -105,7 +108,7 @@ class AutoencoderTask final : public Task {
 
   /// The first output is the reconstruction, in fp32.
   static std::vector<at::Tensor> run(Model& model, const at::Tensor& frames) {
-    std::vector<at::Tensor> outputs = model.all_outputs(frames);
+    std::vector<at::Tensor> outputs = model.run(Function::kForward, {frames});
     const at::Tensor& result = outputs.front() = outputs.front().to(at::kFloat);
     if (result.sizes() != frames.sizes()) {
       refuse("the model gives ", result.sizes(), " for frames of ", frames.sizes(),

@@ -21,20 +21,20 @@ class ClassificationTask final : public ImageClassifier {
     return {image_spec(), {.sizes = {}, .type = at::kLong}};
   }
 
-  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
-            int64_t row) const override {
-    load_image(dataset, index, random, batch, row);
-    *row_of<int64_t>(batch[kLabels], row) = dataset.label(index);
+  void load(Sample sample, const Batch& batch, int64_t row) const override {
+    load_image(sample, batch, row);
+    *row_of<int64_t>(batch[kLabels], row) = sample.data.label(sample.index);
   }
 
-  at::Tensor eval_step(Model& model, const Batch& batch) const override {
+  EvalRows eval_step(Model& model, const Batch& batch) const override {
     const std::vector<at::Tensor> outputs = run(model, batch[kImages]);
     const at::Tensor scores = scores_in(outputs);
     const at::Tensor labels = batch[kLabels].unsqueeze(1);
     const at::Tensor log_probs = scores.log_softmax(1);
     const at::Tensor losses =
-        model.has_own_loss() ? own_loss_of_each(model, outputs, batch[kLabels], batch)
-                             : at::nll_loss(log_probs, batch[kLabels], {}, at::Reduction::None);
+        model.has(Function::kLoss)
+            ? own_loss_of_each(model, outputs, batch[kLabels], batch)
+            : at::nll_loss(log_probs, batch[kLabels], {}, at::Reduction::None);
     // Of equal scores the first is ahead, as it is for the prediction. So is one that is no number.
     const at::Tensor own = scores.gather(1, labels);
     const at::Tensor is_earlier = at::arange(scores.size(1), labels.options()).lt(labels);
@@ -46,8 +46,9 @@ class ClassificationTask final : public ImageClassifier {
   }
   int64_t eval_width() const override { return kColumns; }
 
-  std::vector<std::string> metric_names() const override {
-    return {"loss", "recall", "f1", "top5", "top1"};
+  std::vector<Metric> metric_specs() const override {
+    return {Metric::lowest("loss"), Metric::highest("recall"), Metric::highest("f1"),
+            Metric::highest("top5"), Metric::highest("top1")};
   }
 
   std::vector<double> metrics(const EvalOutputs& outputs) const override {

@@ -1,3 +1,5 @@
+#include "cairn/tasks/detection.h"
+
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/tensor.h>
@@ -55,23 +57,20 @@ class DetectionTask final : public Task {
     return parts;
   }
 
-  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
-            int64_t row) const override {
-    random ? load_in_epoch(0, dataset, index, *random, batch, row)
-           : store(transform_.for_validation(dataset, index), batch, row);
+  void load(Sample sample, const Batch& batch, int64_t row) const override {
+    store(sample.random ? transform_.for_training(sample.data, sample.index, *sample.random,
+                                                  sample.epoch, bad_images())
+                        : transform_.for_validation(sample.data, sample.index),
+          batch, row);
   }
 
-  void load_in_epoch(int64_t epoch, const Dataset& dataset, int64_t index, Random random,
-                     const Batch& batch, int64_t row) const override {
-    store(transform_.for_training(dataset, index, random, epoch, bad_images()), batch, row);
-  }
-
-  at::Tensor loss(Model& model, const Batch& batch, uint64_t /*random_key*/) const override {
+  Loss loss(Model& model, const Batch& batch, const Draws& /*draws*/) const override {
     return detector_->loss(
         detector_->loss_terms(run(model, batch.front()), targets_of(batch)).sum(0));
   }
+  std::vector<std::string> loss_terms() const override { return detector_->logged_terms(); }
 
-  PendingRows begin_eval_step(Model& model, const Batch& batch) const override {
+  EvalRows eval_step(Model& model, const Batch& batch) const override {
     const Detector::Outputs outputs = run(model, batch.front());
     const at::Tensor rows =
         at::cat({detector_->loss_terms(outputs, targets_of(batch)), sources_of(batch),
@@ -86,20 +85,19 @@ class DetectionTask final : public Task {
     };
   }
 
-  at::Tensor eval_step(Model& model, const Batch& batch) const override {
-    return at::tensor(begin_eval_step(model, batch)()).view({-1, eval_width()}).to(device_);
-  }
   int64_t eval_width() const override {
     return detector_->term_count() + detector_->most_detections() * kDetectionWidth;
   }
 
-  std::vector<std::string> metric_names() const override { return {"loss", "map50", "map50_95"}; }
+  std::vector<Metric> metric_specs() const override {
+    return {Metric::lowest("loss"), Metric::highest("map50"), Metric::highest("map50_95")};
+  }
 
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
     std::vector<double> sums(static_cast<size_t>(detector_->term_count()));
     for (int64_t column = 0; double& sum : sums) sum = outputs.sum(column++);
     const auto means = match(outputs).means();
-    return {detector_->loss(at::tensor(sums)).item<double>(), means.front(), mean_of(means)};
+    return {detector_->loss(at::tensor(sums)).value.item<double>(), means.front(), mean_of(means)};
   }
 
   Json details(const EvalOutputs& outputs) const override {
@@ -134,7 +132,7 @@ class DetectionTask final : public Task {
     return mistake.boxes.empty() ? std::nullopt : std::optional(mistake);
   }
 
-  Json coco_results(const EvalOutputs& outputs) const override {
+  Json coco_results(const EvalOutputs& outputs) const {
     const Dataset& data = outputs.data;
     const std::vector<std::string>& ids = data.find_field(Field::Kind::kBoxes)->class_ids;
     Json results = Json::array();
@@ -162,8 +160,6 @@ class DetectionTask final : public Task {
     }
     return results;
   }
-
-  bool has_visualization() const override { return true; }
 
   std::vector<Image> visualize(Model& model, const Batch& batch) const override {
     return with_boxes(batch, detect(model, batch.front()));
@@ -321,6 +317,12 @@ void resolve_detection_settings(Config& config, const Dataset* train) {
 }
 
 }  // namespace
+
+Json coco_results(const Task& task, const EvalOutputs& outputs) {
+  const auto* detection = dynamic_cast<const DetectionTask*>(&task);
+  if (detection == nullptr) refuse("COCO's results are for task: detection");
+  return detection->coco_results(outputs);
+}
 
 TaskFactory detection_task() {
   return {.name = "detection",

@@ -16,6 +16,7 @@ ImageClassifier::ImageClassifier(const Config& config, ClassList classes, at::De
     : Task(config),
       config_(config),
       classes_(std::move(classes)),
+      has_one_class_(find_task(config).labels == Labels::kClass),
       device_(device),
       transform_(config),
       input_(config.data, device),
@@ -47,6 +48,16 @@ void ImageClassifier::see_training_data(const Dataset& data) {
   weights_ = at::tensor(weights).to(at::kFloat).to(device_);
 }
 
+void ImageClassifier::check_model(Model& model, const Batch& batch) const {
+  if (!config_.model.script) return;  // Any other was built for the classes.
+  const int64_t width = run(model, batch[kImages]).front().size(1);
+  if (width > std::ssize(classes_)) {
+    refuse("the model gives ", width, " scores for an image, but the data has ",
+           counted(std::ssize(classes_), "class", "classes"), "; build it for that number, as in ",
+           "timm.create_model(NAME, num_classes=", classes_.size(), ")");
+  }
+}
+
 void ImageClassifier::begin_epoch(int64_t epoch) {
   const std::optional<int64_t>& last = config_.augment.mixup_off_epoch;
   augment_.mixup_prob = last && epoch >= *last ? 0 : config_.augment.mixup_prob;
@@ -56,11 +67,10 @@ Task::TensorSpec ImageClassifier::image_spec() const {
   return {.sizes = {transform_.size(), transform_.size(), Image::kChannels}};
 }
 
-void ImageClassifier::load_image(const Dataset& dataset, int64_t index,
-                                 std::optional<Random> random, const Batch& batch,
-                                 int64_t row) const {
-  const Image image = random ? transform_.for_training(dataset, index, *random)
-                             : transform_.for_validation(dataset.image(index));
+void ImageClassifier::load_image(Sample& sample, const Batch& batch, int64_t row) const {
+  const Image image = sample.random
+                          ? transform_.for_training(sample.data, sample.index, *sample.random)
+                          : transform_.for_validation(sample.data.image(sample.index));
   std::ranges::copy(image.pixels, row_of<uint8_t>(batch[kImages], row));
 }
 
@@ -73,16 +83,21 @@ at::Tensor ImageClassifier::Mixing::blend(
   return share < 1 ? own.mul(share).add(value_for(labels.flip(0)), 1 - share) : own;
 }
 
-at::Tensor ImageClassifier::loss(Model& model, const Batch& batch, uint64_t random_key) const {
-  if (mixes(augment_) && kernels::uses_gpu_kernels(device_)) {
-    const std::vector<float> numbers = draw(random_key);
-    const at::Tensor draws = at::empty({std::ssize(numbers)}, device_);
-    queue_write(std::as_bytes(std::span(numbers)), draws);
-    return loss_with_draws(model, batch, draws);
+Loss ImageClassifier::loss(Model& model, const Batch& batch, const Draws& draws) const {
+  if (!mixes(augment_) || (!draws.recorded.defined() && !kernels::uses_gpu_kernels(device_))) {
+    auto [images, lam] = mix_images(batch[kImages], augment_, draws.key);
+    return Loss::of_mean(train_on(model, std::move(images), batch[kLabels],
+                                  {.share = lam, .share_on_device = {}}, {}));
   }
-  auto [images, lam] = mix_images(batch[kImages], augment_, random_key);
-  return train_on(model, std::move(images), batch[kLabels], {.share = lam, .share_on_device = {}},
-                  {});
+  // A graph and the kernel that mixes both read the draws from the device.
+  at::Tensor mix = draws.recorded;
+  if (!mix.defined()) {
+    const std::vector<float> numbers = draw(draws.key);
+    mix = at::empty({std::ssize(numbers)}, device_);
+    queue_write(std::as_bytes(std::span(numbers)), mix);
+  }
+  return Loss::of_mean(
+      train_on(model, batch[kImages], batch[kLabels], {.share_on_device = mix[Mix::kLam]}, mix));
 }
 
 std::vector<float> ImageClassifier::draw(uint64_t random_key) const {
@@ -90,31 +105,18 @@ std::vector<float> ImageClassifier::draw(uint64_t random_key) const {
   return draw_mix(transform_.size(), transform_.size(), augment_, random_key).numbers();
 }
 
-at::Tensor ImageClassifier::loss_with_draws(Model& model, const Batch& batch,
-                                            const at::Tensor& draws) const {
-  if (!mixes(augment_)) return loss(model, batch, /*random_key=*/0);
-  return train_on(model, batch[kImages], batch[kLabels], {.share_on_device = draws[Mix::kLam]},
-                  draws);
-}
-
 at::Tensor ImageClassifier::train_on(Model& model, at::Tensor images, const at::Tensor& labels,
                                      const Mixing& mixing, const at::Tensor& mix) const {
   const std::vector<at::Tensor> outputs = run(model, std::move(images), mix);
-  const int64_t width = outputs.front().size(1);
-  if (width > std::ssize(classes_) && config_.model.script) {
-    refuse("the model gives ", width, " scores for an image, but the data has ",
-           counted(std::ssize(classes_), "class", "classes"), "; build it for that number, as in ",
-           "timm.create_model(NAME, num_classes=", classes_.size(), ")");
-  }
-  if (!model.has_own_loss()) return usual_loss(scores_in(outputs), labels, mixing);
-  return mixing.blend(labels, [&](const at::Tensor& own) { return model.own_loss(outputs, own); });
+  if (!model.has(Function::kLoss)) return usual_loss(scores_in(outputs), labels, mixing);
+  return mixing.blend(labels, [&](const at::Tensor& own) { return own_loss(model, outputs, own); });
 }
 
 std::vector<at::Tensor> ImageClassifier::run(Model& model, at::Tensor images,
                                              const at::Tensor& mix) const {
   const int64_t count = images.size(0);
   images = input_(images, model.input_type(), mix);
-  std::vector<at::Tensor> outputs = model.all_outputs(images);
+  std::vector<at::Tensor> outputs = model.run(Function::kForward, {images});
   const at::Tensor& scores = outputs.front();
   if (scores.dim() != 2 || scores.size(0) != count ||
       (scores.size(1) < std::ssize(classes_) && !is_one_logit(scores))) {
@@ -126,7 +128,7 @@ std::vector<at::Tensor> ImageClassifier::run(Model& model, at::Tensor images,
 
 // A model that chooses between two classes may give only the log-odds of the second.
 bool ImageClassifier::is_one_logit(const at::Tensor& scores) const {
-  return classes_.size() == 2 && scores.size(1) == 1 && config_.task == "classification";
+  return classes_.size() == 2 && scores.size(1) == 1 && has_one_class_;
 }
 
 at::Tensor ImageClassifier::scores_in(const std::vector<at::Tensor>& outputs) const {

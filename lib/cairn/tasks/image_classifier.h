@@ -13,12 +13,11 @@ class ImageClassifier : public Task {
   ImageClassifier(const Config& config, ClassList classes, at::Device device);
 
   void see_training_data(const Dataset& data) override;
+  void check_model(Model& model, const Batch& batch) const override;
   void begin_epoch(int64_t epoch) override;
 
-  at::Tensor loss(Model& model, const Batch& batch, uint64_t random_key) const override;
+  Loss loss(Model& model, const Batch& batch, const Draws& draws) const override;
   std::vector<float> draw(uint64_t random_key) const override;
-  at::Tensor loss_with_draws(Model& model, const Batch& batch,
-                             const at::Tensor& draws) const override;
 
   Prediction predict(Model& model, Image image, const PredictOptions& options) const override;
   std::vector<Image> preview(const Batch& batch, uint64_t random_key) const override;
@@ -49,8 +48,7 @@ class ImageClassifier : public Task {
   virtual double balancing_weight(double count, double total, double classes) const = 0;
 
   TensorSpec image_spec() const;
-  void load_image(const Dataset& dataset, int64_t index, std::optional<Random> random,
-                  const Batch& batch, int64_t row) const;
+  void load_image(Sample& sample, const Batch& batch, int64_t row) const;
 
   /// Returns the model's outputs. It lets go of the images first, so that mixed ones add nothing to
   /// the model's peak.
@@ -70,6 +68,7 @@ class ImageClassifier : public Task {
 
   const Config& config_;
   ClassList classes_;
+  bool has_one_class_;  ///< For each image.
   at::Device device_;
   ImageTransform transform_;
   ModelInput input_;

@@ -45,16 +45,15 @@ class MultiLabelTask final : public ImageClassifier {
     return {image_spec(), {.sizes = {std::ssize(classes())}, .type = at::kFloat}};
   }
 
-  void load(const Dataset& dataset, int64_t index, std::optional<Random> random, const Batch& batch,
-            int64_t row) const override {
-    load_image(dataset, index, random, batch, row);
-    std::ranges::copy(marks_of(dataset, index), row_of<float>(batch[kLabels], row));
+  void load(Sample sample, const Batch& batch, int64_t row) const override {
+    load_image(sample, batch, row);
+    std::ranges::copy(marks_of(sample.data, sample.index), row_of<float>(batch[kLabels], row));
   }
 
-  at::Tensor eval_step(Model& model, const Batch& batch) const override {
+  EvalRows eval_step(Model& model, const Batch& batch) const override {
     const std::vector<at::Tensor> outputs = run(model, batch[kImages]);
     const at::Tensor scores = scores_in(outputs).narrow(1, 0, std::ssize(classes()));
-    const at::Tensor losses = model.has_own_loss()
+    const at::Tensor losses = model.has(Function::kLoss)
                                   ? own_loss_of_each(model, outputs, batch[kLabels], batch)
                                   : at::binary_cross_entropy_with_logits(scores, batch[kLabels], {},
                                                                          {}, at::Reduction::None)
@@ -64,8 +63,9 @@ class MultiLabelTask final : public ImageClassifier {
   }
   int64_t eval_width() const override { return 1 + std::ssize(classes()); }
 
-  std::vector<std::string> metric_names() const override {
-    return {"loss", "micro_f1", "f1", "map"};
+  std::vector<Metric> metric_specs() const override {
+    return {Metric::lowest("loss"), Metric::highest("micro_f1"), Metric::highest("f1"),
+            Metric::highest("map")};
   }
 
   std::vector<double> metrics(const EvalOutputs& outputs) const override {

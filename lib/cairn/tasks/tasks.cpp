@@ -31,6 +31,11 @@ void take_saved_use(Config& config, const SavedUse& use) {
   const auto take = [&](const char* key, bool is_set, const Json& value) {
     if (!is_set) assign_key(config, key, value, path);
   };
+  if (use.task_is_unsure && !config.is_set("task")) {
+    refuse(path, " returns the shape of its input, as a model for task: ", use.task,
+           " does; set that task if it is one, ",
+           "since a model for segmentation would only learn to copy its images");
+  }
   take("task", config.is_set("task"), use.task);
   const DataConfig& data = config.data;
   if (find_task(config).uses("data.frame_size")) {

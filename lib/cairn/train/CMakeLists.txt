@@ -1,7 +1,7 @@
 cairn_folder(train
   SOURCES batch_size_finder.cpp best_metric.cpp callback_list.cpp cuda_graphs.cpp early_stopping.cpp
-          loss_trend.cpp memory_plan.cpp progress.cpp replica.cpp train_state.cpp train_step.cpp
-          trainer.cpp validator.cpp
+          loss_trend.cpp memory_plan.cpp progress.cpp replica.cpp step_totals.cpp train_state.cpp
+          train_step.cpp trainer.cpp validator.cpp
           output/checkpoint_store.cpp output/checkpointer.cpp output/event_log.cpp output/mistakes.cpp
           output/prepare_folder.cpp output/reporter.cpp output/run_output.cpp output/uploader.cpp
           output/writer_election.cpp

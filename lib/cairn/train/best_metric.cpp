@@ -7,8 +7,10 @@ namespace cairn {
 
 BestMetric::BestMetric(const Config& config, const Task& task) {
   constexpr std::string_view kEma = "ema_";
-  const std::vector<std::string> names = task.metric_names();
-  if (names.empty()) return;  // Validation refuses such a task.
+  const std::vector<Metric> metrics = task.metric_specs();
+  if (metrics.empty()) return;  // Validation refuses such a task.
+  std::vector<std::string> names(metrics.size());
+  std::ranges::transform(metrics, names.begin(), &Metric::name);
   name_ = config.train.best_metric.value_or(names.back());
   is_ema_only_ = name_.starts_with(kEma);
   if (is_ema_only_) name_.erase(0, kEma.size());
@@ -18,7 +20,7 @@ BestMetric::BestMetric(const Config& config, const Task& task) {
   }
   if (is_ema_only_ && !config.ema.decay) config.refuse_key("train.best_metric", "needs ema.decay");
   is_lower_better_ =
-      name_ == names.back() ? task.lower_is_better() : name_.ends_with("loss") || name_ == "mse";
+      std::ranges::find(metrics, name_, &Metric::name)->best == Metric::Best::kLowest;
 }
 
 bool BestMetric::counts(const std::string& field) const {

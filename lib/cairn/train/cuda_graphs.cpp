@@ -7,15 +7,16 @@
 namespace cairn {
 
 void CudaGraphCache::record(Device& device, const SampleSource& source, int64_t size, size_t draws,
-                            const Passes& passes) {
+                            int64_t results, const Passes& passes) {
   Recording made{.batch = source.allocate(device, size),
                  .numbers = at::zeros({static_cast<int64_t>(draws) + 1}, device.where()),
-                 .loss = at::zeros({}, device.where()),
+                 .loss = at::zeros({results}, device.where()),
                  .replay = {}};
   for (at::Tensor& part : made.batch) part = part.zero_().to(device.where());
   made.replay =
       device.capture([passes, batch = made.batch, numbers = made.numbers, loss = made.loss] {
-        loss.copy_(passes(batch, numbers.slice(0, 0, -1), numbers[-1]));
+        const at::Tensor found = passes(batch, numbers.slice(0, 0, -1), numbers[-1]);
+        loss.slice(0, 0, found.numel()).copy_(found);
       });
   recordings_[size] = std::move(made);
 }

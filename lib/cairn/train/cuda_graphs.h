@@ -11,7 +11,7 @@ namespace cairn {
 /// recording works on fixed tensors, so its inputs are copied into those.
 class CudaGraphCache {
  public:
-  /// Returns the loss, and leaves the gradients of the loss times `factor`.
+  /// Returns the loss's numbers, and leaves the gradients of the loss times `factor`.
   using Passes = std::function<at::Tensor(const Batch& batch, const at::Tensor& draws,
                                           const at::Tensor& factor)>;
 
@@ -23,11 +23,11 @@ class CudaGraphCache {
   }
 
   /// It may run the passes, which changes the gradients and the buffers. `draws` is the length of
-  /// what `Task::draw` returns.
+  /// what `Task::draw` returns, and `results` the most numbers that the passes return.
   void record(Device& device, const SampleSource& source, int64_t size, size_t draws,
-              const Passes& passes);
+              int64_t results, const Passes& passes);
 
-  /// The loss, until the next call.
+  /// Returns the loss's numbers, which last until the next call.
   at::Tensor replay(const Batch& batch, std::vector<float> draws, double factor) const;
 
   bool has_update() const { return update_ != nullptr; }

@@ -17,7 +17,7 @@ class EarlyStopping final : public Callback {
 
   std::optional<std::string> should_stop(const Progress& progress) const override {
     const std::optional<BestScore>& best = progress.best();
-    // A young detector scores 0 while it learns.
+    // A score such as mAP stays at 0 while a young model learns.
     if (!best || best->value == 0 || !progress.at_epoch_end()) return std::nullopt;
     const int64_t warm =
         (warmup_steps_ + progress.steps_per_epoch() - 1) / progress.steps_per_epoch();

@@ -15,11 +15,6 @@
 namespace cairn {
 namespace {
 
-/// What the host reads in each step.
-enum Reading : uint8_t { kLoss, kNorm, kBufferSum };
-/// In the exchange, the buffers' record follows the loss at a multiple of 16 bytes.
-constexpr int64_t kRecordStart = 4;
-
 /// When backward throws, the tasks that autograd had queued stay queued, and keep the activations
 /// alive. The next backward throws them out, even one over nothing.
 void drop_abandoned_graph(at::Device device) {
@@ -41,12 +36,10 @@ TrainStep::TrainStep(const Config& config, ProcessGroup& group, Device& device, 
       state_(state),
       samples_(config, data),
       plan_(config.train.global_batch, config.train.global_batch),
-      exchange_(at::zeros({kRecordStart + state.journal.record_size()}, device_.where())),
-      loss_(exchange_.slice(0, 0, 1)),
-      buffer_record_(exchange_.slice(0, kRecordStart)) {
+      totals_(std::ssize(task.loss_terms()), state.journal.record_size(), device_.where()) {
   // One rank adds its micro-batches in their order anyway.
   if (config.train.is_any_layout() && ranks > 1) {
-    sync_ = std::make_unique<OrderedSync>(state.gradients, exchange_, group, ranks);
+    sync_ = std::make_unique<OrderedSync>(state.gradients, totals_.flat(), group, ranks);
   }
 }
 
@@ -54,7 +47,7 @@ void TrainStep::attach_sync() {
   if (sync_) return;
   sync_ = attach_bucketed_sync(
       state_.gradients, [this](const at::Tensor& flat) { return group_.all_reduce_async(flat); },
-      exchange_);
+      totals_.flat());
 }
 
 void TrainStep::allocate_loader(int64_t micro_batch) {
@@ -75,6 +68,17 @@ void TrainStep::dry_run(const Batch& batch) {
   run_passes(batch, plan_.at(0), /*loss_scale=*/1, /*is_last=*/false);
 }
 
+void TrainStep::check_model() {
+  constexpr int64_t kSamples = 2;
+  Batch batch = task_.source(data_, Split::kTraining)->allocate(device_, kSamples);
+  for (at::Tensor& part : batch) part = part.zero_().to(device_.where());
+  const c10::AutoGradMode no_graph(false);
+  const AutocastScope autocast(device_.where().type(), config_.train.precision);
+  state_.model.set_training(false);
+  state_.journal.begin_step();
+  run_and_undo(kSamples, "checking the model", [&] { task_.check_model(state_.model, batch); });
+}
+
 void TrainStep::prepare_graph(int64_t size) {
   enter_largest_stage();
   record_graph(size);
@@ -89,7 +93,7 @@ void TrainStep::drop_graphs() {
 std::string TrainStep::sum_order() {
   // Two numbers have the same sum either way round.
   if (group_.size() < 3 || config_.train.is_any_layout() || !config_.train.deterministic) return "";
-  std::vector<at::Tensor> messages{exchange_};
+  std::vector<at::Tensor> messages{totals_.flat()};
   for (const auto& bucket : state_.gradients.buckets()) messages.push_back(bucket.flat);
   return fingerprint_sum_order(group_, messages);
 }
@@ -117,7 +121,7 @@ StepOutcome TrainStep::step(double lr, const std::function<StepRequests()>& requ
     failure = std::current_exception();  // The other ranks hear of it in the vote.
   }
   times_.time(Stage::kUpdate, [this] { sync_->begin_step(); });
-  exchange_.zero_();
+  totals_.flat().zero_();
 
   Votes votes;
   try {
@@ -155,11 +159,11 @@ void TrainStep::record_graph(int64_t size) {
   if (!config_.train.cuda_graphs || graphs_.has(size)) return;
   run_and_undo(size, "recording a graph", [&] {
     graphs_.record(device_, *task_.source(data_, Split::kTraining), size, task_.draw(0).size(),
+                   totals_.loss_numbers().numel(),
                    [this](const Batch& batch, const at::Tensor& draws, const at::Tensor& factor) {
-                     const at::Tensor loss =
-                         forward([&] { return task_.loss_with_draws(state_.model, batch, draws); });
-                     loss.mul(factor).backward();
-                     return loss.detach();
+                     const Loss loss = forward(batch, {.recorded = draws});
+                     value_per_sample(loss, batch.front().size(0)).mul(factor).backward();
+                     return totals_.numbers_of(loss, batch.front().size(0));
                    });
     if (!graphs_.has_update() && state_.updater->prepare_recording()) {
       graphs_.record_update(device_, [this] { apply_update(); });
@@ -167,10 +171,10 @@ void TrainStep::record_graph(int64_t size) {
   });
 }
 
-at::Tensor TrainStep::forward(const std::function<at::Tensor()>& loss) {
+Loss TrainStep::forward(const Batch& batch, const Draws& draws) {
   state_.model.set_training(true);
   const AutocastScope autocast(device_.where().type(), config_.train.precision);
-  return loss();
+  return task_.loss(state_.model, batch, draws);
 }
 
 TrainStep::Votes TrainStep::accumulate_and_reduce(double loss_scale,
@@ -226,21 +230,23 @@ void TrainStep::run_passes(const Batch& batch, const MicroBatch& micro, double l
   run_and_undo(batch.front().size(0), pass, [&] {
     const double share =
         static_cast<double>(micro.size) / static_cast<double>(plan_.global_batch());
-    const bool replays = graphs_.has(batch.front().size(0));
-    at::Tensor loss;
+    const int64_t samples = batch.front().size(0);
+    const bool replays = graphs_.has(samples);
+    Loss loss;
     times_.time(Stage::kForward, [&] {
       const uint64_t key = key_for(Purpose::kMixing);
-      loss = replays ? graphs_.replay(batch, task_.draw(key), share * loss_scale)
-                     : forward([&] { return task_.loss(state_.model, batch, key); });
+      if (!replays) loss = forward(batch, {.key = key});
+      totals_.add(replays ? graphs_.replay(batch, task_.draw(key), share * loss_scale)
+                          : totals_.numbers_of(loss, samples),
+                  share);
     });
-    // Rounded before it is added, as it is when another rank does the adding.
-    loss_.add_(loss.detach().mul(share));
-    state_.journal.note(micro.index, plan_.count(), buffer_record_);
+    state_.journal.note(micro.index, plan_.count(), totals_.buffer_record());
 
     pass = "backward";
     if (!replays) {
       if (is_last) sync_->before_last_backward();
-      times_.time(Stage::kBackward, [&] { loss.mul(share * loss_scale).backward(); });
+      times_.time(Stage::kBackward,
+                  [&] { value_per_sample(loss, samples).mul(share * loss_scale).backward(); });
     }
   });
 }
@@ -265,29 +271,38 @@ void TrainStep::run_and_undo(int64_t size, const char* const& what,
 StepOutcome TrainStep::read_outcome(const Votes& votes, double loss_scale) {
   const WaitingForPeers waiting;  // With NCCL, this is where the host waits for the sums.
   const at::Tensor read =
-      at::cat({loss_, state_.updater->gradient_norm().view({1}), buffer_record_.sum().view({1})})
+      at::cat({totals_.loss_numbers(), state_.updater->gradient_norm().view({1}),
+               totals_.buffer_record().sum().view({1})})
           .cpu();
   group_.confirm_sums();
-  const auto* values = read.const_data_ptr<float>();
-  const bool fell_back = votes.fell_back > 0 && !std::exchange(has_reported_fallback_, true);
-  return {.loss = values[kLoss],
-          .grad_norm = values[kNorm] / loss_scale,
-          .loss_scale = loss_scale,
-          .skipped = !std::isfinite(values[kLoss]) || !std::isfinite(values[kNorm]) ||
-                     !std::isfinite(values[kBufferSum]),
-          .fell_back = fell_back,
-          .requested = {.stop = votes.stop > 0, .save = votes.save > 0}};
+  const std::span values(read.const_data_ptr<float>(), static_cast<size_t>(read.numel()));
+  const size_t norm = values.size() - 2;
+  // A batch that weighs nothing has a loss and gradients of 0, which rounding must not blow up.
+  constexpr double kLeastWeight = 1e-5;
+  const double weight = 1.0 + values[StepTotals::kExtraWeight];
+  StepOutcome outcome;
+  outcome.mean_weight = weight > kLeastWeight ? weight : 1;
+  outcome.loss = values[StepTotals::kLoss] / outcome.mean_weight;
+  for (size_t term = StepTotals::kFirstTerm; term < norm; ++term)
+    outcome.terms.push_back(values[term] / outcome.mean_weight);
+  outcome.grad_norm = values[norm] / (loss_scale * outcome.mean_weight);
+  outcome.loss_scale = loss_scale;
+  outcome.skipped = !std::isfinite(outcome.loss) || !std::isfinite(weight) ||
+                    !std::isfinite(values[norm]) || !std::isfinite(values.back());
+  outcome.fell_back = votes.fell_back > 0 && !std::exchange(has_reported_fallback_, true);
+  outcome.requested = {.stop = votes.stop > 0, .save = votes.save > 0};
+  return outcome;
 }
 
 void TrainStep::commit(const StepOutcome& outcome, double lr) {
   state_.updater->prepare(lr, clip_gradients(state_.model.table(), config_.train, outcome.grad_norm,
-                                             outcome.loss_scale));
+                                             outcome.loss_scale * outcome.mean_weight));
   if (!graphs_.replay_update()) apply_update();
   state_.updater->finish();
 }
 
 void TrainStep::apply_update() {
-  state_.journal.commit(buffer_record_);
+  state_.journal.commit(totals_.buffer_record());
   state_.updater->apply();
 }
 

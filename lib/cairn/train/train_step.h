@@ -10,6 +10,7 @@
 #include "cairn/setup/rank_context.h"
 #include "cairn/tasks/task.h"
 #include "cairn/train/cuda_graphs.h"
+#include "cairn/train/step_totals.h"
 #include "cairn/train/timing/step_times.h"
 #include "cairn/train/train_state.h"
 
@@ -23,7 +24,10 @@ struct StepRequests {
 
 /// The result of a step. It is the same on all ranks.
 struct StepOutcome {
-  double loss = 0;       ///< The mean over the global batch.
+  double loss = 0;            ///< The global batch's sum, divided by its weight.
+  std::vector<double> terms;  ///< In the order of `Task::loss_terms`.
+  /// By how much the summed gradients are too large, beside the loss scale.
+  double mean_weight = 1;
   double grad_norm = 0;  ///< Before clipping.
   double loss_scale = 1;
   bool skipped = false;
@@ -50,6 +54,9 @@ class TrainStep {
 
   /// A forward and a backward pass that take the memory of a real one, and leave no trace.
   void dry_run(const Batch& batch);
+
+  /// Lets the task look at the model, and leaves no trace.
+  void check_model();
 
   /// Makes `dry_run` replay a graph at that size, if the run will.
   void prepare_graph(int64_t size);
@@ -92,7 +99,7 @@ class TrainStep {
   /// names `what`, and all that the passes held is freed.
   void run_and_undo(int64_t size, const char* const& what, const std::function<void()>& passes);
   /// Computes a loss in training mode and in the run's precision.
-  at::Tensor forward(const std::function<at::Tensor()>& loss);
+  Loss forward(const Batch& batch, const Draws& draws);
   void run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale, bool is_last);
   /// Runs this rank's micro-batches and sums all with its peers, in the same collectives whether or
   /// not it fails. What it threw is left in `failure`.
@@ -118,9 +125,7 @@ class TrainStep {
   CudaGraphCache graphs_;
   StepTimes times_;
   bool has_reported_fallback_ = false;
-  at::Tensor exchange_;  ///< The loss and the record, which are summed over the ranks as one.
-  at::Tensor loss_;
-  at::Tensor buffer_record_;
+  StepTotals totals_;
 };
 
 }  // namespace cairn

@@ -47,6 +47,7 @@ void Trainer::allocate(const Inputs& inputs) {
     replica_ = std::make_unique<Replica>(config_, group_, inputs.context, inputs.data, tracker_);
     best_metric_.emplace(config_, replica_->task());
   });
+  if (!checkpoint) group_.all_or_none([this] { train_step().check_model(); });
   batch_size_finder_ =
       std::make_unique<BatchSizeFinder>(config_, group_, inputs.context, *replica_);
   batch_size_finder_->choose(/*is_fresh=*/inputs.setup.kind == StartKind::kFresh);
@@ -54,7 +55,7 @@ void Trainer::allocate(const Inputs& inputs) {
   log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
             " parameters, ", config_.optimizer.name, ", ", config_.train.precision,
             state().ema ? ", EMA" : "",
-            state().model.has_own_loss() ? ", the model's own loss" : "");
+            state().model.has(Function::kLoss) ? ", the model's own loss" : "");
   if (config_.train.freeze_epochs > 0 || config_.optimizer.backbone_lr_scale != 1) {
     log::info("head: ", state().model.head(), "; the rest is the backbone, and model.head can ",
               "name another module");
@@ -241,6 +242,8 @@ void Trainer::end_step(const StepOutcome& outcome, double lr, double seconds) {
                 {"grad_norm", outcome.grad_norm},
                 {"skipped", outcome.skipped},
                 {"samples_per_s", static_cast<double>(config_.train.global_batch) / seconds}};
+  for (size_t term = 0; const std::string& name : replica_->task().loss_terms())
+    event.emplace(name, Json(outcome.terms[term++]));
   if (state().scaler) event["loss_scale"] = outcome.loss_scale;
   Json untimed = event;
   untimed.erase("samples_per_s");  // It differs between ranks and between runs.

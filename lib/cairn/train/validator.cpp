@@ -45,13 +45,14 @@ void Validator::allocate_loader(int64_t micro_batch) {
       loader_options(config_.data, batch_size_for(micro_batch), group_.env().core_share()));
 }
 
-at::Tensor Validator::eval_step(Model& model, const Batch& batch) const {
-  at::Tensor rows =
+EvalRows Validator::eval_step(Model& model, const Batch& batch) const {
+  EvalRows rows =
       evaluating(model, device_, config_, batch, [&] { return task_.eval_step(model, batch); });
   // Copying them into the table would broadcast some other shapes without a word.
   const std::array wanted{batch.front().size(0), task_.eval_width()};
-  if (rows.sizes() != at::IntArrayRef(wanted)) {
-    refuse("the task's eval_step returned ", rows.sizes(), ", but must return ",
+  if (const auto* ready = std::get_if<at::Tensor>(&rows);
+      ready != nullptr && ready->sizes() != at::IntArrayRef(wanted)) {
+    refuse("the task's eval_step returned ", ready->sizes(), ", but must return ",
            at::IntArrayRef(wanted), ": eval_width numbers for each sample");
   }
   return rows;
@@ -71,16 +72,17 @@ void Validator::evaluate_batch(Model& model, const Batch& batch, int64_t plane,
                                const MicroBatch& samples, std::vector<HostRows>& on_host) {
   const at::Tensor rows = table_[plane].narrow(0, samples.first, samples.size);
   rows.select(1, 0).copy_(batch.back());
-  Task::PendingRows rest = evaluating(model, device_, config_, batch,
-                                      [&] { return task_.begin_eval_step(model, batch); });
-  if (!rest) {
-    rows.slice(1, 1).copy_(eval_step(model, batch));
+  EvalRows found = eval_step(model, batch);
+  if (const auto* ready = std::get_if<at::Tensor>(&found)) {
+    rows.slice(1, 1).copy_(*ready);
     return;
   }
   const auto threads = static_cast<size_t>(std::clamp<int64_t>(group_.env().core_share(), 1, 8));
   if (on_host.size() >= threads) on_host[on_host.size() - threads].values.wait();
   // A future keeps its function, and so all that the work holds, unless that is taken out of it.
-  auto work = [rest = std::move(rest)]() mutable { return std::exchange(rest, nullptr)(); };
+  auto work = [rest = std::get<PendingRows>(std::move(found))]() mutable {
+    return std::exchange(rest, nullptr)();
+  };
   on_host.push_back({.plane = plane,
                      .samples = samples,
                      .values = std::async(std::launch::async, std::move(work))});
@@ -91,7 +93,7 @@ void Validator::collect(HostRows& rows) {
   const at::Tensor place =
       results_[rows.plane].narrow(0, rows.samples.first, rows.samples.size).slice(1, 1);
   if (std::ssize(values) != place.numel()) {
-    refuse("the task's begin_eval_step gave ", values.size(), " numbers, but must give ",
+    refuse("the work from the task's eval_step gave ", values.size(), " numbers, but must give ",
            place.numel(), ": eval_width numbers for each sample");
   }
   place.copy_(at::from_blob(values.data(), place.sizes()));
@@ -151,17 +153,17 @@ Json Validator::score(int64_t step) {
   }
   if (valid_.empty()) refuse("no validation image can be decoded; run `cairn data check`");
   Json event = {{"event", "eval"}, {"step", step}, {"samples", valid_.size()}};
-  const std::vector<std::string> names = task_.metric_names();
+  const std::vector<Metric> names = task_.metric_specs();
   for (const int64_t plane : {0, 1}) {
     const std::vector<double> values =
         plane < results_.size(0) ? task_.metrics(outputs(plane == 1)) : std::vector<double>();
     if (plane < results_.size(0) && (names.empty() || values.size() != names.size())) {
-      refuse("the task has ", counted(std::ssize(names), "metric name"), " and ",
+      refuse("the task has ", counted(std::ssize(names), "metric spec"), " and ",
              counted(std::ssize(values), "metric"),
              ", but needs as many of each, and at least one");
     }
     for (size_t i = 0; i < names.size(); ++i) {
-      event[(plane == 0 ? "" : "ema_") + names[i]] = values.empty() ? Json() : Json(values[i]);
+      event[(plane == 0 ? "" : "ema_") + names[i].name] = values.empty() ? Json() : Json(values[i]);
     }
   }
   return event;
@@ -184,9 +186,9 @@ std::optional<Image> Validator::visualize(Model& model) {
   constexpr int64_t kSamples = 8;
   constexpr int kColumns = 4;
   constexpr size_t kMaxGridBytes = size_t{64} << 20U;
-  if (!task_.has_visualization()) return std::nullopt;
   std::optional<Image> grid;
   group_.on_leader([&] {
+    if (!has_pictures_) return;
     const int64_t count = std::min(kSamples, data_.size());
     const auto shard = BatchPlan(count, loader_->capacity()).shard(0, 1);
     start(shard, data_.size() / count);
@@ -197,6 +199,8 @@ std::optional<Image> Validator::visualize(Model& model) {
           evaluating(model, device_, config_, batch, [&] { return task_.visualize(model, batch); }),
           std::back_inserter(pictures));
     }
+    has_pictures_ = !pictures.empty();
+    if (!has_pictures_) return;
     const size_t room = std::max<size_t>(kMaxGridBytes / pictures.at(0).pixels.size(), 1);
     pictures.resize(std::min(pictures.size(), room));
     grid = make_image_grid(pictures, kColumns);

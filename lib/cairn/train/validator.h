@@ -43,8 +43,8 @@ class Validator {
   /// On rank 0, a grid of the task's pictures for a few evenly spread samples, if it has any.
   std::optional<Image> visualize(Model& model);
 
-  /// One batch's rows.
-  at::Tensor eval_step(Model& model, const Batch& batch) const;
+  /// Returns one batch's rows.
+  EvalRows eval_step(Model& model, const Batch& batch) const;
 
  private:
   /// Rows that the host is working out.
@@ -77,6 +77,7 @@ class Validator {
   at::Tensor results_;  ///< The whole table of the last run, on the host.
   std::vector<int64_t> valid_;
   bool fell_back_ = false;
+  bool has_pictures_ = true;  ///< Until the task has given none.
 };
 
 /// What any rank has skipped since the last call. All ranks call it.

@@ -32,7 +32,9 @@ class Detector {
   virtual at::Tensor loss_terms(const Outputs& outputs, const Batch& targets) const = 0;
   virtual int64_t term_count() const = 0;
   /// Returns the loss for those sums, on their device and in their type.
-  virtual at::Tensor loss(const at::Tensor& sums) const = 0;
+  virtual Loss loss(const at::Tensor& sums) const = 0;
+  /// Returns the names of that loss's terms.
+  virtual std::vector<std::string> logged_terms() const { return {}; }
 
   /// Returns for each image the floats that `detect` needs, without waiting for the device.
   virtual at::Tensor candidates(const Outputs& outputs, Use use) const = 0;

@@ -71,7 +71,9 @@ class SsdDetector final : public Detector {
     return at::stack({sums, negatives.to(at::kFloat).div(3).round()}, 1);
   }
   int64_t term_count() const override { return 2; }
-  at::Tensor loss(const at::Tensor& sums) const override { return sums[0] / sums[1].clamp_min(1); }
+  Loss loss(const at::Tensor& sums) const override {
+    return Loss::of_mean(sums[0] / sums[1].clamp_min(1));
+  }
 
   at::Tensor candidates(const Outputs& outputs, Use /*use*/) const override {
     return at::cat({outputs[kOffsets].flatten(1), outputs[kClasses].exp().flatten(1)}, 1);

@@ -114,7 +114,7 @@ class YoloDetector final : public Detector {
   }
 
   Outputs run(Model& model, const at::Tensor& input) const override {
-    Outputs outputs = model.all_outputs(input);
+    Outputs outputs = model.run(Function::kForward, {input});
     if (outputs.size() <= yolo::kAnchorSizes) {
       refuse("a model for the detector yolov5 must give its rows, its logits and its anchors");
     }
@@ -159,9 +159,16 @@ class YoloDetector final : public Detector {
   int64_t term_count() const override { return 2 * kLevels + 2; }
 
   /// YOLOv5 sums over a step's images, and its rates and its clipping are meant for that.
-  at::Tensor loss(const at::Tensor& sums) const override {
+  Loss loss(const at::Tensor& sums) const override {
     const auto parts = sums.split_with_sizes({kLevels, kLevels, 1, 1});
-    return ((parts[0] / parts[1].clamp_min(1)).sum() + (parts[2] / parts[3]).sum()) * batch_;
+    const at::Tensor matched = (parts[0] / parts[1].clamp_min(1)).sum();
+    const at::Tensor objectness = (parts[2] / parts[3]).sum();
+    Loss total = Loss::of_mean((matched + objectness) * batch_);
+    total.terms = {matched.detach() * batch_, objectness.detach() * batch_};
+    return total;
+  }
+  std::vector<std::string> logged_terms() const override {
+    return {"box_and_class_loss", "objectness_loss"};
   }
 
   /// Each is a box in pixels, its class and its score.
