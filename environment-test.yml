@@ -22,6 +22,7 @@ dependencies:
   - onnx=1.21.0
   - onnxruntime=1.24.2=*cpu
   - onnxscript=0.5.6
+  - python-xxhash=3.7.0
   - hatchling=1.32.4
   - clang-tools=22.1.0
   - clang-22=22.1.0  # for the fuzzers, and the headers that clang-tidy needs
