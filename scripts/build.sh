@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds build/cpu/bin/cairn or build/cuda/bin/cairn, whose path it
-# prints. docs/building.md has the details.
+# prints. docs/installing.md has the details.
 #
 # usage: scripts/build.sh [cpu|cuda] [--tests] [--stand-in] [--target NAME]... [--configure-only]
 #                         [--into DIR] [--torch DIR] [-DNAME=VALUE]...

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks Cairn on this host's GPUs within 9 minutes. It goes on after a failure, and writes each
-# result to a report as it comes. docs/gpu.md lists the checks.
+# result to a report as it comes. CONTRIBUTING.md lists the checks.
 #
 # usage: scripts/gpu-check.sh [--report FILE] [--program FILE] [--minutes N | --all] [--benchmark]
 #                             [PYTEST ARGUMENTS]

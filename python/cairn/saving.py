@@ -247,7 +247,7 @@ def number_layers(module: nn.Module) -> dict[str, int]:
 
 
 def describe(module: nn.Module, programs: Programs, untrained: list[str]) -> dict[str, Any]:
-    """Returns what the graphs do not say. docs/python-models.md lists the fields."""
+    """Returns what the graphs do not say. docs/python.md lists the fields."""
     state = module.state_dict(keep_vars=True)
     parameters = [name for name, _ in module.named_parameters()]
     first_names = {id(state.get(name)): name for name in reversed([*parameters, *state])}

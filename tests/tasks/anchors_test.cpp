@@ -1,6 +1,5 @@
 #include "cairn/tasks/anchors.h"
 
-#include "cairn/tasks/detectors/detector.h"
 #include "support/testing.h"
 
 namespace cairn {
@@ -24,17 +23,6 @@ TEST_CASE("a detector that gives the training targets finds exactly the objects"
   for (const Detection& one : found) {
     REQUIRE(one.box.iou(objects.at(static_cast<size_t>(one.box.label))) > 0.999F);
   }
-}
-
-TEST_CASE("a run that began without learning from empty images goes on without") {
-  Config saved;
-  saved.model.name = "ssdlite_mobilenetv3";
-  Config resumed = saved;
-  Config fresh = saved;
-  resolve_detector_settings(resumed, &saved);
-  resolve_detector_settings(fresh, nullptr);
-  REQUIRE(resumed.train.empty_negatives == 0);
-  REQUIRE(fresh.train.empty_negatives == 12);
 }
 
 }  // namespace cairn

@@ -8,7 +8,7 @@
 namespace cairn {
 
 /// Returns the documents of a user's text, of which there is at least one. It throws a
-/// `YAML::Exception` if the text is not valid, or is over the limits in docs/limits.md.
+/// `YAML::Exception` if the text is not valid, or is over the limits in the manual.
 std::vector<YAML::Node> load_yaml(const std::string& text);
 
 }  // namespace cairn

@@ -8,7 +8,7 @@
 
 namespace cairn {
 
-/// What `cairn.save_model` found out about a module. docs/python-models.md has the format.
+/// What `cairn.save_model` found out about a module. docs/python.md has the format.
 struct ModuleDescription {
   /// "classification", "multilabel" or "autoencoder".
   std::string task;

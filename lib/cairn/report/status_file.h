@@ -13,7 +13,7 @@
 namespace cairn {
 
 /// Keeps a run's status.json up to date from a thread of its own. The file says that the run is
-/// alive, and lists its starts. docs/monitoring.md has the fields. A failure to write it is
+/// alive, and lists its starts. docs/training.md has the fields. A failure to write it is
 /// only a warning.
 class StatusFile {
  public:

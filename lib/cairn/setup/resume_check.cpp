@@ -126,6 +126,10 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
   }
   if (const std::string reported = list_of(differences, OnResume::kReported); !reported.empty()) {
     log::warn("the same run continues, but not bit for bit, because these changed:", reported);
+    if (std::ranges::count(differences, "micro_batch", &Difference::subject) > 0) {
+      log::warn("another micro-batch size changes more than the rounding: BatchNorm's batches, ",
+                "Mixup's pairs and dropout's masks change with it");
+    }
   }
 }
 
