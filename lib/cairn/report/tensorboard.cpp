@@ -18,6 +18,25 @@ constexpr size_t kRecordHead = 12;
 constexpr size_t kRecordTail = 4;
 constexpr size_t kMaxRecordBytes = size_t{4} << 20U;
 
+// The numbers of the fields in TensorFlow's messages, each after its message's name.
+constexpr unsigned kEventFileVersion = 3;
+constexpr unsigned kEventSummary = 5;
+constexpr unsigned kEventSessionLog = 7;
+constexpr unsigned kSummaryValue = 1;
+constexpr unsigned kValueTag = 1;
+constexpr unsigned kValueImage = 4;
+constexpr unsigned kValueTensor = 8;
+constexpr unsigned kValueMetadata = 9;
+constexpr unsigned kImageEncoded = 4;
+constexpr unsigned kMetadataPlugin = 1;
+constexpr unsigned kPluginName = 1;
+constexpr unsigned kTensorShape = 2;
+constexpr unsigned kTensorStrings = 8;
+// These are encoded already.
+constexpr const char* kSessionHasStarted = "\x08\x01";
+constexpr const char* kTensorIsOfStrings = "\x08\x07";
+constexpr char kValueFloatFollows = '\x15';
+
 template <class T>
 std::string raw_bytes(T value) {
   const auto bytes = std::bit_cast<std::array<char, sizeof(T)>>(value);
@@ -111,9 +130,9 @@ TensorBoardLog::TensorBoardLog(FileSystem& files, const Path& folder, int64_t la
   }
   file_ = std::make_unique<LogFile>(files, folder / cat(kEventFilePrefix, time, kSuffix), 0,
                                     can_append);
-  file_->append(event_record(0, nested_field(3, "brain.Event:2")));
+  file_->append(event_record(0, nested_field(kEventFileVersion, "brain.Event:2")));
   // A session's start has a TensorBoard that is already open forget the steps from there on.
-  file_->append(event_record(last_step + 1, nested_field(7, "\x08\x01")));
+  file_->append(event_record(last_step + 1, nested_field(kEventSessionLog, kSessionHasStarted)));
 }
 
 void TensorBoardLog::write_config(int64_t step, const std::string& yaml) {
@@ -122,15 +141,21 @@ void TensorBoardLog::write_config(int64_t step, const std::string& yaml) {
   for (std::string line; std::getline(lines, line);) block += cat("    ", line, "\n");
   // A tensor of one string, for the text plugin.
   const std::string value =
-      nested_field(1, "config") + nested_field(9, nested_field(1, nested_field(1, "text"))) +
-      nested_field(8, "\x08\x07" + nested_field(2, "") + nested_field(8, block));
-  file_->append(event_record(step, nested_field(5, nested_field(1, value))));
+      nested_field(kValueTag, "config") +
+      nested_field(kValueMetadata,
+                   nested_field(kMetadataPlugin, nested_field(kPluginName, "text"))) +
+      nested_field(kValueTensor, kTensorIsOfStrings + nested_field(kTensorShape, "") +
+                                     nested_field(kTensorStrings, block));
+  file_->append(
+      event_record(step, nested_field(kEventSummary, nested_field(kSummaryValue, value))));
 }
 
 void TensorBoardLog::write_picture(int64_t step, const std::string& name, const std::string& png) {
   if (png.size() > kMaxRecordBytes / 2) return;
-  const std::string value = nested_field(1, "val/" + name) + nested_field(4, nested_field(4, png));
-  file_->append(event_record(step, nested_field(5, nested_field(1, value))));
+  const std::string value = nested_field(kValueTag, "val/" + name) +
+                            nested_field(kValueImage, nested_field(kImageEncoded, png));
+  file_->append(
+      event_record(step, nested_field(kEventSummary, nested_field(kSummaryValue, value))));
 }
 
 void TensorBoardLog::sync() {
@@ -147,10 +172,12 @@ void TensorBoardLog::write(const Json& event) {
   std::string summary;
   for (const auto& [name, value] : event.items()) {
     if (!value.is_number_float()) continue;
-    summary += nested_field(1, nested_field(1, (is_step ? "train/" : "val/") + name) + '\x15' +
-                                   raw_bytes(value.get<float>()));
+    summary +=
+        nested_field(kSummaryValue, nested_field(kValueTag, (is_step ? "train/" : "val/") + name) +
+                                        kValueFloatFollows + raw_bytes(value.get<float>()));
   }
-  file_->append(event_record(event.at("step").get<int64_t>(), nested_field(5, summary)));
+  file_->append(
+      event_record(event.at("step").get<int64_t>(), nested_field(kEventSummary, summary)));
 }
 
 }  // namespace cairn
