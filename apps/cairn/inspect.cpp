@@ -49,7 +49,7 @@ ExitCode inspect(const Path& path, bool as_json) {
   const CheckpointLocation location = locate_checkpoint(files, path);
   const Checkpoint checkpoint = location.checkpoint ? open_checkpoint(files, *location.checkpoint)
                                                     : find_checkpoint(files, path);
-  Json about = {{"path", checkpoint.folder.string()}};
+  Json about = {{"path", checkpoint.folder.string()}, {"checksum", checkpoint.manifest.checksum}};
   about.update(Json(checkpoint.manifest));
   if (location.run_folder) about["run_steps"] = RunFolder(files, *location.run_folder).steps();
   if (as_json) {

@@ -119,6 +119,7 @@ def test_ranks_get_torchruns_variables(project):
     assert set(theirs) - set(ours) <= {
         "TORCHELASTIC_ERROR_FILE",
         "TORCHELASTIC_SIGNALS_TO_HANDLE",
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING",  # Each rank sets it for itself.
         "KMP_INIT_AT_FORK",
         "KMP_DUPLICATE_LIB_OK",
     } | {name for name in theirs if name.startswith("_")}

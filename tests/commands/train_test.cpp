@@ -50,7 +50,8 @@ class WaitingTask final : public Task {
   Loss loss(Model& model, const Batch& batch, const Draws& /*draws*/) const override {
     return Loss::of_mean(model.forward(batch[0]).mean());
   }
-  EvalRows eval_step(Model& /*model*/, const Batch& /*batch*/) const override {
+  EvalRows eval_step(Model& /*model*/, const Batch& batch) const override {
+    if (batch[0].sum().item<float>() == 0) return at::zeros({batch[0].size(0), 1});  // A dry run.
     return [this, number = ++begun_] {
       const auto is_followed = [&] { return begun_ > number || number == 4; };
       for (int wait = 0; wait < 1000 && !is_followed(); ++wait) {

@@ -61,7 +61,7 @@ def pattern_for(line):
     """Every word counts, but for numbers, sizes and paths, which differ between machines."""
     parts = []
     for word in re.sub(r"\b[KMG]?i?B\b", "0", line).split():
-        differs = re.search(r"\d|/.*/", word)
+        differs = re.search(r"\d|/|\.(png|html)$", word)
         parts.append(".*" if word == "..." else r"\S+" if differs else re.escape(word))
     return r"(?m)^ *" + " +".join(parts)
 

@@ -62,6 +62,7 @@ at::Tensor detector_loss(const Config& config, Model& model, const at::Tensor& i
 }
 
 NamedTensors probe_model(Config config, const Path& input, bool detects) {
+  expand_script_name(config);
   if (const std::string& task = find_architecture(config).task; !task.empty()) config.task = task;
   resolve_task_and_model(config);
   const SafetensorsReader reader(local_file_system(), input);

@@ -103,6 +103,7 @@ void to_json(Json& json, const Manifest& manifest) {
 }
 
 void from_json(const Json& json, Manifest& manifest) {
+  manifest.checksum = json.value("checksum", "");
   json.at("format_version").get_to(manifest.format_version);
   json.at("step").get_to(manifest.step);
   for (const auto& [name, record] : json.at("files").items()) {

@@ -84,6 +84,8 @@ struct Manifest {
   static constexpr const char* kProgress = "progress";
   static constexpr const char* kLossTrend = "loss_trend";
 
+  /// That of the file from which it was read.
+  std::string checksum;
   /// The version in which it was stored. The members are today's in any case.
   int64_t format_version = 0;
   int64_t step = 0;

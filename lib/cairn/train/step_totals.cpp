@@ -21,12 +21,13 @@ at::Tensor StepTotals::numbers_of(const Loss& loss, int64_t samples) const {
     refuse("the task's loss has ", counted(std::ssize(loss.terms), "term"),
            ", but its loss_terms names ", loss_numbers_.numel() - kFirstTerm);
   }
-  const at::Tensor value = loss.value.detach().view({});
+  const at::Tensor value = loss.value.detach().reshape({});
   if (!loss.weight.defined() && loss.terms.empty()) return value.view({1});
   Tensors parts{value, loss.weight.defined()
-                           ? loss.weight.detach().to(at::kFloat).sub(samples).view({})
+                           ? loss.weight.detach().to(at::kFloat).sub(samples).reshape({})
                            : at::zeros_like(value)};
-  for (const at::Tensor& term : loss.terms) parts.push_back(term.detach().to(at::kFloat).view({}));
+  for (const at::Tensor& term : loss.terms)
+    parts.push_back(term.detach().to(at::kFloat).reshape({}));
   return loss.weight.defined() ? at::stack(parts).div_(samples) : at::stack(parts);
 }
 
