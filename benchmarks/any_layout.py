@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure what train.reproducible: any-layout adds to a step of ResNet-18 at 224 pixels."""
+"""Time a step of ResNet-18 at 224 pixels with the ordered sum, and with the all-reduce."""
 
 import argparse
 import json
@@ -22,6 +22,7 @@ def step_seconds(args: argparse.Namespace, mode: str, micro_batch: int) -> list[
         "train.global_batch": batch,
         "train.micro_batch": micro_batch,
         "train.reproducible": mode,
+        "train.precision": args.precision,
     }
     with tempfile.TemporaryDirectory() as folder:
         command = [args.cairn, "run", f"--nproc-per-node={args.ranks}", "train", "--output", folder]
@@ -39,6 +40,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--micro-batch", type=int, nargs="+", default=[16, 4])
     parser.add_argument("--rounds", type=int, default=2, help="micro-batches for each rank")
+    parser.add_argument("--precision", default="fp32")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()

@@ -196,6 +196,12 @@ class Checker:
             "passed" if code == 0 else "failed", "benchmark", seconds, text * (code != 0)
         )
 
+    def time_the_sums(self, program: str, gpus: int) -> None:
+        self.report.write("\n## The ordered sum against the all-reduce\n")
+        command = [sys.executable, "benchmarks/any_layout.py", f"--cairn={program}"]
+        command += [f"--ranks={gpus}", f"--precision={self.args.precision}", "--micro-batch=64"]
+        self.step("both sums", [*command, "--rounds=1", "--steps=20", "--repeats=1"], seconds=60)
+
     def describe_host(self) -> int:
         """Returns the MiB of the smallest GPU."""
         self.step("memory", ["sh", "-c", "free -h; df -h /dev/shm"])
@@ -254,6 +260,8 @@ class Checker:
         if late := self.report.not_run:
             text = f"Time ran out before {len(late)} of them, such as {late[0]}."
             self.report.result("failed", "the most telling checks", text=text)
+        if times and gpus > 1:
+            self.time_the_sums(program, gpus)
         if times:
             self.benchmark(program, mebibytes)
         if stand_in and not self.args.all:

@@ -32,7 +32,7 @@ Subcommand add_eval(CLI::App& app) {
             if (args->data) {
               std::vector<std::string>& overrides = args->request.overrides;
               overrides.insert(overrides.begin(), {"data.val_images=null", "data.val_labels=null"});
-              overrides.emplace_back("data.val_split=null");
+              overrides.insert(overrides.end(), {"data.val_split=null", "data.fold=null"});
             }
             if (args->coco) args->request.coco_results = absolute_path(*args->coco);
             const Json event = evaluate(standard_file_system(), args->request);

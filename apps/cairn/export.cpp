@@ -14,6 +14,7 @@ Subcommand add_export(CLI::App& app) {
       ->type_name("FILE")
       ->required();
   add_choice_of_weights(*parser, request->ema);
+  add_overrides(*parser, request->overrides);
   return {.parser = parser, .run = [request, output] {
             request->source = model_source(request->source);
             request->output = absolute_path(*output);

@@ -14,6 +14,12 @@ Subcommand add_import(CLI::App& app) {
       ->required();
   parser->add_option("-o,--output", *output, "The new run folder, or for args.yaml the new config")
       ->type_name("DIR");
+  parser
+      ->add_option("--without", request->without,
+                   "Go on without these of timm's arguments, which Cairn lacks")
+      ->type_name("NAME,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   add_config(*parser, *request);
   return {.parser = parser, .run = [request, path, output] {
             request->path = absolute_path(*path);

@@ -259,7 +259,6 @@ def describe(module: nn.Module, programs: Programs, untrained: list[str]) -> dic
     aliases = {name: first for name, first in aliases.items() if name != first}
 
     patterns: set[str] = getattr(module, "no_weight_decay", set)()
-    published = getattr(module, "pretrained_cfg", None) or {}
     trained = [name for name in parameters if name not in untrained]
     limits = [r.upper for p in programs.values() for r in batch_ranges(p) if r.upper.is_Integer]
     return {
@@ -271,9 +270,29 @@ def describe(module: nn.Module, programs: Programs, untrained: list[str]) -> dic
         "untrained": untrained,
         "no_weight_decay": [n for n in parameters if any(fnmatch.fnmatch(n, p) for p in patterns)],
         "layers": number_layers(module),
-        "mean": published.get("mean", []),
-        "std": published.get("std", []),
+        **published_preprocessing(module),
     }
+
+
+def published_preprocessing(module: nn.Module) -> dict[str, Any]:
+    """Returns how timm's models in the module want their images, also from within a wrapper."""
+    found: list[dict[str, Any]] = []
+    for part in module.modules():
+        published = getattr(part, "pretrained_cfg", None) or {}
+        values = {name: list(published.get(name, [])) for name in ("mean", "std")}
+        if 0.25 <= published.get("crop_pct", 0) <= 1:
+            values["crop_pct"] = published["crop_pct"]
+        if published.get("interpolation") in ("bilinear", "bicubic"):
+            values["interpolation"] = published["interpolation"]
+        if len(values["mean"]) == len(values["std"]) == 3:
+            found.append(values)
+    if len({(*one["mean"], *one["std"]) for one in found}) == 1:
+        return found[0]
+    # Those of transformers know where they come from, but leave the images to a processor.
+    names = [
+        getattr(getattr(part, "config", None), "name_or_path", "") for part in module.modules()
+    ]
+    return {"mean": [], "std": [], "lacks_preprocessing": bool(found) or any(names)}
 
 
 def batch_ranges(program: torch.export.ExportedProgram) -> list[Any]:

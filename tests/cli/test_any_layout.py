@@ -5,12 +5,12 @@ from tasks import set_task
 
 from harness import GPUS, assert_same_run, bytes_in_flight
 
-ANY = "train.reproducible=any-layout"
+SAME = "train.reproducible=same-layout"
 
 
-def test_by_default_other_ranks_keep_the_batches_and_rates_but_not_the_bits(project):
-    unbroken = project.train("unbroken", ranks=3)
-    project.train("run", "--stop-at-step", 3, ranks=4)
+def test_with_the_all_reduce_other_ranks_keep_the_batches_and_rates_but_not_the_bits(project):
+    unbroken = project.train("unbroken", SAME, ranks=3)
+    project.train("run", SAME, "--stop-at-step", 3, ranks=4)
     assert "ranks: 4 -> 1" in project.train("run", "--resume", "--stop-at-step", 7).stderr
     run = project.train("run", "--resume", ranks=2)
     assert "ranks: 1 -> 2" in run.stderr
@@ -25,14 +25,13 @@ def test_by_default_other_ranks_keep_the_batches_and_rates_but_not_the_bits(proj
         ["optimizer.name=sgd"],
         ["train.precision=bf16", "optimizer.name=rmsproptf", "train.micro_batch=2"],
         ["train.precision=fp16", "optimizer.name=adamw", "scaler.initial_scale=1048576"],
-        ["train.micro_batch=auto", "threads=auto"],
         ["train.micro_batch=12", "threads=2", "memory.activation_checkpointing=true"],
     ],
     ids=" ".join,
 )
-@pytest.mark.long(but=["optimizer.name=sgd", "train.micro_batch=auto threads=auto"])
+@pytest.mark.long(but=["optimizer.name=sgd"])
 def test_begun_on_four_and_finished_on_one_equals_three(project, settings):
-    words = [ANY, *settings, "optimizer.lr=0.01", "--resume"]
+    words = [*settings, "optimizer.lr=0.01", "--resume"]
     unbroken = project.train("unbroken", *words, ranks=3)
     assert unbroken.manifest()["optimizer"]["updates"] >= 5
     project.train("run", *words, "--stop-at-step", 5, ranks=4)
@@ -45,17 +44,17 @@ def test_begun_on_four_and_finished_on_one_equals_three(project, settings):
 @pytest.mark.parametrize("model", ["resnet18", "mobilenetv3_large_100"])
 @pytest.mark.long(but=["mobilenetv3_large_100"])
 def test_real_models_have_the_same_bits_on_one_rank_and_three(project, model):
-    words = [ANY, f"model.name={model}", "model.width=auto", "data.image_size=40", "train.epochs=1"]
+    words = [f"model.name={model}", "model.width=auto", "data.image_size=40", "train.epochs=1"]
     assert_same_run(project.train("one", *words), project.train("three", *words, ranks=3))
 
 
 @pytest.mark.parametrize("task", ["autoencoder", "detection", "yolo"])
 @pytest.mark.long(but=["autoencoder"])
 def test_the_other_tasks_begun_on_four_and_finished_on_one_equal_three(project, task):
-    unbroken = set_task(project, task).train("unbroken", ANY, ranks=3)
-    project.train("run", ANY, "--stop-at-step", 3, ranks=4)
-    project.train("run", ANY, "--resume", "--stop-at-step", 9, ranks=2)
-    run = project.train("run", ANY, "--resume", "memory.activation_checkpointing=true")
+    unbroken = set_task(project, task).train("unbroken", ranks=3)
+    project.train("run", "--stop-at-step", 3, ranks=4)
+    project.train("run", "--resume", "--stop-at-step", 9, ranks=2)
+    run = project.train("run", "--resume", "memory.activation_checkpointing=true")
     assert_same_run(run, unbroken)
     ours, theirs = (
         {path.name: path.read_bytes() for path in (one.path / "validation").iterdir()}
@@ -70,25 +69,46 @@ def test_the_other_tasks_begun_on_four_and_finished_on_one_equal_three(project, 
 
 
 def test_the_ordered_sum_is_that_of_plain_accumulation(project):
-    assert_same_run(project.train("ordered", ANY, ranks=3), project.train("plain"))
+    assert_same_run(project.train("ordered", ranks=3), project.train("plain", SAME))
 
 
 @pytest.mark.parametrize("change", ["threads=2", "train.micro_batch=4"])
 def test_what_would_change_bits_is_refused(project, change):
-    project.train("run", ANY, "--stop-at-step", 2, ranks=2)
-    error = project.train("run", ANY, change, "--resume", code=2).stderr
+    project.train("run", "--stop-at-step", 2, ranks=2)
+    error = project.train("run", change, "--resume", code=2).stderr
     assert change.split("=")[0].split(".")[-1] in error
-    project.train("run", ANY, change, "--resume", "--allow-changes")
+    project.train("run", change, "--resume", "--allow-changes")
 
 
-def test_the_micro_batch_never_shrinks(project):
-    words = [ANY, "train.micro_batch=auto", "data.image_size=96", "data.val=null", "--resume"]
+@pytest.mark.parametrize(("first", "then"), [(1, 3), (3, 1)])
+def test_a_run_keeps_what_it_chose_for_its_first_machine(project, first, then):
+    words = ["train.micro_batch=auto", "threads=auto", "--resume"]
+    unbroken = project.train("unbroken", *words, ranks=first)
+    assert unbroken.manifest()["layout"]["micro_batch"] == 24 // first
+    project.train("run", *words, "--stop-at-step", 5, ranks=first)
+    run = project.train("run", *words, ranks=then)
+    assert ("--set train.micro_batch=8 and --allow-changes" in run.stderr) == (then > first)
+    assert_same_run(run, unbroken)
+
+
+@pytest.mark.parametrize(("batch_norm", "size"), [(True, 8), (False, 4)])
+def test_auto_leaves_batchnorm_eight_samples(project, batch_norm, size):
+    words = ["train.micro_batch=auto", "train.global_batch=16", f"model.batch_norm={batch_norm}"]
+    run = project.train("run", *words, "--stop-at-step", 1, ranks=4)
+    assert run.manifest()["layout"]["micro_batch"] == size
+    assert f"can use up to {16 // size} ranks" in run.stdout
+
+
+def test_with_less_memory_a_run_recomputes_or_stops_and_keeps_its_bits(project):
+    words = ["train.micro_batch=auto", "data.image_size=96", "data.val=null", "--resume"]
+    unbroken = project.train("unbroken", *words, ranks=2)
     peak = project.train("run", *words, "--stop-at-step", 2, ranks=2).peak(rank=1)
-    limit = f"memory.limit_by_rank=[1GiB,{peak * 9 // 10}]"
-    for name in ("run", "fresh"):
-        run = project.train(name, *words, limit, ranks=2, code=1)
-        assert "rank 1: out of memory in phase train" in run.stderr
-        assert run.events("micro_batch") == []
+    run = project.train("run", *words, f"memory.limit_by_rank=[1GiB,{peak // 2}]", ranks=2, code=1)
+    assert "rank 1: out of memory in phase train" in run.stderr
+    assert "--allow-changes" in run.stderr
+    run = project.train("run", *words, f"memory.limit_by_rank=[1GiB,{peak * 9 // 10}]", ranks=2)
+    assert "runs again in the backward pass" in run.stdout
+    assert_same_run(run, unbroken)
 
 
 def test_the_extra_memory_is_planned_and_does_not_grow_with_the_micro_batches(project):
@@ -96,13 +116,13 @@ def test_the_extra_memory_is_planned_and_does_not_grow_with_the_micro_batches(pr
     few, many, plain = (
         project.train(name, *words, *more, "--stop-at-step", 1, ranks=2)
         for name, more in {
-            "few": [ANY, "train.global_batch=4"],
-            "many": [ANY, "train.global_batch=96"],
-            "plain": ["train.global_batch=96"],
+            "few": ["train.global_batch=4"],
+            "many": ["train.global_batch=96"],
+            "plain": [SAME, "train.global_batch=96"],
         }.items()
     )
     # Not the reserved bytes, which a GPU takes in segments of 2 and 20 MiB.
     assert plain.peak("allocated_bytes") < few.peak("allocated_bytes")
     assert abs(few.peak("allocated_bytes") - many.peak("allocated_bytes")) <= bytes_in_flight(few)
-    plan = project.plan("--nproc-per-node=2", ANY, *words)
+    plan = project.plan("--nproc-per-node=2", *words)
     assert plan["peak_bytes"] == pytest.approx(many.peak(), rel=0.01 if not GPUS else 0.05)

@@ -187,6 +187,7 @@ def test_a_sampler_a_sink_and_a_callback_of_ones_own_resume_exactly(project):
 
     # A validation that a stop left to the resume reaches the callback's saved state too.
     slow = ["data.val=" + str(FASHION / "train-images-idx3-ubyte.gz"), "train.val_batch=1"]
+    slow.append("data.val_copies=keep")
     process = project.start_training("late", *slow, until_step=4, **options)
     process.send_signal(signal.SIGTERM)
     project.finish(process, code=75)

@@ -184,6 +184,7 @@ BOX = "<bndbox><xmin>1</xmin><ymin>1</ymin>\n<xmax>{}</xmax><ymax>9</ymax></bndb
     ],
 )
 def test_a_bad_voc_label_is_named_by_file_and_line(project, scenes, inside, message):
+    (scenes / "labels/val/00007.txt").unlink()
     path = scenes / "images/val/00007.xml"
     path.write_text(f"<annotation>\n<object>\n{inside}</object></annotation>")
     assert f"{path}{message}" in project.train("run", code=2).stderr
@@ -257,7 +258,7 @@ def test_a_batch_without_a_box_trains_and_data_without_one_is_refused(project, s
         path.write_text("")
     assert "has no boxes" in project.train("run", code=2).stderr
     (scenes / "labels/train/00000.txt").write_text("0 0.5 0.5 0.2 0.2\n")
-    run = project.train("run", "train.epochs=1")
+    assert "no validation boxes" in project.train("run", code=2).stderr
+    run = project.train("run", "train.epochs=1", "data.val=null")
     assert run.column("skipped") == [False] * 4
     assert min(run.column("loss")) > 0
-    assert run.column("map50", "eval") == [0]

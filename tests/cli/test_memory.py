@@ -11,6 +11,8 @@ from harness import FASHION, assert_same_run, ranks_of
 
 # A snapshot gives way before anything else does, which would blur a limit.
 NO_SNAPSHOT = "checkpoint.background=false"
+# So do the activations.
+NO_RECOMPUTING = "memory.activation_checkpointing=false"
 AUTO = ["train.micro_batch=auto", "data.image_size=28", "model.width=8"]
 
 
@@ -32,6 +34,7 @@ def test_the_memory_events_split_the_peak(project):
 
 def test_one_byte_too_few_is_an_error_whose_advice_works(project):
     settings = ["train.micro_batch=12", "data.image_size=64", "model.width=16", "--stop-at-step", 1]
+    settings.append(NO_RECOMPUTING)
     peak = project.train("free", *settings, ranks=2).peak(rank=1)
     project.train("exact", *settings, f"memory.limit={peak}", ranks=2)
     error = project.train(
@@ -72,9 +75,14 @@ def test_auto_takes_the_largest_size_that_fits_and_a_resume_keeps_it(project):
 
 
 def test_auto_follows_the_rank_with_the_least_memory(project):
-    limit = project.train("sizing", *AUTO, "train.micro_batch=4", ranks=3).peak(rank=1)
-    run = project.train("run", *AUTO, f"memory.limit_by_rank=[1GiB,{limit * 102 // 100}]", ranks=3)
+    words = [*AUTO, "train.global_batch=96"]
+    limit = project.train("sizing", *words, "train.micro_batch=16", ranks=3).peak(rank=1)
+    run = project.train("run", *words, f"memory.limit_by_rank=[1GiB,{limit * 102 // 100}]", ranks=3)
     assert_same_run(run, project.folder("sizing"))
+    small = project.train(
+        "small", *words, f"memory.limit_by_rank=[1GiB,{limit // 3}]", ranks=3, code=1
+    )
+    assert re.match(r"error: rank 1: .* BatchNorm learns badly", small.stderr)
 
 
 @pytest.mark.parametrize("limit", ["4KiB", "400KiB"])
@@ -92,16 +100,17 @@ def test_when_nothing_fits_the_smallest_need_is_given(project, limit):
 def test_running_out_in_a_step_repeats_it_as_if_the_smaller_size_had_been_set(
     project, short, where, share
 ):
-    settings = [*AUTO, NO_SNAPSHOT, "dist.bucket_mb=0.001", "--resume"]
+    settings = [*AUTO, NO_SNAPSHOT, NO_RECOMPUTING, "dist.bucket_mb=0.001", "train.global_batch=72"]
+    settings += ["train.epochs=9", "--resume", "--allow-changes"]
     first = project.train("run", *settings, "--stop-at-step", 5, ranks=3)
     shutil.copytree(first.path, project.path / "set", symlinks=True)
     limits = [int(first.peak(rank=rank) * share) if rank in short else 1 << 30 for rank in range(3)]
     run = project.train("run", *settings, f"memory.limit_by_rank={limits}", ranks=3)
     (change,) = run.events("micro_batch")
-    assert (change["step"], change["rank"], change["from"]) == (6, short[0], 8)
+    assert (change["step"], change["rank"], change["from"]) == (6, short[0], 24)
     assert f"rank {short[0]} ran out of memory: in {where}" in run.stderr
     assert "BatchNorm" in run.stderr
-    assert run.manifest()["layout"]["micro_batch"] == change["to"] < 8
+    assert run.manifest()["layout"]["micro_batch"] == change["to"] < 24
     # Equal bits mean the same samples, once each, and no trace of the dropped attempt.
     assert_same_run(
         run, project.train("set", *settings, f"train.micro_batch={change['to']}", ranks=3)
@@ -120,6 +129,7 @@ def test_memory_that_the_system_takes_away_mid_run_is_survived(project, own_kern
         "data.val=null",
         "train.global_batch=32",
         "train.epochs=2",
+        "--allow-changes",
     ]
     launcher = project.start_training("run", *settings, ranks=2, until_step=1)
     victim = ranks_of(launcher)[1]
@@ -212,7 +222,7 @@ def test_the_plan_answers_for_a_batch_too_large_to_run(project):
 
 
 def test_the_plans_largest_micro_batch_runs_and_the_next_does_not(project):
-    settings = [*AUTO, "memory.limit=12MiB", "train.global_batch=100"]
+    settings = [*AUTO, NO_RECOMPUTING, "memory.limit=12MiB", "train.global_batch=100"]
     plan = project.plan(*settings)
     assert plan["fits"]
     for extra in (0, 1):

@@ -115,15 +115,14 @@ def test_an_ema_and_a_scaler_can_be_added_on_resume(project):
     assert saved["files"]["ema.safetensors"] == saved["files"]["model.safetensors"]
 
 
-def test_automatic_choices_are_used_again_and_real_changes_reported(project):
+def test_automatic_choices_are_used_again_and_real_changes_refused(project):
     settings = ["threads=auto", "train.micro_batch=auto", "--resume"]
     project.train("run", *settings, "--stop-at-step", 2, ranks=2, env={"OMP_NUM_THREADS": "2"})
     run = project.train("run", *settings, "--stop-at-step", 3, env={"OMP_NUM_THREADS": "1"})
     layout = run.manifest()["layout"]
     assert (layout["threads"], layout["micro_batch"]) == (2, 12)
-    assert "ranks: 2 -> 1" in run.stderr
-    assert "threads" not in run.stderr
-    assert "threads: 2 -> 1" in project.train("run", *settings, "threads=1").stderr
+    assert run.stderr == ""
+    assert "threads: 2 -> 1" in project.train("run", *settings, "threads=1", code=2).stderr
 
 
 def flip_a_bit(path):

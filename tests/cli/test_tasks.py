@@ -70,8 +70,13 @@ def test_a_setting_that_does_not_suit_the_task_is_refused(project, task, setting
 
 def test_the_plan_counts_what_validation_keeps_of_each_image(project):
     set_task(project, "detection")
+    for number in range(1100):
+        for kind, ending in (("images", "png"), ("labels", "txt")):
+            folder = project.path / "scenes" / kind / "val"
+            (folder / f"x{number}.{ending}").hardlink_to(folder / f"00000.{ending}")
     for count in (100, 1100):
-        (project.path / f"{count}.txt").write_text("scenes/images/val/00000.png\n" * count)
+        names = (f"scenes/images/val/x{number}.png\n" for number in range(count))
+        (project.path / f"{count}.txt").write_text("".join(names))
     few, many = (
         project.plan(f"data.val={count}.txt", "train.val_batch=2")["peak_bytes"]
         for count in (100, 1100)

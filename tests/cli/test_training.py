@@ -194,7 +194,7 @@ def test_a_run_that_diverges_fails_and_logs_null(project):
     [
         (["model.name=resnet-18"], 'did you mean "resnet18"?'),
         (["model.name=resnet18"], "run.yaml:4: model.width does not apply"),
-        (["optimizer.name=adam"], 'did you mean "adamw"?'),
+        (["optimizer.name=adamww"], 'did you mean "adamw"?'),
         (["schedule.name=cos"], 'did you mean "cosine"?'),
         (["task=segmentation"], "choose from classification"),
         (["train.global_batch=101"], "only 100 images"),

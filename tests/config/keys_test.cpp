@@ -28,7 +28,7 @@ TEST_CASE("a sticky key takes the checkpoint's value, unless it is set") {
 
   Config fresh;
   resolve_sticky_keys(fresh);
-  REQUIRE(fresh.data.split_by == "name");
+  REQUIRE(fresh.train.reproducible == "any-layout");
   REQUIRE(!fresh.data.cache_side);
 }
 

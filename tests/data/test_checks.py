@@ -23,6 +23,7 @@ from datasets_on_disk import (
     yolo,
 )
 from harness import ROOT, fashion, write_folder
+from reference import probe
 
 ANT = encoded(picture("ant"))
 PAIR = {"d/a.png": None, "d/b.png": None}
@@ -46,40 +47,8 @@ def twelve_bits(kind, seed):
     return encoded(Image.fromarray(values), kind)
 
 
-# The files, the settings, and a pattern for the warning.
-DOUBTS = {
-    "a copy in both splits": (
-        classes("d") | classes("v") | {"d/ant/0.png": ANT, "v/ant/x.png": ANT},
-        ["d", "data.val=v"],
-        r"1 validation image is in the training data too.*v/ant/x.png \(d/ant/0.png\)",
-    ),
-    "a copy in another format": (
-        classes("d")
-        | classes("v")
-        | {"d/ant/0.png": ANT, "v/bee/x.bmp": encoded(picture("ant"), "BMP")},
-        ["d", "data.val=v"],
-        r"training data too.*v/bee/x.bmp \(d/ant/0.png\)",
-    ),
-    "a copy in a shard": (
-        classes("d", "01") | {"d/0/0.png": ANT, "v.tar": tar_of([("k.png", ANT), ("k.cls", "0")])},
-        ["d", "data.val=v.tar"],
-        r"training data too.*v.tar/k.png \(d/0/0.png\)",
-    ),
-    "a row in both tables": (
-        table("x", "y") | {"d/v.csv": "./1.png,y\n"},
-        ["d/t.csv", "data.val=d/v.csv"],
-        r"training data too.*1.png",
-    ),
-    "an image in two classes": (
-        classes("d") | {"d/ant/0.png": ANT, "d/bee/9.png": ANT},
-        ["d"],
-        r"other labels: d/bee/9.png \(d/ant/0.png\)",
-    ),
-    "a repeated row": (
-        PAIR | {"d/t.csv": "a.png,x\nb.png,y\na.png,x\n"},
-        ["d/t.csv"],
-        "count twice: d/a.png",
-    ),
+# The files, the settings, and a pattern for the message.
+REFUSALS = {
     "splits as classes": (classes("d/train") | classes("d/val"), ["d"], "the classes train, val"),
     "splits within classes": (
         classes("d/ant", ["train", "test"]) | classes("d/bee", ["train"]),
@@ -98,35 +67,20 @@ DOUBTS = {
         "count as two classes",
     ),
     "a missing label": (table("cat", "NaN"), ["d/t.csv"], 'stand for an empty one: "NaN"'),
-    "a class that validation lacks": (
-        classes("d") | classes("v", ["ant"]),
-        ["d", "data.val=v"],
-        'v has no validation images.*"bee"',
-    ),
-    "an unused column": (
-        PAIR | {"d/t.csv": "path,label,split\na.png,x,train\nb.png,y,test\n"},
-        ["d/t.csv"],
-        'passing over: "split".*data.label_column',
-    ),
     "two columns of labels": (
         PAIR | {"d/t.csv": "path,class,label\na.png,x,0\nb.png,y,1\n"},
         ["d/t.csv"],
-        'the label in "label", passing over: "class"',
+        'both "label" and "class".*data.label_column',
     ),
     "extra cells": (
         PAIR | {"d/t.csv": "path,label\na.png,x\nb.png,y,z\n"},
         ["d/t.csv"],
-        r't.csv: passing over the extra cells of: line 3 \("z"\)',
-    ),
-    "an unlisted image": (
-        table("x", "y") | {"d/new.png": None},
-        ["d/t.csv"],
-        "leaves out 1 image.*d/new.png",
+        r't.csv has more cells than columns in: line 3 \("z"\)',
     ),
     "images in two folders": (
         table("x", "y") | {"d/images/0.png": None, "d/images/1.png": None},
         ["d/t.csv"],
-        "although d/images has images of those names too; data.images",
+        "in d or those in d/images; set data.images",
     ),
     "an id with two images": (
         PAIR | {"d/a.jpg": None, "d/t.csv": "id,label\na,x\nb,y\n"},
@@ -143,19 +97,88 @@ DOUBTS = {
         ["d"],
         "d/ant/deep.tif; set data.white_level",
     ),
+    "two label files": (
+        yolo("d") | {"d/Annotations/1.xml": voc()},
+        ["d", DETECTION],
+        "d/labels/1.txt and d/Annotations/1.xml.*data.labels",
+    ),
+    "two images of one label file": (
+        yolo("d") | {"d/images/1.jpg": None},
+        ["d", DETECTION],
+        "more than one image: d/labels/1.txt",
+    ),
+    "two files of names": (
+        yolo("d") | {"d/labels/classes.txt": "kite", "d/data.yaml": "names: [crab]"},
+        ["d", DETECTION],
+        "d/data.yaml give the classes other names; set data.class_names",
+    ),
+    "a blank line among names": (
+        yolo("d") | {"d/classes.txt": "kite\n\ncrab\n"},
+        ["d", DETECTION],
+        "classes.txt:2: this blank line",
+    ),
+    "too few names": (
+        yolo("d") | {"d/data.yaml": "nc: 2\nnames: [a]"},
+        ["d", DETECTION],
+        "nc is 2",
+    ),
+    "shares in place of pixels": (
+        KITES | {"d/Annotations/0.xml": voc(box=(0.2, 0.2, 0.7, 0.7))},
+        ["d", DETECTION],
+        "within the first pixel: d/Annotations/0.xml",
+    ),
+    "an export's top folder": (
+        yolo("d/train") | yolo("d/valid"),
+        ["d", DETECTION],
+        "several splits",
+    ),
+    "validation without boxes": (
+        yolo("d") | yolo("v", text=""),
+        ["d", DETECTION, "data.val=v"],
+        "v has no validation boxes",
+    ),
+    "a class of images that cannot be read": (
+        classes("d") | {"d/cow/0.heic": b"?"},
+        ["d"],
+        "d/cow has only images",
+    ),
+    "labels that miss their images": (
+        {f"d/images/{n}.png": None for n in range(8)}
+        | {f"d/labels/x{n}.txt": BOX for n in range(8)}
+        | yolo("d"),
+        ["d", DETECTION],
+        "d/labels/x0.txt",
+    ),
+}
+WARNINGS = {
+    "an image in two classes": (
+        classes("d") | {"d/ant/0.png": ANT, "d/bee/9.png": ANT},
+        ["d"],
+        r"other labels: d/bee/9.png \(d/ant/0.png\)",
+    ),
+    "a repeated row": (
+        PAIR | {"d/t.csv": "a.png,x\nb.png,y\na.png,x\n"},
+        ["d/t.csv"],
+        "count twice: d/a.png",
+    ),
+    "a class that validation lacks": (
+        classes("d") | classes("v", ["ant"]),
+        ["d", "data.val=v"],
+        'v has no validation images.*"bee"',
+    ),
+    "an unlisted image": (
+        table("x", "y") | {"d/new.png": None},
+        ["d/t.csv"],
+        "leaves out 1 image.*d/new.png",
+    ),
     "a blank image": (
         classes("d") | {"d/ant/0.png": encoded(Image.new("RGB", (9, 9)))},
         ["d"],
         "one colour: d/ant/0.png",
     ),
-    "outlines that need their alpha": (
-        classes("d") | {"d/ant/0.png": outlined_drawing()},
-        ["d"],
-        "transparency: d/ant/0.png",
-    ),
     "an augmentation without effect": (
         classes("d"),
-        ["d", "data.image_size=32", "augment.scale=[0.5,1]"],
+        ["d", "augment.crop=padded", "augment.scale=[0.5,1]"],
         "augment.scale and augment.ratio have no effect",
     ),
     "a repeated box": (
@@ -173,45 +196,20 @@ DOUBTS = {
         ["d", DETECTION],
         "no image uses these label files: d/labels/2.png.txt",
     ),
-    "two label files": (
-        yolo("d") | {"d/Annotations/1.xml": voc()},
-        ["d", DETECTION],
-        "d/labels/1.txt and not d/Annotations/1.xml.*data.labels",
-    ),
-    "two images of one label file": (
-        yolo("d") | {"d/images/1.jpg": None},
-        ["d", DETECTION],
-        "more than one image: d/labels/1.txt",
-    ),
     "an image of another format": (
         yolo("d") | {"d/images/2.gif": None},
         ["d", DETECTION],
         "images/2.gif",
-    ),
-    "two files of names": (
-        yolo("d") | {"d/labels/classes.txt": "kite", "d/data.yaml": "names: [crab]"},
-        ["d", DETECTION],
-        "although d/data.yaml has others; data.class_names",
     ),
     "an empty name": (
         yolo("d") | {"d/data.yaml": "names:\n- \n"},
         ["d", DETECTION],
         'empty one: "null"',
     ),
-    "a blank line among names": (
-        yolo("d") | {"d/classes.txt": "kite\n\ncrab\n"},
-        ["d", DETECTION],
-        "classes.txt:2: this blank line",
-    ),
     "a name twice": (
         yolo("d") | {"d/data.yaml": "names: [a, a]"},
         ["d", DETECTION],
         'count as one: "a"',
-    ),
-    "too few names": (
-        yolo("d") | {"d/data.yaml": "nc: 2\nnames: [a]"},
-        ["d", DETECTION],
-        "nc is 2",
     ),
     "keypoints without their shape": (
         yolo("d", text="0 0.5 0.5 0.4 0.4 0.4 0.4 0.6 0.6\n"),
@@ -223,11 +221,6 @@ DOUBTS = {
         ["d/a.json", DETECTION],
         "past the image's edge: d/a.json",
     ),
-    "shares in place of pixels": (
-        KITES | {"d/Annotations/0.xml": voc(box=(0.2, 0.2, 0.7, 0.7))},
-        ["d", DETECTION],
-        "within the first pixel: d/Annotations/0.xml",
-    ),
     "labels for another size": (
         KITES | {"d/Annotations/0.xml": voc(size=(96, 64))},
         ["d", DETECTION],
@@ -238,39 +231,39 @@ DOUBTS = {
         ["d", DETECTION],
         r"d/Annotations/1.xml \(a <bndbox>",
     ),
-    "an export's top folder": (
-        yolo("d/train") | yolo("d/valid"),
-        ["d", DETECTION],
-        "several splits",
-    ),
-    "validation without boxes": (
-        yolo("d") | yolo("v", text=""),
-        ["d", DETECTION, "data.val=v"],
-        "v has no validation boxes",
-    ),
 }
+DOUBTS = REFUSALS | WARNINGS
 
 
 @pytest.mark.parametrize("case", DOUBTS)
 def test_a_doubt_is_named_with_its_file(project, case):
     files, settings, pattern = DOUBTS[case]
     put(project, files)
-    said = check(project, *settings)
-    assert [line for line in said.warnings if re.search(pattern, line)], said.stderr
+    said = check(project, *settings, code=2 if case in REFUSALS else 0)
+    assert re.search(("error" if case in REFUSALS else "warning") + ": .*" + pattern, said.stderr)
 
 
-@pytest.mark.long(but=["a copy in another format", "splits as classes", "labels for another size"])
+@pytest.mark.long(but=["an image in two classes", "splits as classes", "labels for another size"])
 @pytest.mark.parametrize("case", DOUBTS)
-def test_training_gives_the_warnings_that_the_check_does(project, case):
+def test_training_says_what_the_check_does(project, case):
     files, (path, *settings), _ = DOUBTS[case]
     put(project, files)
     model = "ssdlite_mobilenetv3" if DETECTION in settings else "smallnet"
     settings = [f"model.name={model}", "data.image_size=32", *settings]
-    wanted = check(project, path, *settings).warnings
+    checked = check(project, path, *settings, code=2 if case in REFUSALS else 0)
+    wanted = [line for line in checked.stderr.splitlines() if line.startswith(("warning", "error"))]
     words = [f"--set={word}" for word in (f"data.train={path}", "train.global_batch=1", *settings)]
     training = project.start("train", "--stop-at-step=1", *words)
     said = training.communicate()[1].replace(f"{project.path}/", "")
     assert set(wanted) <= set(said.splitlines())
+
+
+def test_a_drawing_keeps_the_outlines_that_only_its_alpha_shows(project):
+    put(project, classes("d") | {"d/ant/0.png": outlined_drawing()})
+    pixels = probe(project.path, "batches", 0, "data.train=d", "data.image_size=16")["val.images"][
+        0
+    ]
+    assert pixels[:, 0, 0].sum() > 0 > pixels[:, 4, 4].sum()
 
 
 @pytest.mark.parametrize("task", ["classification", "detection"])
@@ -278,19 +271,6 @@ def test_sound_data_gets_no_warning(project, task):
     make = yolo if task == "detection" else classes
     put(project, make("d") | make("v"))
     assert check(project, "d", f"task={task}", "data.val=v").warnings == []
-
-
-def test_copies_are_found_in_data_that_is_too_large_to_decode_at_the_start(project):
-    write_folder(project.path / "d", *fashion("train", 2100))
-    write_folder(project.path / "v", *fashion("t10k", 50))
-    original = sorted(project.path.glob("d/3/*"))[-1]
-    shutil.copy(original, project.path / "v/3/copy.png")
-    (project.path / "v/3/link.png").symlink_to(sorted(project.path.glob("d/3/*"))[7])
-    words = ["data.train=d", "data.val=v", "--resume", "--stop-at-step"]
-    said = project.train("run", *words, 1).stderr
-    assert "2 validation images are in the training data too" in said
-    assert f"copy.png ({original})" in said
-    assert "training data too" not in project.train("run", *words, 2).stderr
 
 
 def held_out(project, *settings):
@@ -317,7 +297,7 @@ def test_augmented_copies_of_one_photograph_stay_on_one_side(project):
     assert len(found) == 3 * len({name.split(".rf.")[0] for name in found})
 
 
-def test_a_run_from_before_keeps_its_split_and_is_told_when_that_leaks(project):
+def test_a_run_from_before_keeps_its_split_and_is_refused_when_that_would_leak(project):
     fixture = ROOT / "tests/fixtures/split-by-position"
     write_folder(project.path / "images", *fashion("train", 60))
     shutil.copytree(fixture, project.path / "run")
@@ -325,10 +305,12 @@ def test_a_run_from_before_keeps_its_split_and_is_told_when_that_leaks(project):
     project.cairn(*words, "--stop-at-step=2")
     run = project.folder("run")
     saved = json.loads((fixture / "checkpoints/step-00000001/manifest.json").read_text())
-    assert run.manifest(2)["data"] == saved["data"]
+    assert all(
+        saved["data"][k].items() <= run.manifest(2)["data"][k].items() for k in saved["data"]
+    )
     assert run.manifest(2)["config"]["data"]["split_by"] == "position"
     put(project, ["images/0/new.png"])
-    assert "has trained on" in project.cairn(*words, "--allow-changes", "--stop-at-step=3").stderr
+    assert "has trained on" in project.cairn(*words, "--allow-changes", code=2).stderr
 
 
 def test_trials_stay_whole_and_a_twelve_bit_range_is_named(project):
@@ -338,9 +320,11 @@ def test_trials_stay_whole_and_a_twelve_bit_range_is_named(project):
             values = np.random.default_rng(length).integers(0, 4096, (length, 8, 8), np.uint16)
             file[f"trial_{length}"] = values
     words = ["task=autoencoder", "data.val_split=0.4"]
-    said = check(project, "v.h5", *words)
+    said = check(project, "v.h5", *words, code=2)
     assert "set data.white_level" in said.stderr
-    assert not check(project, "v.h5", *words, "data.white_level=4095").warnings
+    words.append("data.white_level=4095")
+    said = check(project, "v.h5", *words)
+    assert not said.warnings
     # The count's bits are the trials that were held out. Emptying one takes exactly it away.
     count = said.report["val"]["samples"]
     for length in (128, 64, 32):

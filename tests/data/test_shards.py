@@ -66,8 +66,13 @@ def test_shards_that_fit_in_memory_train_as_loose_files_do(project):
         project, {f"hub/train-{n}.parquet": parquet_of(pairs[48 * n : 48 * n + 48]) for n in (0, 1)}
     )
     loose = project.train("a", "data.train=loose", "data.val=loose")
-    assert_same_run(project.train("b", "data.train=tars", "data.val=tars/{000..011}.tar"), loose)
-    hub = project.train("c", "data.train=hub/train-*", "data.val=[hub/*0.parquet, hub/*1.parquet]")
+    keep = "data.val_copies=keep"
+    assert_same_run(
+        project.train("b", keep, "data.train=tars", "data.val=tars/{000..011}.tar"), loose
+    )
+    hub = project.train(
+        "c", keep, "data.train=hub/train-*", "data.val=[hub/*0.parquet, hub/*1.parquet]"
+    )
     assert hub.manifest()["files"] == loose.manifest()["files"]
     assert hub.column("loss", "eval") == loose.column("loss", "eval")
     assert hub.manifest()["classes"] == NAMES
@@ -80,7 +85,6 @@ def test_the_order_is_the_same_on_any_ranks_and_across_a_resume(project, more):
         "data.train=set.parquet",
         WINDOW,
         *RUN,
-        "train.reproducible=any-layout",
         more,
         "--resume",
     ]
@@ -162,7 +166,10 @@ def test_parquet_tables_and_folders_are_read_from_a_bucket(project, minio, proxy
     put(
         project,
         classes("up/d")
-        | {"up/t.csv": "d/ant/0.png,x\n", "up/p/a b.parquet": parquet_of(samples(20))},
+        | {
+            "up/t.csv": "d/ant/0.png,x\nd/bee/0.png,y\n",
+            "up/p/a b.parquet": parquet_of(samples(20)),
+        },
     )
     url = upload(project, minio, "up", "data/kinds")
     for name in ("d", "t.csv", "p/*.parquet"):
@@ -310,7 +317,7 @@ FAULTS = {
     "no image": ({"1.tar": tar_of(sample("a")[1:])}, 'the sample "a" has no image'),
     "two images": (
         {"1.tar": tar_of([*sample("a"), ("a.mask.png", IMAGE)])},
-        "a.png and a.mask.png are two images of one sample; set data.image_column",
+        "a.png and a.mask.png are two images of one sample",
     ),
     "a label past the names": ({"classes.txt": "ant"}, 'the label is "1", but s/classes.txt names'),
     "two splits": ({"train-0.tar": SOUND, "test-0.tar": SOUND}, "several splits"),

@@ -179,7 +179,7 @@ REFUSALS = {
     "units below the classes": (
         TWO | {"d/c.csv": "image,ant,bee\n,-,-\na.png,1,0\nb.png,0,1\n"},
         ["d/c.csv", "task=multilabel"],
-        'c.csv:2: column 3 is called "-"',
+        "c.csv:2: cannot tell which column has the label",
     ),
     "ids in two folders": (
         IDS | {"d/masks/x0.png": None, "d/masks/x1.png": None, "d/l.csv": "id,label\nx0,a\nx1,b\n"},
@@ -356,6 +356,7 @@ def test_deep_images_are_scaled_by_the_white_level(project):
     wanted = (values / 4095 * 255).round()
     found = pixels_read(project, "data.white_level=4095")
     np.testing.assert_array_equal(found, [*[wanted[..., [0, 0, 0]]] * 3, wanted])
+    put(project, ["d/b/0.png"])
     (problem,) = check(project, "d", code=2).report["train"]["bad"]
     assert "2.tif: it has the value" in problem
 

@@ -69,9 +69,9 @@ struct SyncFixture {
 TEST_CASE_METHOD(SyncFixture, "sums start during the last backward, and once a step") {
   for (int step = 0; step < 2; ++step) {
     events.clear();
-    sync->begin_step();
+    sync->begin_step(/*rounds=*/1);
     backward();
-    sync->before_last_backward();
+    sync->before_backward(/*is_last=*/true);
     backward();
     sync->finish_step(/*failed=*/false);
     REQUIRE(join(events, ",") == "early,sum 2,sum 1,early,sum 0");
@@ -81,8 +81,8 @@ TEST_CASE_METHOD(SyncFixture, "sums start during the last backward, and once a s
 }
 
 TEST_CASE_METHOD(SyncFixture, "a gradient that a kernel adds in place starts its sum as early") {
-  sync->begin_step();
-  sync->before_last_backward();
+  sync->begin_step(/*rounds=*/1);
+  sync->before_backward(/*is_last=*/true);
   const at::Tensor first = weights[0].tensor.mul(1);
   first.register_hook([this](const at::Tensor& /*gradient*/) { events.emplace_back("early"); });
   InPlaceProduct::apply(first.mul(weights[1].tensor), weights[2].tensor).backward();
@@ -94,7 +94,7 @@ TEST_CASE_METHOD(SyncFixture, "a gradient that a kernel adds in place starts its
 TEST_CASE_METHOD(SyncFixture, "an idle rank sends zeros for every bucket") {
   backward();
   events.clear();
-  sync->begin_step();
+  sync->begin_step(/*rounds=*/1);
   sync->finish_step(/*failed=*/false);
   REQUIRE(join(events, ",") == "sum 2,sum 1,sum 0");
   REQUIRE(buckets.norm().item<float>() == 0);
@@ -102,9 +102,9 @@ TEST_CASE_METHOD(SyncFixture, "an idle rank sends zeros for every bucket") {
 
 TEST_CASE_METHOD(SyncFixture,
                  "a rank that fails in backward sends zeros for the remaining buckets") {
-  sync->begin_step();
+  sync->begin_step(/*rounds=*/1);
   backward();
-  sync->before_last_backward();
+  sync->before_backward(/*is_last=*/true);
   REQUIRE_THROWS(backward(/*fail_early=*/true));
   sync->finish_step(/*failed=*/true);
   REQUIRE(join(events, ",") == "early,sum 2,sum 1,sum 0");

@@ -111,13 +111,13 @@ def test_a_table_of_very_many_classes_is_reported(project):
         project,
         {"a.png": encoded("PNG"), "t.csv": "".join(f"a.png,c{n}\n" for n in range(150_000))},
     )
-    assert "150000 images" in capped(project, "data", "check", "t.csv", code=0)
+    assert "150000 of 150000 classes" in capped(project, "data", "check", "t.csv", code=2)
 
 
 def test_a_class_name_of_many_numbers_and_lines_is_sorted_and_shown(project):
     name = "1a\n" * 3_000_000
     put(project, {"a.png": encoded("PNG"), "t.csv": f'a.png,"{name}"\n'})
-    assert "the one class 1a" in capped(project, "data", "check", "t.csv", code=0)
+    assert "the one class 1a" in capped(project, "data", "check", "t.csv", code=2)
 
 
 @pytest.mark.parametrize("place", ['{"images": [%s]}', '{"images": [{"bbox": [%s]}]}'])
@@ -152,7 +152,7 @@ def test_a_tensors_name_of_many_wrappers_is_read(project):
 def test_a_sample_of_very_many_members_is_read(project):
     members = [("a.png", encoded("PNG")), ("a.cls", "0"), *((f"a.{n}", "") for n in range(50_000))]
     put(project, {"a.tar": tar_of(members)})
-    assert "1 image" in capped(project, "data", "check", "a.tar", code=0)
+    assert "the one class 0" in capped(project, "data", "check", "a.tar", code=2)
 
 
 def test_a_parquet_file_that_expands_without_end_is_refused(project):

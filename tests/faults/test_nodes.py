@@ -169,7 +169,7 @@ def test_a_newer_checkpoint_on_another_node_is_not_passed_over(project, cluster,
 
 def test_torchrun_with_a_node_that_joins_and_one_that_leaves_changes_no_bit(project, cluster):
     # With no --resume: new members make a restart, although torchrun does not count one.
-    words = ["train.reproducible=any-layout", "train.epochs=100000", *LONG[1:], "dist.timeout_s=20"]
+    words = ["train.epochs=100000", *LONG[1:], "dist.timeout_s=20"]
     run = project.folder("shared")
 
     def await_ranks(count):

@@ -86,6 +86,7 @@ def test_training_goes_on_during_a_save_which_holds_the_earlier_state(project):
 @pytest.mark.long(but=["1"])
 def test_a_signal_during_validation_leaves_it_to_the_resume(project, epochs):
     words = [f"data.val={FASHION}/train-images-idx3-ubyte.gz", f"train.epochs={epochs}", "--resume"]
+    words.append("data.val_copies=keep")
     launcher = project.start_training("run", *words, "ema.on_host=true", ranks=2, until_step=4)
     time.sleep(0.1)
     launcher.terminate()

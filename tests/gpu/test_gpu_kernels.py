@@ -71,7 +71,7 @@ def test_yolo_resumes_exactly_with_graphs(project):
 
 
 def test_neither_the_layout_nor_activation_checkpointing_changes_a_bit(project):
-    words = [*KERNELS, *MIXING, "train.precision=fp16", "train.reproducible=any-layout", "--resume"]
+    words = [*KERNELS, *MIXING, "train.precision=fp16", "--resume"]
     project.train("run", *words, "dist.bucket_mb=0.01", "--stop-at-step", 5, ranks=3)
     run = project.train("run", *words, "memory.activation_checkpointing=true")
     assert_same_run(run, project.train("unbroken", *words, ranks=2))

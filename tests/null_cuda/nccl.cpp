@@ -106,6 +106,11 @@ ncclResult_t ncclAllReduce(const void* /*from*/, void* to, size_t count, ncclDat
   return enqueue_collective("ncclAllReduce", to, count, communicator, stream);
 }
 
+ncclResult_t ncclAllGather(const void* /*from*/, void* to, size_t count, ncclDataType_t /*type*/,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  return enqueue_collective("ncclAllGather", to, count, communicator, stream);
+}
+
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t /*type*/, int /*peer*/,
                       ncclComm_t communicator, cudaStream_t stream) {
   return enqueue_collective("ncclSend", from, count, communicator, stream);

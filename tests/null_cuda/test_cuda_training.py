@@ -78,7 +78,9 @@ def test_a_step_of_a_built_in_model_waits_for_the_device_once(project, model, pr
         assert (step["replay"], step["kernel"] > 100) == (0, True)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "momentum", "adamw", "lamb", "muon", "rmsproptf"])
+@pytest.mark.parametrize(
+    "optimizer", ["sgd", "momentum", "adam", "adamw", "lamb", "muon", "rmsproptf"]
+)
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_every_optimizer_updates_in_every_precision(project, optimizer, precision):
     words = [f"optimizer.name={optimizer}", f"train.precision={precision}", "model.width=8"]

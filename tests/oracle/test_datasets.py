@@ -107,12 +107,15 @@ def test_a_bad_csv_is_named_by_line(project, text, message):
     assert message in project.train("run", "data.train=list.csv", code=2).stderr
 
 
-def test_labels_that_look_alike_get_a_warning(project):
+def test_labels_that_look_alike_are_refused_until_they_are_listed(project):
     for seed, name in enumerate("abc"):
         noise(8, 8, seed).save(project.path / f"{name}.png")
     (project.path / "list.csv").write_text("a.png,cat\nb.png,Cat.\nc.png,dog\n")
-    (warning,) = project.cairn("data", "check", "list.csv").stderr.splitlines()
-    assert '"cat" and "Cat." count as two classes' in warning
+    error = project.cairn("data", "check", "list.csv", code=2).stderr
+    assert '"cat" and "Cat." count as two classes' in error
+    (project.path / "names.txt").write_text("dog\ncat\nCat.")
+    report = check(project, "list.csv", "--set=data.class_names=names.txt")
+    assert list(report["train"]["classes"]) == ["dog", "cat", "Cat."]
 
 
 @pytest.mark.parametrize("hundred", [False, True])
@@ -135,7 +138,7 @@ def test_cifars_binary_files(project, hundred):
     pixels, found = read(project.path, "cifar")
     np.testing.assert_array_equal(pixels, images)
     assert found == labels
-    report = check(project, "cifar", "--set=data.val=cifar")
+    report = check(project, "cifar", "--set=data={val: cifar, val_copies: keep}")
     assert list(report["train"]["classes"]) == [f"{name}!" for name in names]
     assert report["val"]["samples"] == 2
     next(folder.glob("test*")).write_bytes(records[0][:-1])
@@ -189,7 +192,7 @@ def test_bad_images_are_named_counted_and_skipped_alike_on_any_ranks(project):
     listing = project.cairn("data", "check", *(f"--set={word}" for word in words), code=2).stdout
     assert all(path in listing for path in bad)
     assert "train: 96 images, of which 3 cannot be decoded" in listing
-    words += ["data.bad_images=skip", "train.reproducible=any-layout", "--resume"]
+    words += ["data.bad_images=skip", "--resume"]
     unbroken = project.train("unbroken", *words, ranks=3)
     assert sorted(error.split()[2][:-1] for error in unbroken.column("error", "bad_image")) == bad
     assert "4 bad images" in unbroken.stderr
@@ -205,7 +208,9 @@ def test_bad_images_are_named_counted_and_skipped_alike_on_any_ranks(project):
 
 @pytest.mark.parametrize("kind", ["BMP", "PNG"])
 def test_an_image_past_the_limit_is_refused_from_its_header(project, kind):
-    (project.path / "images/a").mkdir(parents=True)
+    for name in "ab":
+        (project.path / "images" / name).mkdir(parents=True)
+    noise(8, 8, 0).save(project.path / "images/b/small.png")
     path = project.path / "images/a/huge.png"
     Image.new("1", (12000, 11000)).save(path, kind)
     path.write_bytes(path.read_bytes()[:200])

@@ -47,6 +47,8 @@ def write_one_image(project, count):
     image = fashion("train", 1)[0][0]
     write_idx(project.path / "train-images-idx3-ubyte", [image] * count, [0, 1] * (count // 2))
     write_idx(project.path / "val-images-idx3-ubyte.gz", [image] * count, [0, 1] * (count // 2))
+    config = project.path / "run.yaml"
+    config.write_text(config.read_text() + "data.val_copies: keep\n")
     return (torch.tensor(list(image)) / 255).view(1, 1, 28, 28).repeat(count, 3, 1, 1)
 
 
@@ -55,6 +57,7 @@ def test_the_same_network_trains_as_the_built_in_one_with_the_same_kernels(proje
     cairn.save_model(model, project.path / "model.pt2", EXAMPLE)
     save_file(model.state_dict(), project.path / "w.safetensors")
     words = ["model.width=auto", "model.dropout=0", "train.micro_batch=12", "--stop-at-step", 3]
+    words += ["data.crop_pct=1", "data.interpolation=bilinear"]
     built_in = project.train(
         "built_in", *words, "model.name=resnet18", "model.weights=w.safetensors"
     )
@@ -135,7 +138,7 @@ def test_steps_with_an_own_loss_and_own_momenta_are_those_of_pytorch(project):
 @pytest.mark.long(but=["bf16"])
 def test_it_resumes_exactly_on_other_ranks_and_loads_strictly(project, awkward, precision):
     words = [*EXPORTED, f"train.precision={precision}", "--resume", "augment.mixup=0.5"]
-    words += ["train.reproducible=any-layout", "train.freeze_epochs=1", "scaler.initial_scale=64"]
+    words += ["train.freeze_epochs=1", "scaler.initial_scale=64"]
     unbroken = project.train("unbroken", *words)
     assert "head: out;" in unbroken.stdout
     assert unbroken.stderr == ""
@@ -171,7 +174,7 @@ def test_activation_checkpointing_saves_memory_and_changes_no_bit(project):
     words = [*EXPORTED, "data.image_size=auto", "augment.padding=4", "train.micro_batch=24"]
     words += ["train.epochs=1", "optimizer.weight_decay=0.1"]
     plain = project.train("plain", *words)
-    assert "was published for data.mean [0.5,0.5,0.5]" in plain.stderr
+    assert plain.manifest()["config"]["data"]["mean"] == [0.5, 0.5, 0.5]
     lean = project.train("lean", *words, "memory.activation_checkpointing=true")
     assert_same_run(lean, plain)
     assert lean.peak() < 0.6 * plain.peak()
@@ -211,6 +214,7 @@ def test_an_autoencoder_brings_its_task_its_size_its_loss_and_its_latents(projec
     frames, model = write_one_image(project, 12)[:, :1], Coder()
     cairn.save_model(model, project.path / "model.pt2", frames, coder_loss)
     config = "data: {train: train-images-idx3-ubyte, val: val-images-idx3-ubyte.gz}\n"
+    config += "data.val_copies: keep\n"
     config += "model: {name: model.pt2}\ntrain: {global_batch: 12, epochs: 6}\nthreads: 1\n"
     (project.path / "run.yaml").write_text(config + "optimizer: {name: adamw, lr: 0.01}\n")
     unbroken = project.train("unbroken")
@@ -249,7 +253,7 @@ def test_one_logit_serves_two_classes(project):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(768, 1))
     cairn.save_model(model, project.path / "model.pt2", EXAMPLE, loss)
-    assert project.train("run", *EXPORTED).column("top1", "eval")[-1] > 85
+    assert project.train("run", *EXPORTED, "data.val_copies=keep").column("top1", "eval")[-1] > 85
 
 
 def test_settings_that_the_file_cannot_honour_are_refused(project, awkward):

@@ -156,10 +156,13 @@ def test_a_wrong_download_is_not_kept_and_a_spoiled_cache_is_not_used(project, h
     assert_same_run(first_step(project), sound)
 
 
-def test_a_cache_without_the_config_serves_offline(project, hub):
+def test_a_cache_without_the_config_serves_offline_once_the_preprocessing_is_set(project, hub):
     first_step(project, name="online")
     next(project.path.glob("hf/hub/models--*/snapshots/*/config.json")).unlink()
-    assert "preprocessing is not known" in first_step(project, env={"HF_HUB_OFFLINE": "1"}).stderr
+    offline = {"HF_HUB_OFFLINE": "1"}
+    assert "preprocessing is not known" in first_step(project, env=offline, code=2).stderr
+    words = [f"data.{key}={value}" for key, value in PREPROCESSING.items()]
+    assert_same_run(first_step(project, *words, env=offline), project.folder("online"))
 
 
 def test_two_jobs_share_a_cache_on_storage_without_locks_or_links(project, hub):

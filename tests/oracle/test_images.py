@@ -144,7 +144,8 @@ def test_classes_are_timms_and_hidden_files_are_not_samples(project):
         "c-1",
     ]
     for name in names:
-        noise(8, 8).save(class_folder(project.path, name) / "1.png")
+        for number in (1, 2):
+            noise(8, 8).save(class_folder(project.path, name) / f"{number}.png")
     _, theirs = find_images_and_targets(str(project.path / "images"))
     noise(8, 8).save(class_folder(project.path, ".ipynb_checkpoints") / "1.png")
     (project.path / "images/b/._1.png").write_text("a resource fork")
@@ -153,7 +154,7 @@ def test_classes_are_timms_and_hidden_files_are_not_samples(project):
         "run", "data.train=images", "data.val=null", "train.global_batch=12", "--stop-at-step", 1
     )
     assert run.manifest()["classes"] == list(theirs)
-    assert run.manifest()["data"]["train"]["samples"] == len(names)
+    assert run.manifest()["data"]["train"]["samples"] == 2 * len(names)
     assert "b/notes.txt" in run.stderr
 
 
@@ -182,6 +183,7 @@ def huge_jpeg():
 )
 def test_a_bad_image_is_named(project, data, message):
     (class_folder(project.path) / "bad.jpg").write_bytes(data)
+    noise(8, 8).save(class_folder(project.path, "b") / "good.png")
     error = project.train(
         "run", "data.train=images", "data.val=null", "train.global_batch=1", code=2
     ).stderr

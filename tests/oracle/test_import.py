@@ -101,6 +101,7 @@ class TimmRun:
     [
         {"opt": "sgd"},
         {"opt": "momentum", "weight_decay": 0},
+        {"opt": "adam"},
         {"opt": "adamw"},
         {"opt": "adamw", "model": "vit_tiny_patch16_224", "lr": 0.001},
         {"opt": "rmsproptf", "model": "mobilenetv3_large_100"},
@@ -155,8 +156,10 @@ def test_the_scaler_and_the_recipe_come_along_and_the_rest_is_named(project):
         "color_jitter": 0.4,
     }
     theirs = TimmRun(project, arguments(project, **recipe))
-    result = project.cairn("import", "timm/last.pth.tar", "-o", "run", "--set=train.epochs=9")
-    assert "--jsd-loss true" in result.stderr
+    words = ["import", "timm/last.pth.tar", "--set=train.epochs=9"]
+    assert "--jsd-loss true" in project.cairn(*words, "-o", "run", code=2).stderr
+    words.append("--without=jsd-loss")
+    project.cairn(*words, "-o", "run")
     manifest = project.folder("run").manifest()
     assert manifest["scaler"] == {"scale": theirs.scaler.state_dict()["scale"], "growth_counter": 6}
     assert manifest["progress"]["epochs_done"] == EPOCHS_DONE
@@ -173,12 +176,8 @@ def test_the_scaler_and_the_recipe_come_along_and_the_rest_is_named(project):
     assert (config["train"]["epochs"], config["train"]["precision"]) == (9, "fp16")
     assert config["schedule"]["noise"] == [0.42, 0.9]
 
-    assert (
-        "already holds" in project.cairn("import", "timm/last.pth.tar", "-o", "run", code=2).stderr
-    )
-    wrong = project.cairn(
-        "import", "timm/last.pth.tar", "-o", "b", "--set=optimizer.name=adamw", code=2
-    )
+    assert "already holds" in project.cairn(*words, "-o", "run", code=2).stderr
+    wrong = project.cairn(*words, "-o", "b", "--set=optimizer.name=adamw", code=2)
     assert "exp_avg is missing" in wrong.stderr
     torch.save(theirs.model.state_dict(), project.path / "bare.pth")
     assert "model.weights" in project.cairn("import", "bare.pth", "-c", "run.yaml", code=2).stderr
@@ -194,8 +193,11 @@ def test_args_yaml_becomes_a_config_and_leaves_out_what_would_mean_something_els
     args = vars(arguments(project, **recipe))
     del args["world_size"]
     (project.path / "args.yaml").write_text(yaml.safe_dump(args))
-    result = project.cairn("import", "args.yaml", "-o", "a2.yaml", "--set=train.global_batch=3")
-    assert '--remode "const" (and so without augment.erase)' in result.stderr
+    words = ["import", "args.yaml", "-o", "a2.yaml", "--set=train.global_batch=3"]
+    error = project.cairn(*words, code=2).stderr
+    assert '--remode "const" (and so without augment.erase)' in error
+    words += error.split()[-2:]
+    project.cairn(*words)
     project.cairn("train", "-c", "a2.yaml", "--stop-at-step", 1)
     config = project.folder("a2").manifest()["config"]
     wanted = {
@@ -207,14 +209,27 @@ def test_args_yaml_becomes_a_config_and_leaves_out_what_would_mean_something_els
     assert {
         name: {key: config[name][key] for key in keys} for name, keys in wanted.items()
     } == wanted
-    assert "already exists" in project.cairn("import", "args.yaml", "-o", "a2.yaml", code=2).stderr
-    assert "how many GPUs" not in result.stderr
+    assert "already exists" in project.cairn(*words, code=2).stderr
 
     typed = "model: resnet18\ndata_dir: set\namp: True\naug_repeats: "
     (project.path / "typed.YML").write_text(typed + "3")
-    assert "how many GPUs" in project.cairn("import", "typed.YML", "-o", "typed.yaml").stderr
-    assert yaml.safe_load((project.path / "typed.yaml").read_text())["train"]["precision"] == "fp16"
+    words = ["import", "typed.YML", "-o", "typed.yaml"]
+    assert "how many GPUs" in project.cairn(*words, code=2).stderr
+    project.cairn(*words, "--set=train.global_batch=256")
+    # What is missing has timm's default.
+    wanted = {"precision": "fp16", "epochs": 300, "label_smoothing": 0.1}
+    assert (
+        wanted.items() <= yaml.safe_load((project.path / "typed.yaml").read_text())["train"].items()
+    )
     (project.path / "typed.YML").write_text(typed + "'3'")
     error = project.cairn("import", "typed.YML", "-o", "other.yaml", code=2).stderr
     assert 'aug_repeats must be a number, not "3"' in error
     assert "does not hold the arguments" in project.cairn("import", "run.yaml", code=2).stderr
+
+
+def test_a_class_map_gives_the_heads_rows_their_names(project):
+    names = list("3210456789")
+    (project.path / "map.txt").write_text("\n".join(names))
+    TimmRun(project, arguments(project, class_map=str(project.path / "map.txt")))
+    project.cairn("import", "timm/last.pth.tar", "-o", "run")
+    assert project.folder("run").manifest()["classes"] == names

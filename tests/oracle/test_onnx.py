@@ -1,8 +1,11 @@
 """`cairn export -o model.onnx` against ONNX Runtime."""
 
+import io
 import json
+import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import onnxruntime
@@ -79,6 +82,48 @@ def test_the_other_tasks_have_a_free_batch_size_too(project, task):
     together, alone = (session.run(None, {"images": batch})[0] for batch in (images, images[3:]))
     assert len(together) == 4
     np.testing.assert_allclose(together[3:], alone, atol=1e-4)
+
+
+class MakesFolder:
+    def __reduce__(self):
+        return os.mkdir, ("code-has-run",)
+
+
+def with_pickle(name, record):
+    pickled = io.BytesIO()
+    torch.save(((torch.zeros(2, 3, 16, 16),), MakesFolder()), pickled)
+    return pickled.getvalue() if "sample_inputs" in name else record
+
+
+def with_code_in_graph(name, record):
+    if not name.endswith("models/model.json"):
+        return record
+    code = "__import__('os').mkdir('code-has-run')"
+    return json.dumps(json.loads(record) | {"guards_code": [code]})
+
+
+def with_code_in_shape(name, record):
+    code = b"__import__('os').mkdir('code-has-run') or Symbol("
+    return record.replace(b"Symbol(", code) if name.endswith("models/model.json") else record
+
+
+@pytest.mark.parametrize("change", [with_pickle, with_code_in_graph, with_code_in_shape])
+@pytest.mark.long(but=["with_pickle"])
+def test_nothing_in_a_pt2_file_is_run(project, change):
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 10))
+    cairn.save_model(model, project.path / "plain.pt2", torch.zeros(2, 3, 16, 16))
+    with (
+        zipfile.ZipFile(project.path / "plain.pt2") as plain,
+        zipfile.ZipFile(project.path / "model.pt2", "w") as changed,
+    ):
+        for name in plain.namelist():
+            changed.writestr(name, change(name, plain.read(name)))
+    project.train("run", *EXPORTED, "--stop-at-step", 1)
+    result = project.run("export", "run", "-o", "model.onnx")
+    assert not (project.path / "code-has-run").exists()
+    assert (
+        "could be code" in result.stderr if change is with_code_in_shape else not result.returncode
+    )
 
 
 def test_what_cannot_be_written_is_refused_and_leaves_nothing(project):

@@ -21,6 +21,8 @@ DATA = ["data.train=train-images-idx3-ubyte", "data.image_size=16", "augment.pad
 STEADY = ["train.micro_batch=24", "model.dropout=0", "schedule.name=constant"]
 STEADY += ["schedule.warmup_epochs=0", "train.clip_grad=null", "train.label_smoothing=0"]
 STEADY += ["optimizer.lr=0.01", "optimizer.weight_decay=0.05", "model.weights=w.safetensors"]
+STEADY += ["data.mean=[0.485, 0.456, 0.406]", "data.std=[0.229, 0.224, 0.225]"]
+STEADY += ["data.crop_pct=1", "data.interpolation=bilinear"]
 WEIGHTS = torch.tensor([1, 1, 5, 1, 1, 1, 1, 0.25, 1, 1])
 WEIGHTED = "train.class_weights={2: 5, 7: 0.25}"
 # Cairn's settings, and what stands for them in Python.
@@ -100,7 +102,6 @@ def test_all_of_it_together_resumes_exactly(project, optimizer):
     words += ["train.loss=bce", "train.balance_classes=true", "data.sampler=balanced"]
     words += ["augment={repeats: 3, vflip: 0.5, mixup: 0.5, mixup_off_epoch: 2}"]
     words += ["schedule={warmup_prefix: true, cooldown_epochs: 1}", "train.freeze_epochs=1"]
-    words += ["train.reproducible=any-layout"]
     unbroken = project.train("unbroken", *words)
     project.train("run", *words, "--stop-at-step", 7, ranks=2)
     assert project.cairn("train", "--resume", "run").stderr == ""

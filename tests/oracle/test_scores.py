@@ -106,7 +106,7 @@ def write_tables(project):
 def test_several_labels_train_resume_and_score_as_in_scikit_learn(project):
     marks = write_tables(project)
     words = ["task=multilabel", "data={train: flags.csv, val: lists.csv}", "augment.mixup=0.2"]
-    words += ["train.balance_classes=true", "train.epochs=6", "--resume"]
+    words += ["train.balance_classes=true", "train.epochs=6", "data.val_copies=keep", "--resume"]
     unbroken = project.train("unbroken", *words, ranks=2)
     project.train("run", *words, "--stop-at-step", 9, ranks=2)
     assert_same_run(project.train("run", *words, ranks=2), unbroken)

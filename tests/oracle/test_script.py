@@ -58,16 +58,17 @@ def test_a_script_trains_as_the_same_model_in_cpp_and_goes_back_to_python(projec
 def test_a_script_resumes_exactly_on_other_ranks_and_notices_another_file(project, precision):
     torch.jit.script(Odd()).save(project.path / "odd.pt")
     words = ["model.name=odd.pt", *PLAIN, f"train.precision={precision}", "--resume"]
-    words += ["train.reproducible=any-layout", "train.freeze_epochs=1"]
+    words += ["train.freeze_epochs=1"]
     unbroken = project.train("unbroken", *words)
     project.train("run", *words, "--stop-at-step", 6, ranks=3)
     assert_same_run(project.train("run", *words, ranks=2), unbroken)
     assert project.plan(*words[:4])["peak_bytes"] == pytest.approx(unbroken.peak(), rel=0.05)
     torch.jit.script(Odd()).save(project.path / "odd.pt")
     assert "model.script_hash" in project.train("run", *words, code=2).stderr
-    project.cairn("eval", "run")
-    next((project.path / "run").glob("architecture-*.pt")).unlink()
-    assert "is not the file" in project.cairn("eval", "run", code=2).stderr
+    kept = next((project.path / "run").glob("architecture-*.pt"))
+    project.cairn("eval", "run", f"--set=model.script={kept}")
+    error = project.cairn("eval", "run", "--set=model.script=odd.pt", code=2).stderr
+    assert "is not the file" in error
 
 
 @pytest.mark.parametrize("name", ["odd", "swin_tiny_patch4_window7_224"])
@@ -79,12 +80,13 @@ def test_an_export_is_the_state_dict_and_predicts_without_the_script(project, na
     assert run.stderr == ""
     assert f"head: {'out' if name == 'odd' else 'head.fc'};" in run.stdout
     write_folder(project.path / "images", *fashion("t10k", 1))
-    answer = project.cairn("predict", "run", "images").stdout
-    project.cairn("export", "run", "-o", "out")
+    answer = project.cairn("predict", "run", "images", "--set=model.script=net.pt").stdout
+    project.cairn("export", "run", "-o", "out", "--set=model.script=net.pt")
     model.load_state_dict(load_file(project.path / "out/model.safetensors"), strict=True)
     shutil.rmtree(run.path)
     (project.path / "net.pt").unlink()
-    assert project.cairn("predict", "out", "images").stdout == answer
+    advice = project.cairn("predict", "out", "images", code=2).stderr.split()[-2:]
+    assert project.cairn("predict", "out", "images", *advice).stdout == answer
 
 
 def test_micro_batches_move_the_statistics_by_the_layer_s_own_momentum(project):
@@ -96,10 +98,19 @@ def test_micro_batches_move_the_statistics_by_the_layer_s_own_momentum(project):
     torch.testing.assert_close(mean, model.conv.bias.detach() * (1 - 0.5**5))
 
 
-def test_a_traced_file_gets_one_warning(project):
+def test_a_traced_file_is_refused(project):
     torch.jit.trace(Odd().eval(), torch.zeros(2, 3, 16, 16)).save(project.path / "odd.pt")
-    run = project.train("run", "model.name=odd.pt", *PLAIN, "--stop-at-step", 1)
-    assert run.stderr.count("odd.pt was traced") == 1
+    assert "odd.pt was traced" in project.train("run", "model.name=odd.pt", *PLAIN, code=2).stderr
+
+
+def test_a_script_runs_only_if_the_user_names_it(project):
+    torch.jit.script(Odd()).save(project.path / "odd.pt")
+    project.train("run", "model.name=odd.pt", *PLAIN, "--stop-at-step", 1)
+    write_folder(project.path / "images", *fashion("t10k", 1))
+    for words in (["eval", "run"], ["predict", "run", "images"], ["train", "--resume=run"]):
+        assert "--set model.script=" in project.cairn(*words, code=2).stderr
+        project.cairn(*words, "--set=model.script=odd.pt")
+    assert "--set model.script=" in project.cairn("replay", "run", code=2).stderr
 
 
 def test_a_script_that_runs_out_of_memory_shrinks_its_micro_batch(project):
@@ -112,7 +123,8 @@ def test_a_script_that_runs_out_of_memory_shrinks_its_micro_batch(project):
         "--resume",
     ]
     peak = project.train("run", *words, "--stop-at-step", 2).peak()
-    assert project.train("run", *words, f"memory.limit={peak * 6 // 10}").events("micro_batch")
+    run = project.train("run", *words, f"memory.limit={peak * 6 // 10}", "--allow-changes")
+    assert run.events("micro_batch")
 
 
 @pytest.mark.parametrize(

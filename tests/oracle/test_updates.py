@@ -22,6 +22,7 @@ DATA = ["data.image_size=16", "augment.padding=2"]
     [
         ("sgd", 0.05, None, False, 1),
         ("momentum", 0.05, 0.5, True, 2),
+        ("adam", 0.003, None, False, 1),
         ("adamw", 0.003, None, True, 3),
         ("rmsproptf", 0.02, 0.5, False, 2),
     ],
@@ -50,9 +51,8 @@ def test_twenty_steps_match(project, name, lr, clip, ema_warmup, ranks):
     )
 
     epochs = probe(project.path, "batches", EPOCHS, "data.train=train-images-idx3-ubyte", *DATA)
-    extra = {"adamw": {"eps": 1e-3, "betas": (0.85, 0.99)}, "rmsproptf": {"eps": 1e-3}}.get(
-        name, {}
-    )
+    moments = {"eps": 1e-3, "betas": (0.85, 0.99)}
+    extra = {"adam": moments, "adamw": moments, "rmsproptf": {"eps": 1e-3}}.get(name, {})
     optimizer = create_optimizer_v2(model, name, lr=lr, weight_decay=0.05, momentum=0.8, **extra)
     schedule, _ = create_scheduler_v2(
         optimizer,
@@ -137,6 +137,7 @@ def test_twenty_steps_match(project, name, lr, clip, ema_warmup, ranks):
             "step",
             {"warmup_epochs": 2, "warmup_prefix": True, "decay_epochs": 0.1, "decay_rate": 0.99},
         ),
+        ("multistep", {"warmup_epochs": 2, "decay_milestones": [4, 9], "decay_rate": 0.5}),
         ("constant", {"warmup_epochs": 2}),
     ],
 )

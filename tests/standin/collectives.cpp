@@ -59,6 +59,15 @@ class Collectives final : public c10d::Backend {
         [output, received] { host_view(output).view(-1).copy_(received); });
   }
 
+  WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input,
+                          const c10d::AllgatherOptions& options) override {
+    at::Tensor sent = share_of(admit(input, "all_gather")).clone();
+    at::Tensor received = admit(output, "all_gather").clone();
+    return c10::make_intrusive<Delivery>(
+        host_->_allgather_base(received, sent, options),
+        [output, received] { host_view(output).view(-1).copy_(received); });
+  }
+
  private:
   /// Checks a tensor as NCCL's backend does, and returns its elements.
   at::Tensor admit(const at::Tensor& tensor, const char* collective) const {

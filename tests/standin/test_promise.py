@@ -64,7 +64,7 @@ def test_a_step_of_the_other_tasks_reads_once_too(project, task):
 
 def test_a_kernel_taken_for_want_of_memory_is_reported_then_and_on_resume(project):
     project.machine |= GREEDY
-    words = ["train.micro_batch=12", "--resume"]
+    words = ["train.reproducible=same-layout", "train.micro_batch=12", "--resume"]
     unbroken = project.train("unbroken", *words, ranks=2)
     assert "cuDNN" not in unbroken.stderr
     project.train("run", *words, "--stop-at-step", 2, ranks=2)
@@ -100,9 +100,9 @@ def test_the_plan_runs_the_size_that_will_run(project):
     assert auto.events("micro_batch") == auto.events("kernel_fallback") == []
 
 
-def test_any_layout_takes_no_other_kernel(project):
+def test_by_default_no_other_kernel_is_taken(project):
     project.machine |= GREEDY
-    words = ["train.reproducible=any-layout", "train.micro_batch=12"]
+    words = ["train.micro_batch=12"]
     run = project.train("run", *words, TIGHT, code=1)
     assert "out of memory in phase train" in run.stderr
     assert "--set train.micro_batch=8\n" in run.stderr
@@ -121,15 +121,15 @@ def test_having_no_kernel_left_counts_as_running_out_of_memory(project):
     project.machine |= GREEDY | {"lean_bytes": 90 * MIB}
     words = ["train.micro_batch=auto", "--resume"]
     project.train("run", *words, "--stop-at-step", 2)
-    run = project.train("run", *words, TIGHT)
+    run = project.train("run", *words, TIGHT, "--allow-changes")
     assert "no convolution kernel had room for its workspace" in run.stderr
     assert run.column("to", "micro_batch") == [8]
     assert run.events("kernel_fallback") == []
 
 
 def test_another_order_of_summation_is_reported(project):
-    unbroken = project.train("unbroken", ranks=3)
-    project.train("run", "--stop-at-step", 3, ranks=3)
+    unbroken = project.train("unbroken", "train.reproducible=same-layout", ranks=3)
+    project.train("run", "train.reproducible=same-layout", "--stop-at-step", 3, ranks=3)
     assert project.train("run", "--resume", "--stop-at-step", 6, ranks=3).stderr == ""
     project.machine["reverses_sums"] = True
     run = project.train("run", "--resume", ranks=3)

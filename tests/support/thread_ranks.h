@@ -39,9 +39,21 @@ class ThreadRanks {
     void broadcast(const at::Tensor& tensor) override {
       tensor.copy_(meeting_.exchange(rank_, tensor).front());
     }
-    void all_to_all(const at::Tensor& /*from*/, std::vector<int64_t> /*from_lengths*/,
-                    const at::Tensor& /*into*/, std::vector<int64_t> /*into_lengths*/) override {
-      fail("ranks that are threads have no all-to-all");
+    Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into) override {
+      const std::vector<at::Tensor> all = meeting_.exchange(rank_, from);
+      const int64_t size = std::ssize(all);
+      for (int64_t rank = 0; const at::Tensor& sent : all) {
+        into.view({size, -1})[rank++].copy_(sent.view({size, -1})[rank_]);
+      }
+      return [] {};
+    }
+    Completion all_gather_async(const at::Tensor& tensor) override {
+      const std::vector<at::Tensor> all = meeting_.exchange(rank_, tensor);
+      const int64_t size = std::ssize(all);
+      for (int64_t rank = 0; rank < size; ++rank) {
+        tensor.view({size, -1})[rank].copy_(all[static_cast<size_t>(rank)].view({size, -1})[rank]);
+      }
+      return [] {};
     }
 
    private:

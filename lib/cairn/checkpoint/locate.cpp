@@ -58,7 +58,8 @@ CheckpointLocation locate_checkpoint(FileSystem& files, const Path& path) {
   if (folder.filename() == kCheckpointsName) {
     return {.run_folder = folder.parent_path(), .checkpoint = {}};
   }
-  refuse(path, " is neither a run folder nor a checkpoint");
+  refuse(path, " is neither a run folder nor a checkpoint",
+         files.is_file(path) ? "; a file of weights goes into model.weights of a new run" : "");
 }
 
 std::optional<Path> run_folder_of(FileSystem& files, const Checkpoint& checkpoint) {

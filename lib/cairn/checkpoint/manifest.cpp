@@ -58,11 +58,14 @@ void from_json(const Json& json, SavedProgress& progress) {
 }
 
 void to_json(Json& json, const SplitIdentity& split) {
-  json = {{"samples", split.samples}, {"fingerprint", split.fingerprint}};
+  json = {
+      {"samples", split.samples}, {"fingerprint", split.fingerprint}, {"contents", split.contents}};
 }
 
 void from_json(const Json& json, SplitIdentity& split) {
-  split = {.samples = json.at("samples"), .fingerprint = json.at("fingerprint")};
+  split = {.samples = json.at("samples"),
+           .fingerprint = json.at("fingerprint"),
+           .contents = json.value("contents", "")};
 }
 
 void to_json(Json& json, const Layout& layout) {

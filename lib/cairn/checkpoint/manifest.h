@@ -43,7 +43,14 @@ struct SavedProgress {
 struct SplitIdentity {
   int64_t samples = 0;
   std::string fingerprint;
-  bool operator==(const SplitIdentity&) const = default;
+  /// A hash of the files that could change unseen by the fingerprint. It is empty if it is not
+  /// known.
+  std::string contents = {};  // NOLINT(readability-redundant-member-init): it may be left out
+
+  bool operator==(const SplitIdentity& other) const {
+    return samples == other.samples && fingerprint == other.fingerprint &&
+           (contents.empty() || other.contents.empty() || contents == other.contents);
+  }
 };
 
 /// What tells a run's data from other data. Either split may be absent.

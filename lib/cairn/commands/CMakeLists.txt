@@ -7,5 +7,6 @@ cairn_folder(commands
   PUBLIC cairn_train
   PRIVATE yaml-cpp::yaml-cpp)
 
-# The script that writes ONNX is compiled into the program, so that any Python can run it.
+# The scripts that write ONNX are compiled into the program, so that any Python can run them.
 cairn_embed_text(cairn_commands to_onnx.py)
+cairn_embed_text(cairn_commands plain_program.py)

@@ -62,7 +62,7 @@ Json check_data(FileSystem& files, const ConfigSource& source) {
   const Config given = resolve_defaults(config_for_data(files, source, {"data.bad_images=skip"}));
   ProcessGroup alone{DistEnv()};
   const auto [config, data] = open_data(files, alone, given);
-  const AuditedData audited = for_audit(files, config, data);
+  AuditedData audited = for_audit(files, config, data);
   audit_labels(audited);
   audit_files(audited);
   PictureAudit pictures(audited);
@@ -70,6 +70,9 @@ Json check_data(FileSystem& files, const ConfigSource& source) {
   if (data.val) {
     report["val"] = check_split(*data.val, audited.labels, pictures, data.train->size());
   }
+  // Bad files fail the check anyway, and a refusal here would keep their list from the user.
+  audited.is_under_way =
+      std::ranges::any_of(report, [](const Json& split) { return !split.at("bad").empty(); });
   audit_copies(audited, pictures.finish());
   return report;
 }

@@ -24,8 +24,8 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   const Checkpoint& checkpoint = setup.checkpoint.value();
 
   const RankContext context = set_up_device(group, config, gpus, checkpoint);
-  const Splits data = open_validation_split(files, group, config, checkpoint.manifest.run.classes);
-  audit_on_leader(files, group, *context.device, config, data);
+  const Splits data = open_validation_split(files, group, config, checkpoint);
+  audit_on_leader(files, group, *context.device, config, data, /*is_under_way=*/true);
   const auto build = [&](at::Device place) {
     return Model(config, count_outputs(config, data.classes), place);
   };

@@ -67,7 +67,8 @@ void write_weights(FileSystem& files, const TensorFile& weights, const Json& des
 
 void export_weights(FileSystem& files, const ExportRequest& request) {
   const ExportFormat format = choose_format(files, request.output);
-  const TrainedModel trained = open_trained_model(files, request.source, request.ema);
+  const TrainedModel trained =
+      open_trained_model(files, request.source, request.ema, request.overrides);
   const Json description = find_task(trained.config).exports_for_timm
                                ? describe_for_timm(trained.config, trained.classes)
                                : describe_for_cairn(trained.config, trained.classes);

@@ -153,23 +153,28 @@ Config merge_settings(FileSystem& files, const ImportRequest& request, Config gi
   if (request.config_file) given = read_config(files, *request.config_file, std::move(given));
   apply_overrides(given, request.overrides);
   if (args.is_object()) scale_timm_rate(given, args);
-  return finish_config(std::move(given), {}, request.path);
+  Config config = finish_config(std::move(given), {}, request.path);
+  if (args.is_object()) take_timm_preprocessing(files, config, args);
+  return config;
+}
+
+void require_global_batch(const Config& config, const Json& args, const std::string& origin) {
+  if (args.contains("world_size") || config.origins.at("train.global_batch") != origin) return;
+  refuse(origin,
+         " does not say how many GPUs timm had; add --set train.global_batch=N, where N is ",
+         config.train.global_batch, " times their number");
 }
 
 void import_arguments(FileSystem& files, const ImportRequest& request) {
-  const Json args = read_timm_arguments(files, request.path);
-  Config config = merge_settings(files, request, config_from_timm(files, args, request.path), args);
+  const Json args = with_timm_defaults(read_timm_arguments(files, request.path), request.path);
+  Config config = merge_settings(
+      files, request, config_from_timm(files, args, request.path, request.without), args);
   Path file = Path(config.output) / "config.yaml";
   if (is_yaml(config.output)) {
     file = std::exchange(config.output, Path(config.output).replace_extension());
   }
   if (files.exists(file)) refuse(file, " already exists; choose another --output");
-  const std::string& batch_origin = config.origins["train.global_batch"];
-  if (!args.contains("world_size") && batch_origin == request.path.native()) {
-    log::warn(request.path,
-              " does not say how many GPUs timm had, so check train.global_batch, which is ",
-              config.train.global_batch, "; pass it with --set, so that a scaled rate follows it");
-  }
+  require_global_batch(config, args, request.path);
   make_lasting_folders(files, file.parent_path());
   replace_file(files, file, config_to_yaml(config));
   log::info("wrote the config; train with: cairn train -c ", file);
@@ -188,19 +193,20 @@ void import_checkpoint(FileSystem& files, const ImportRequest& request) {
   Config given;
   Json args;
   if (const Pickled* pickled = source.find("args")) {
-    args = TorchFile::fields_of(*pickled);
-    given = config_from_timm(files, args, cat(request.path, "'s args"));
+    args = with_timm_defaults(TorchFile::fields_of(*pickled), request.path);
+    given = config_from_timm(files, args, cat(request.path, "'s args"), request.without);
   } else if (files.is_file(beside)) {
-    args = read_timm_arguments(files, beside);
-    given = config_from_timm(files, args, beside);
+    args = with_timm_defaults(read_timm_arguments(files, beside), beside);
+    given = config_from_timm(files, args, beside, request.without);
   } else if (!request.config_file) {
-    log::warn(request.path,
-              " has no args, so the settings are Cairn's defaults and those of --set");
-    if (const Pickled* arch = source.find("arch")) given.model.name = arch->text;
+    refuse(request.path,
+           " has no args, and there is no args.yaml beside it; give the run's settings with -c");
   }
   RunSetup setup{.config = resolve_defaults(merge_settings(files, request, std::move(given), args)),
                  .checkpoint = {},
                  .folder = {}};
+
+  if (args.is_object()) require_global_batch(setup.config, args, beside);
 
   ProcessGroup alone{DistEnv()};
   const TrainingData opened = open_training_data(files, alone, setup.config);

@@ -53,8 +53,8 @@ Json find_lr(FileSystem& files, const LrFindRequest& request, Gpus& gpus) {
   add_caches(files, alone, config, opened.splits);
   MemoryTracker tracker(*context.device);
   Replica replica(config, alone, context, opened.splits, tracker);
-  BatchSizeFinder(config, alone, context, replica).choose(/*is_fresh=*/true);
-  replica.state().initialise(files, alone, config, opened.splits.classes);
+  BatchSizeFinder(config, alone, context, replica).choose(/*is_fresh=*/true, /*may_shrink=*/true);
+  replica.state().initialise(files, alone, config, replica.task(), opened.splits);
   TrainStep& step = replica.train_step();
   step.attach_sync();
   step.start();

@@ -9,6 +9,7 @@
 #include "cairn/core/log.h"
 #include "cairn/core/temporary_files.h"
 #include "cairn/device/device.h"
+#include "cairn/formats/pt2_file.h"
 #include "cairn/formats/torch_file.h"
 #include "cairn/kernels/kernels.h"
 #include "cairn/launch/helper_process.h"
@@ -21,6 +22,9 @@ namespace {
 
 constexpr const char* kOnnxScript =
 #include "to_onnx.py.inc"
+    ;
+constexpr const char* kPlainProgramScript =
+#include "plain_program.py.inc"
     ;
 
 /// Leaves in `folder` all that to_onnx.py reads.
@@ -48,6 +52,8 @@ void prepare_for_python(const TrainedModel& trained, const Json& description, co
                        {.name = "expected", .tensor = model.forward(images.clone())}};
   if (config.model.name == kExportedName) {
     copy_file(standard_file_system(), config.model.script.value(), folder / "model.pt2");
+    write_file(files, folder / "graph.json",
+               Pt2File(files, folder / "model.pt2").graph_text(Pt2File::kEvaluation));
     for (const NamedTensor& named : model.for_file(model.tensors())) {
       tensors.push_back({.name = "model." + named.name, .tensor = named.tensor});
     }
@@ -62,6 +68,7 @@ void prepare_for_python(const TrainedModel& trained, const Json& description, co
   write_torch_file({{"metadata", metadata}}, tensors,
                    [&file](std::string_view piece) { file->append(piece); });
   write_file(files, folder / "to_onnx.py", kOnnxScript);
+  write_file(files, folder / "plain_program.py", kPlainProgramScript);
 }
 
 }  // namespace

@@ -72,6 +72,7 @@ class ShardWriter {
           last_key_ = sample.key == last_key_ ? sample.key + "_" : sample.key;
           add(last_key_ + extension_for(sample.image), sample.image);
           add(last_key_ + ".cls", sample.label);
+          if (!sample.group.empty()) add(last_key_ + ".group", sample.group);
           ++written_;
         }
         for (const std::string& problem : bad_images_.take_new()) log::warn(problem);
@@ -87,6 +88,7 @@ class ShardWriter {
     std::string key;
     std::string image;  ///< Empty for one that is skipped.
     std::string label;
+    std::string group;
   };
 
   std::vector<Sample> read(int64_t first, int64_t count) {
@@ -100,7 +102,10 @@ class ShardWriter {
         samples[static_cast<size_t>(i)] = {
             .key = key_for(data_.sample_name(index)),
             .image = data_.image_file(index),
-            .label = has_lists_ ? json_text(data_.labels(index)) : cat(data_.label(index))};
+            .label = has_lists_ ? json_text(data_.labels(index)) : cat(data_.label(index)),
+            .group = data_.find_field(kGroupField) == nullptr
+                         ? ""
+                         : std::get<std::string>(data_.value(index, kGroupField))};
       });
     });
     return samples;
@@ -119,8 +124,8 @@ class ShardWriter {
 void pack_data(FileSystem& files, const PackRequest& request) {
   const Config given = resolve_defaults(
       config_for_data(files, request,
-                      {"data.val=null", "data.val_split=null", "data.sampler=shuffle",
-                       "train.patience=null", "train.epochs=1"}));
+                      {"data.val=null", "data.val_split=null", "data.fold=null",
+                       "data.sampler=shuffle", "train.patience=null", "train.epochs=1"}));
   if (const Labels labels = find_task(given).labels;
       labels != Labels::kClass && labels != Labels::kClasses) {
     given.refuse_key("task", "is ", given.task, ", but `data pack` writes data for classifiers");

@@ -16,7 +16,7 @@ PlanReport plan(FileSystem& files, const PlanRequest& request, Gpus& gpus) {
   const RankContext context = set_up_single_process(given, busiest, gpus);
   const auto [config, data] = open_training_data(files, alone, given);
   const MemoryPlan memory =
-      plan_memory(config, alone, context, data, /*chooses=*/micro_batch_follows_memory(config));
+      plan_memory(config, alone, context, data, /*chooses=*/!config.train.micro_batch);
   return {.json = memory.to_json(), .text = memory.to_text()};
 }
 

@@ -3,9 +3,12 @@
 
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/commands/commands.h"
+#include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/core/temporary_files.h"
 #include "cairn/launch/launcher.h"
+#include "cairn/models/architectures.h"
+#include "cairn/models/model_file.h"
 #include "cairn/report/metrics_log.h"
 #include "cairn/setup/load_config.h"
 
@@ -90,9 +93,13 @@ void train_again(FileSystem& files, const ReplayRequest& request, const Path& pr
                  const Path& folder) {
   const RunRecord& settings = next.manifest.run;
   Json config = settings.config;
-  if (const auto script = usable_config(files, next).model.script) {
-    config["model"]["script"] = *script;
-  }
+  // The replay's own config would count as the user's, so it may name no program.
+  Config usable = usable_config(files, next);
+  expand_script_name(usable);
+  config["model"]["name"] = usable.model.name;
+  if (usable.model.script) config["model"]["script"] = *usable.model.script;
+  apply_overrides(usable, request.overrides);
+  require_named_if_code(usable);
   write_file(files, folder / "run.yaml", json_text(config));
   std::vector<std::string> command{
       program,        "train",          "-c",         folder / "run.yaml", "--output",

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "cairn/checkpoint/run_folder.h"
@@ -187,6 +188,49 @@ Json report_on_run(FileSystem& files, const Path& run, const std::string& name) 
   return described;
 }
 
+/// Returns a row for each set of runs that differ only in their fold, with the mean and the
+/// sample's standard deviation of their best scores.
+Json summarise_folds(const Json& runs) {
+  std::map<std::string, std::map<int64_t, const Json*>> sets;
+  for (const Json& run : runs) {
+    Json config = run.at("config");
+    const Json fold = config.at("data.fold");
+    if (fold.is_null() || run.at("status").at("best").is_null()) continue;
+    Config any;
+    for (const Key& key : bind_keys(any)) {
+      if (key.on_resume == OnResume::kFree && key.name != "data.train") config.erase(key.name);
+    }
+    config.erase("data.fold");
+    sets[config.dump()][fold] = &run;
+  }
+  Json rows = Json::array();
+  for (const auto& [config, folds] : sets) {
+    std::vector<std::string> names;
+    std::vector<double> scores;
+    for (const auto& [fold, run] : folds) {
+      names.push_back(run->at("name"));
+      scores.push_back(run->at("status").at("best").at("value"));
+    }
+    if (scores.size() < 2) continue;
+    const auto count = static_cast<double>(scores.size());
+    const double mean = std::accumulate(scores.begin(), scores.end(), 0.0) / count;
+    double squares = 0;
+    for (const double score : scores) squares += (score - mean) * (score - mean);
+    const Json& first = *folds.begin()->second;
+    std::string metric = first.at("status").at("best").at("metric");
+    if (metric.starts_with("ema_")) metric.erase(0, 4);
+    const std::string share =
+        cat(scores.size(), " of ",
+            std::llround(1 / first.at("config").at("data.val_split").get<double>()));
+    const double deviation = std::sqrt(squares / (count - 1));
+    rows.push_back({join(names, ", "), share, metric, mean, deviation, std::ranges::min(scores),
+                    std::ranges::max(scores)});
+    log::info("folds: the best ", metric, " of ", share, " has a mean of ", mean,
+              " and a standard deviation of ", deviation);
+  }
+  return rows;
+}
+
 }  // namespace
 
 void write_report(FileSystem& files, const std::vector<Path>& runs, const Path& output) {
@@ -199,7 +243,7 @@ void write_report(FileSystem& files, const std::vector<Path>& runs, const Path& 
       refuse("a log in ", run, " is not as Cairn wrote it: ", error.what());
     }
   }
-  const std::string page = make_page({{"runs", described}});
+  const std::string page = make_page({{"runs", described}, {"folds", summarise_folds(described)}});
   make_lasting_folders(files, output.parent_path());
   replace_file(files, output, page);
   log::info("wrote the report on ", counted(std::ssize(runs), "run"), " to ", output);

@@ -1,6 +1,7 @@
 #include "cairn/commands/timm_arguments.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <sstream>
 
@@ -10,6 +11,9 @@
 #include "cairn/core/log.h"
 #include "cairn/core/text_file.h"
 #include "cairn/data/transforms/mixup.h"
+#include "cairn/models/architectures.h"
+#include "cairn/tasks/tasks.h"
+#include "cairn/weights/published.h"
 
 namespace cairn {
 namespace {
@@ -32,7 +36,8 @@ Json plain_value(const YAML::Node& node, bool may_be_list = true) {
 
 class TimmTranslator {
  public:
-  TimmTranslator(const Json& args, std::string origin) : args_(args), origin_(std::move(origin)) {}
+  TimmTranslator(const Json& args, std::string origin, const std::vector<std::string>& without)
+      : args_(args), origin_(std::move(origin)), without_(without) {}
 
   Config translate(FileSystem& files) {
     static const std::map<std::string, std::string> kSame{
@@ -77,7 +82,7 @@ class TimmTranslator {
     take_augmentation();
     take_training();
     take_loss_and_clipping();
-    warn_of_the_rest();
+    refuse_the_rest();
     return config_;
   }
 
@@ -118,35 +123,42 @@ class TimmTranslator {
     require("a list", &Json::is_array, {"input_size"});
     require("text", &Json::is_string,
             {"model", "data_dir", "train_split", "val_split", "initial_checkpoint", "interpolation",
-             "train_interpolation", "aa", "amp_dtype", "opt", "sched", "eval_metric"});
+             "train_interpolation", "pretrained_path", "class_map", "aa", "amp_dtype", "opt",
+             "sched", "eval_metric"});
   }
 
-  /// What is not given, timm takes from the architecture's default pretrained weights.
   void take_model() {
     const std::string name = word("model");
     config_.model.name = name.substr(0, name.find('.'));
-    const bool is_vit = name.starts_with("vit_");
-
-    set("data.image_size", get("input_size").is_array() ? get("input_size").back() : Json(224));
-    set("data.crop_pct", name.starts_with("resnet") ? 0.95 : 0.875);
-    if (is_vit) set("data.crop_pct", 0.9);
-    set("data.interpolation", word("interpolation", "bicubic"));
+    const Json size = get("input_size");
+    set("data.image_size", size.is_array() && !size.empty() ? size.back() : Json(224));
+    if (size.size() == 3 && (size[0] != 3 || size[1] != size[2]))
+      unsupported_["input_size"] = size.dump();
+    if (!word("interpolation").empty()) set("data.interpolation", get("interpolation"));
     for (const std::string statistic : {"mean", "std"}) {
-      const Json given = get(statistic).is_null() && is_vit ? Json::array({0.5}) : get(statistic);
+      const Json given = get(statistic);
       const bool is_one = given.is_array() && given.size() == 1;
       set("data." + statistic, is_one ? Json::array({given[0], given[0], given[0]}) : given);
     }
-    if (name.find('.') != std::string::npos) {
-      log::warn("check data.mean, data.std and data.crop_pct: timm took its defaults from ", name);
-    }
     set("model.drop_path", get("drop_connect"));
     if (!word("initial_checkpoint").empty()) set("model.weights", get("initial_checkpoint"));
-    if (get("pretrained") == true && !config_.model.weights) {
-      if (name.find('.') == std::string::npos) {
-        unsupported_.emplace_back("--pretrained without a tag in --model; set model.weights");
-      } else {
-        set("model.weights", "hf:timm/" + name);
-      }
+    if (get("pretrained") != true || config_.model.weights) return;
+    // Without a tag, timm takes the architecture's default weights.
+    static const std::map<std::string, std::string> kDefaultTags{
+        {"resnet18", ".a1_in1k"},
+        {"resnet34", ".a1_in1k"},
+        {"resnet50", ".a1_in1k"},
+        {"mobilenetv3_large_100", ".ra_in1k"},
+        {"vit_tiny_patch16_224", ".augreg_in21k_ft_in1k"},
+        {"vit_small_patch16_224", ".augreg_in21k_ft_in1k"},
+        {"vit_base_patch16_224", ".augreg2_in21k_ft_in1k"}};
+    if (!word("pretrained_path").empty()) {
+      set("model.weights", get("pretrained_path"));
+    } else if (name.find('.') != std::string::npos || kDefaultTags.contains(name)) {
+      set("model.weights",
+          cat("hf:timm/", name, kDefaultTags.contains(name) ? kDefaultTags.at(name) : ""));
+    } else {
+      unsupported_["pretrained"] = "without a tag in --model";
     }
   }
 
@@ -159,6 +171,9 @@ class TimmTranslator {
       return nullptr;
     };
     set("data.train", find({word("train_split", "train"), "training"}));
+    if (const Path map = word("class_map"); !map.empty()) {
+      set("data.class_names", (files.is_file(map) ? map : root / map).string());
+    }
     set("data.val", find({word("val_split", "validation"), "val", "valid", "eval", "evaluation"}));
   }
 
@@ -169,7 +184,7 @@ class TimmTranslator {
       if (repeats == std::floor(repeats)) {
         set("augment.repeats", std::llround(repeats));
       } else {
-        unsupported_.push_back(cat("--aug-repeats ", repeats));
+        unsupported_["aug_repeats"] = cat(repeats);
       }
     }
     if (get("no_aug") == true) {
@@ -180,11 +195,14 @@ class TimmTranslator {
       return;
     }
     set("augment.crop", "random_resized");
-    set("augment.random_interpolation", word("train_interpolation", "random") == "random");
+    const std::string filter = word("train_interpolation", "random");
+    set("augment.random_interpolation", filter == "random");
+    if (filter != "random" && filter != word("interpolation", "bicubic"))
+      unsupported_["train_interpolation"] = filter;
     const std::string policy = word("aa").substr(0, 200);
     if (policy.empty()) set("augment.color_jitter", get("color_jitter"));
     if (!policy.starts_with("rand")) {
-      if (!policy.empty()) unsupported_.push_back("--aa " + policy);
+      if (!policy.empty()) unsupported_["aa"] = policy;
       return;
     }
     set("augment.rand_ops", 2);
@@ -201,7 +219,7 @@ class TimmTranslator {
       } else if (option.starts_with("inc")) {
         set("augment.rand_increasing", true);  // As in timm, whatever number follows.
       } else {
-        unsupported_.push_back("--aa " + option);
+        unsupported_["aa"] = option;
       }
     }
   }
@@ -216,6 +234,7 @@ class TimmTranslator {
     std::erase(optimizer, '_');
     set("optimizer.name", optimizer == "nesterov" ? "sgd" : optimizer);
     set("schedule.name", word("sched") == "none" ? "constant" : word("sched", "cosine"));
+    if (config_.schedule.name == "multistep") set("schedule.milestones", get("decay_milestones"));
     set("schedule.update", get("sched_on_updates") == true ? "step" : "epoch");
     const Json noise = get("lr_noise");
     set("schedule.noise",
@@ -245,7 +264,7 @@ class TimmTranslator {
     config_.origins.erase(name);
   }
 
-  void warn_of_the_rest() {
+  void refuse_the_rest() {
     // An argument, its default, and the keys that would mean something else without it.
     static const Json kLacking = Json::parse(R"([
         ["jsd_loss", false], ["aug_splits", 0], ["bce_pos_weight", null],
@@ -260,36 +279,59 @@ class TimmTranslator {
         ["head_init_bias", null], ["layer_decay_min_scale", 0], ["layer_decay_no_opt_scale", null],
         ["lr_cycle_limit", 1], ["lr_k_decay", 1], ["lr_noise_pct", 0.67, "schedule.noise"],
         ["epoch_repeats", 0], ["sync_bn", false], ["bn_momentum", null], ["bn_eps", null],
-        ["class_map", ""], ["dataset", ""], ["model_kwargs", null], ["opt_kwargs", null]])");
+        ["split_bn", false], ["lr_cycle_mul", 1], ["lr_noise_std", 1, "schedule.noise"], ["start_epoch", 0],
+        ["tta", 0], ["input_img_mode", "RGB"], ["model_dtype", "float32"], ["naflex_loader", false],
+        ["kd_model_name", null], ["train_num_samples", null],
+        ["dataset", ""], ["model_kwargs", null], ["opt_kwargs", null]])");
     for (const Json& entry : kLacking) {
       const Json value = get(entry[0]);
       if (value.is_null() || value == entry[1]) continue;
-      std::string text = cat("--", entry[0].get<std::string>());
-      std::ranges::replace(text, '_', '-');
-      text += " " + value.dump();
+      std::string& text = unsupported_[entry[0]] = value.dump();
       for (size_t i = 2; i < entry.size(); ++i) {
         reset(entry[i]);
         text += cat(" (and so without ", entry[i].get<std::string>(), ")");
       }
-      unsupported_.push_back(text);
     }
-    if (!unsupported_.empty()) {
-      log::warn("the run goes on without these of timm's arguments, which Cairn lacks: ",
-                join(unsupported_, ", "));
+    std::vector<std::string> all;
+    std::vector<std::string> unconfirmed;
+    for (const auto& [name, text] : unsupported_) {
+      std::string flag = name;
+      std::ranges::replace(flag, '_', '-');
+      all.push_back(cat("--", flag, " ", text));
+      if (std::ranges::count(without_, name) + std::ranges::count(without_, flag) == 0)
+        unconfirmed.push_back(flag);
     }
+    if (!unconfirmed.empty()) {
+      refuse(origin_,
+             ": Cairn lacks these of timm's arguments, which change the result: ", join(all, ", "),
+             "; to go on all the same, add --without ", join(unconfirmed, ","));
+    }
+    if (!all.empty()) log::info("going on without ", join(all, ", "));
   }
 
   const Json& args_;
   std::string origin_;
   Config config_;
-  std::vector<std::string> unsupported_;
+  const std::vector<std::string>& without_;
+  /// Each argument that Cairn lacks, with what there is to say of it.
+  std::map<std::string, std::string> unsupported_;
 };
 
 }  // namespace
 
-Config config_from_timm(FileSystem& files, const Json& args, const std::string& origin) {
+Json with_timm_defaults(const Json& args, const std::string& origin) {
   if (!args.is_object()) refuse(origin, " does not hold the arguments of timm's train.py");
-  return TimmTranslator(args, origin).translate(files);
+  // Those of timm 1.0, where they are not Cairn's.
+  Json all = Json::parse(R"({"seed": 42, "batch_size": 128, "epochs": 300, "weight_decay": 2e-5,
+      "lr_base": 0.1, "warmup_epochs": 5, "decay_epochs": 90, "decay_milestones": [90, 180, 270],
+      "color_jitter": 0.4, "smoothing": 0.1, "model_ema_decay": 0.9998})");
+  all.update(args);
+  return all;
+}
+
+Config config_from_timm(FileSystem& files, const Json& args, const std::string& origin,
+                        const std::vector<std::string>& without) {
+  return TimmTranslator(args, origin, without).translate(files);
 }
 
 Json read_timm_arguments(FileSystem& files, const Path& path) {
@@ -305,6 +347,35 @@ Json read_timm_arguments(FileSystem& files, const Path& path) {
   return args.contains("model") && args.at("model") != "{...}" ? args : Json();
 }
 
+void take_timm_preprocessing(FileSystem& files, Config& config, const Json& args) {
+  const Json given = args.value("model", Json());
+  const std::string name = given.is_string() ? given.get<std::string>() : "";
+  constexpr std::array kKeys{"data.mean", "data.std", "data.crop_pct", "data.interpolation"};
+  if (std::ranges::all_of(kKeys, [&](const char* key) { return config.is_set(key); })) return;
+  const std::vector<std::string>& task_keys = find_task(config).own_keys;
+  if (name.find('.') != std::string::npos) {
+    const std::string source = "hf:timm/" + name;
+    Json description;
+    try {
+      description = describe_published(files, source);
+    } catch (const Error& error) {
+      refuse(
+          "timm took its preprocessing from ", name, ", but ", error.what(),
+          "; set data.mean, data.std, data.crop_pct and data.interpolation as its model card says");
+    }
+    take_preprocessing(config, description, source, task_keys);
+    return;
+  }
+  // These are of the default weights of the models that Cairn has built in. A file has its own.
+  Json values = {{"interpolation", "bicubic"},
+                 {"crop_pct", name.starts_with("resnet") ? 0.95 : 0.875}};
+  if (name.starts_with("vit_"))
+    values.update({{"crop_pct", 0.9}, {"mean", {0.5, 0.5, 0.5}}, {"std", {0.5, 0.5, 0.5}}});
+  if (const auto& saved_use = find_architecture(config).saved_use)
+    values.update(saved_use(config).preprocessing);
+  take_preprocessing(config, {{"pretrained_cfg", values}}, "timm's " + name, task_keys);
+}
+
 void scale_timm_rate(Config& config, const Json& args) {
   const Json base = args.value("lr_base", Json());
   const Json size = args.value("lr_base_size", Json(256));
@@ -312,7 +383,7 @@ void scale_timm_rate(Config& config, const Json& args) {
   const std::string& name = config.optimizer.name;
   const Json scale = args.value("lr_base_scale", Json());
   const bool takes_root =
-      scale == "sqrt" || (scale != "linear" && (name == "adamw" || name == "lamb"));
+      scale == "sqrt" || (scale != "linear" && (name.starts_with("adam") || name == "lamb"));
   const double ratio = static_cast<double>(config.train.global_batch) / size.get<double>();
   assign_key(config, "optimizer.lr", base.get<double>() * (takes_root ? std::sqrt(ratio) : ratio),
              "timm's --lr-base");

@@ -16,13 +16,14 @@ try:
     import onnxruntime
     import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
     import torch
+    from plain_program import load_as_data
 except ModuleNotFoundError as missing:
     (FOLDER / "missing").write_text(str(missing.name))
     sys.exit(1)
 
 
 def convert_program(tensors: dict[str, torch.Tensor]) -> None:
-    program = torch.export.load(FOLDER / "model.pt2")
+    program = load_as_data(FOLDER / "model.pt2", FOLDER / "graph.json", tensors["images"][:2])
     for name, tensor in program.state_dict.items():
         tensor.detach().copy_(tensors[f"model.{name}"])
     torch.onnx.export(

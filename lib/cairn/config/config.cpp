@@ -99,7 +99,7 @@ void resolve_sticky_keys(Config& config, std::optional<Config> saved) {
   const std::vector<Key> kept = saved ? bind_keys(*saved) : std::vector<Key>();
   for (size_t i = 0; i < keys.size(); ++i) {
     const Key& key = keys[i];
-    if (key.sticky && key.get() == "auto") key.set(saved ? kept[i].get() : *key.sticky);
+    if (key.sticky && key.is_default()) key.set(saved ? kept[i].get() : *key.sticky);
   }
 }
 
@@ -119,20 +119,31 @@ void validate(const Config& config, const std::string& source) {
   if (config.data.val && config.data.val_split) {
     config.refuse_key("data.val_split", "takes the place of data.val; set one of them to null");
   }
+  if (const auto& fold = config.data.fold) {
+    const double share = config.data.val_split.value_or(1);
+    const int64_t folds = std::llround(1 / share);
+    if (folds < 2 || std::abs(static_cast<double>(folds) * share - 1) > 0.05 || *fold >= folds) {
+      config.refuse_key("data.fold",
+                        "counts from 0, and needs a data.val_split of one over the number of "
+                        "folds, such as 0.2 for the folds 0 to 4");
+    }
+  }
+  if (config.data.group_column &&
+      (config.data.split_by == "name" || config.data.split_by == "position")) {
+    config.refuse_key("data.group_column",
+                      "does not go with data.split_by: ", *config.data.split_by,
+                      "; set that to group");
+  }
   if (config.train.patience && !config.data.val && !config.data.val_split) {
     config.refuse_key("train.patience", "needs scores; set data.val or data.val_split");
   }
-  if (config.train.cuda_graphs && config.memory.activation_checkpointing) {
+  if (config.train.cuda_graphs && config.memory.activation_checkpointing == true) {
     config.refuse_key("train.cuda_graphs", "does not go with activation checkpointing");
   }
   if (config.train.is_any_layout() && !config.train.deterministic) {
     config.refuse_key("train.deterministic", "must be true under train.reproducible: any-layout");
   }
   if (config.schedule.noise) require_rising(config, "schedule.noise", *config.schedule.noise);
-  if (config.optimizer.lr && config.schedule.min_lr > *config.optimizer.lr) {
-    config.refuse_key("schedule.min_lr", "is ", config.schedule.min_lr, ", above optimizer.lr (",
-                      *config.optimizer.lr, "); lower it");
-  }
 }
 
 }  // namespace cairn

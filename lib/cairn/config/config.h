@@ -18,6 +18,7 @@ struct ModelConfig {
   std::optional<std::string> script;
   std::optional<std::string> script_hash;
   std::optional<std::string> weights;
+  std::optional<std::string> weights_hash;
   bool weights_ema{};
   std::optional<std::string> weights_prefix;
   std::optional<std::string> head;
@@ -44,12 +45,20 @@ struct DataConfig {
   std::optional<std::string> class_names;
   std::optional<std::string> image_column;
   std::optional<std::string> label_column;
+  /// Where `label_column` is a list, these are its entries after the first.
+  std::vector<std::string> more_label_columns;
   std::optional<std::string> label_separator;
+  std::optional<int64_t> uncertain_label;
+  std::optional<std::string> split_column;
+  std::optional<std::string> val_rows;
+  std::optional<std::string> group_column;
   std::optional<std::string> encoding;
   std::optional<std::string> delimiter;
   std::optional<double> val_split;
   std::optional<std::string> split_by;
   int64_t split_seed{};
+  std::optional<int64_t> fold;
+  std::optional<std::string> val_copies;
   std::string sampler;
   std::optional<int64_t> shuffle_window;
   std::optional<std::vector<std::string>> extensions;
@@ -128,7 +137,7 @@ struct TrainConfig {
   bool own_kernels{};
   std::optional<bool> gpu_kernels;
   bool cuda_graphs{};
-  std::string reproducible;
+  std::optional<std::string> reproducible;
   int64_t max_skipped_steps{};
   std::optional<double> time_limit_minutes;
 
@@ -160,6 +169,7 @@ struct ScheduleConfig {
   int64_t cooldown_epochs{};
   double min_lr{};
   double decay_epochs{};
+  std::optional<std::vector<double>> milestones;
   double decay_rate{};
   double pct_start{};
   std::optional<std::vector<double>> noise;
@@ -190,7 +200,7 @@ struct CheckpointConfig {
 struct MemoryConfig {
   std::optional<int64_t> limit;
   std::optional<std::vector<int64_t>> limit_by_rank;
-  bool activation_checkpointing{};
+  std::optional<bool> activation_checkpointing;
 };
 
 struct DistConfig {

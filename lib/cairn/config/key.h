@@ -108,7 +108,7 @@ std::vector<std::string> keys_for(const std::vector<Feature>& features);
 /// Throws `Error` if one of the names is no key's. `owner` is who has listed them.
 void require_keys(const std::vector<std::string>& names, const std::string& owner);
 
-/// Gives each sticky key that is `auto` the value in `saved`, or else that of a new run.
+/// Gives each sticky key that is at its default the value in `saved`, or else that of a new run.
 void resolve_sticky_keys(Config& config, std::optional<Config> saved = std::nullopt);
 
 /// Appends the keys of `register_key`, for `bind_keys`.

@@ -61,8 +61,9 @@ class KeyBuilder {
   KeyBuilder& unless(Exclusion exclusion) {
     return with(key_.exclusion, std::optional(std::move(exclusion)));
   }
-  /// Makes `auto` mean the checkpoint's value, or in a new run the one that is given here.
-  KeyBuilder& sticky(Json in_new_run = "auto") {
+  /// Makes the default mean the checkpoint's value, or in a new run the one that is given here.
+  KeyBuilder& sticky() { return sticky(key_.default_value); }
+  KeyBuilder& sticky(Json in_new_run) {
     key_.sticky.emplace(std::move(in_new_run));
     return *this;
   }

@@ -41,6 +41,9 @@ std::vector<Key> bind_keys(Config& config) {
                                            run.schedule.name != "linear";
                                   },
                               .run = "this schedule.name"};
+  const Exclusion without_milestones{
+      .holds = [](const Config& run) { return run.schedule.name != "multistep"; },
+      .run = "this schedule.name"};
   const Exclusion without_momentum{
       .holds =
           [](const Config& run) {
@@ -80,7 +83,9 @@ std::vector<Key> bind_keys(Config& config) {
       "file.");
   key("model.weights", c.model.weights, null,
       "Where a new run takes its weights from: `hf:OWNER/NAME`, a safetensors or PyTorch file, an "
-      "exported folder, a checkpoint or a run folder. A resume does not read it.").path().on_resume(kFree);
+      "exported folder, a checkpoint or a run folder. A resume does not need it.").path().on_resume(kFree);
+  key("model.weights_hash", c.model.weights_hash, "auto",
+      "The checksum of `model.weights`. Cairn fills it in, so that a resume notices other weights.");
   key("model.weights_ema", c.model.weights_ema, false,
       "Whether to take the moving average from `model.weights`, in place of the trained weights. "
       "Unless it is set, a run's `best` gives the weights that earned that place.")
@@ -134,30 +139,49 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.val_labels", c.data.val_labels, null, "The same as `data.labels`, for `data.val`.")
       .path().on_resume(kFree);
   key("data.class_names", c.data.class_names, null,
-      "A file that names the classes where the labels are numbers. It has a name on each line, or is "
-      "YAML with `names`.").path().on_resume(kFree);
+      "A file that names numbered classes, or gives named ones their order and confirms them. It has a name on "
+      "each line, or is YAML with `names`.").path().on_resume(kFree);
   key("data.image_column", c.data.image_column, null,
       "The column of a table or a Parquet file that has the images, or the extension that they have in "
-      "a tar file. Null goes by the usual names.").on_resume(kFree);
+      "a tar file. Null goes by the usual names.").on_resume(kFree).sticky();
   key("data.label_column", c.data.label_column, null,
-      "The same for the labels. In a tar file, `json:NAME` is that field of each sample's JSON.")
-      .on_resume(kFree);
+      "The same for the labels. A list names a table's columns of zeros and ones, one for each class. In a tar "
+      "file, `json:NAME` is that field of each sample's JSON.").or_list(c.data.more_label_columns)
+      .on_resume(kFree).sticky();
   key("data.label_separator", c.data.label_separator, null,
-      "The character between an image's classes in a `multilabel` table or shard. Null means the first of `;`, `|` "
-      "and `,` that the labels have, or else a space.").on_resume(kFree).only_for(kLabelLists);
+      "The character between an image's classes in a `multilabel` table or shard. Null means the semicolon, "
+      "bar or comma that the labels have.").on_resume(kFree).only_for(kLabelLists).sticky();
+  key("data.uncertain_label", c.data.uncertain_label, null,
+      "What a -1 counts as in a column of zeros and ones. Null refuses it.").within(0, 1).on_resume(kFree);
+  key("data.split_column", c.data.split_column, "auto",
+      "The column of a table that puts each row into the training, validation or test data, or `none`. `auto` "
+      "finds one such as `split` or `is_valid`.").on_resume(kFree).sticky();
+  key("data.val_rows", c.data.val_rows, "auto",
+      "Which rows of a table with a split column are scored. `auto` means `val`, or `test` if there are no "
+      "such rows.").one_of({"val", "test"}).on_resume(kFree).sticky();
+  key("data.group_column", c.data.group_column, null,
+      "The column of a table or of shards that says which images belong together, such as a patient's. No "
+      "group is both trained on and scored.").on_resume(kFree);
   key("data.encoding", c.data.encoding, null,
       "The encoding of tables, lists and label files, such as `Windows-1252`, `GBK` or `Shift_JIS`. Null "
       "means UTF-8. A file's byte-order mark or XML declaration comes first.").on_resume(kFree);
   key("data.delimiter", c.data.delimiter, null,
-      "The character between the columns of a table. Null means the one of tab, `;`, `,` and `|` that most "
-      "lines have.").on_resume(kFree);
+      "The character between the columns of a table. Null means the tab, semicolon, comma or bar that most "
+      "lines have.").on_resume(kFree).sticky();
   key("data.val_split", c.data.val_split, null,
       "The fraction of `data.train` that is held out for validation, in place of `data.val`.")
       .within({.high = 1, .excludes_low = true, .excludes_high = true});
   key("data.split_by", c.data.split_by, "auto",
-      "How `data.val_split` chooses. `name` goes by each image's name, or by trial in HDF5, so that new "
-      "files move no others. `position` takes an exact share of each class. `auto` means the "
-      "checkpoint's choice, or else `name`.").one_of({"name", "position"}).sticky("name");
+      "What `data.val_split` keeps together. `group` is copies, augmented versions and the groups of "
+      "`data.group_column`. `series` adds names that differ only in their last number, and `folder` each "
+      "folder. `name` and `position` take single images, and the second an exact share of each class. `auto` "
+      "chooses among the first three.").one_of({"group", "series", "folder", "name", "position"}).sticky();
+  key("data.fold", c.data.fold, null,
+      "The fold that is held out for cross-validation, from 0. `data.val_split` is one over their number.")
+      .within(0, 999);
+  key("data.val_copies", c.data.val_copies, "auto",
+      "Whether to `drop` or `keep` training images that are copies of validation images. `auto` drops them, "
+      "but refuses if they are most of the validation data.").one_of({"drop", "keep"}).on_resume(kFree).sticky();
   key("data.split_seed", c.data.split_seed, 0,
       "The seed that chooses the images of `data.val_split`. They do not depend on `seed`.");
   key("data.sampler", c.data.sampler, "shuffle",
@@ -230,8 +254,8 @@ std::vector<Key> bind_keys(Config& config) {
 
   key("augment.crop", c.augment.crop, "auto",
       "How training images are cropped. `none` crops as validation does. `auto` means `padded` for "
-      "an `image_size` of up to 64, and `random_resized` for a larger one.")
-      .one_of({"random_resized", "padded", "none"});
+      "an `image_size` of up to 64, and `random_resized` for a larger one, unless the keys of only one of them are set.")
+      .one_of({"random_resized", "padded", "none"}).sticky();
   key("augment.scale", c.augment.scale, {0.08, 1.0},
       "The smallest and the largest fraction of the image's area that a `random_resized` crop has.")
       .length(2).within(kUpToOne).only_for(kSquareImages).unless(with_letterbox);
@@ -318,7 +342,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of samples in one optimizer step, over all ranks.").within(1, 1e7);
   key("train.micro_batch", c.train.micro_batch, "auto",
       "The most samples in one forward pass. `auto` is the largest that fits, up to a rank's share of "
-      "the global batch; a resume keeps the saved one while it fits.").within(1, 1e7).on_resume(kFree);
+      "the global batch, but at least 8 with BatchNorm. A run keeps its size.").within(1, 1e7).on_resume(kFree);
   key("train.val_batch", c.train.val_batch, "auto",
       "The most samples in one forward pass of validation. `auto` means the micro-batch size.")
       .within(1, 1e7).on_resume(kFree).alias("train.validation_batch_size");
@@ -369,11 +393,10 @@ std::vector<Key> bind_keys(Config& config) {
   key("train.cuda_graphs", c.train.cuda_graphs, false,
       "Replay mixing, forward and backward as a CUDA graph, and with `train.gpu_kernels` the update "
       "too. This has not run on a GPU.").on_resume(kReported);
-  key("train.reproducible", c.train.reproducible, "same-layout",
-      "`any-layout` gives the same bits on any number of ranks. It fixes `threads` and "
-      "`train.micro_batch` for the whole run. Their `auto` then means 1 thread, and an eighth of "
-      "the global batch (at least 8 and at most 64).")
-      .one_of({"same-layout", "any-layout"}).on_resume(kReported);
+  key("train.reproducible", c.train.reproducible, "auto",
+      "`any-layout` adds the gradients in the order of the micro-batches, which gives the same bits on any "
+      "number of ranks. `same-layout` uses an all-reduce. `auto` means the checkpoint's choice, or else "
+      "`any-layout`.").one_of({"same-layout", "any-layout"}).on_resume(kReported).sticky("any-layout");
   key("train.time_limit_minutes", c.train.time_limit_minutes, null,
       "How long after its launch the run saves and exits with 75, as it does on a signal.")
       .within(kPositive).on_resume(kFree);
@@ -381,11 +404,12 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of non-finite steps in a row after which the run fails. Steps that halve a loss "
       "scale above 1 do not count.").within(1, 1e9).on_resume(kFree);
 
-  key("optimizer.name", c.optimizer.name, "sgd",
-      "`sgd` (Nesterov), `momentum` (classical), `adamw`, `lamb`, `muon` or `rmsproptf`, named as in timm.")
-      .on_resume(kFixed);
+  key("optimizer.name", c.optimizer.name, "auto",
+      "`sgd` (Nesterov), `momentum` (classical), `adam`, `adamw`, `lamb`, `muon` or `rmsproptf`, named as in timm. "
+      "`auto` follows the model, but is `sgd` if a rate, a momentum or a weight decay is set.").on_resume(kFixed);
   key("optimizer.lr", c.optimizer.lr, "auto",
-      "The peak learning rate. `auto` is 0.1, but 0.001 for `adamw` and `lamb`, 0.02 for `muon` and 0.01 for `rmsproptf`.");
+      "The peak learning rate. `auto` follows the model and the optimizer, and so then do the warmup and the "
+      "clipping unless they are set.");
   key("optimizer.backbone_lr_scale", c.optimizer.backbone_lr_scale, 1.0,
       "A factor on the learning rate of every parameter outside the head.");
   key("optimizer.lr_scales", c.optimizer.lr_scales, Json::object(),
@@ -399,16 +423,16 @@ std::vector<Key> bind_keys(Config& config) {
       "The weight decay. It does not apply to biases, to tensors of fewer than two dimensions, or "
       "to a ViT's tokens.");
   key("optimizer.momentum", c.optimizer.momentum, 0.9,
-      "The momentum of every optimizer except `adamw` and `lamb`.").within(kBelowOne);
+      "The momentum of every optimizer except `adam`, `adamw` and `lamb`.").within(kBelowOne);
   key("optimizer.betas", c.optimizer.betas, "auto",
-      "The decay rates of the two moments of `adamw` and `lamb`, and of `muon` for what it leaves to "
+      "The decay rates of the two moments of `adam`, `adamw` and `lamb`, and of `muon` for what it leaves to "
       "AdamW. `auto` means 0.9 and 0.999, but 0.9 and 0.95 for `muon`.").length(2).within(kBelowOne);
   key("optimizer.eps", c.optimizer.eps, "auto",
-      "The term that keeps the denominator above 0. `auto` means 1e-8 for `adamw`, 1e-6 for `lamb`, 1e-7 for `muon` and 1e-10 for "
+      "The term that keeps the denominator above 0. `auto` means 1e-8 for `adam` and `adamw`, 1e-6 for `lamb`, 1e-7 for `muon` and 1e-10 for "
       "`rmsproptf`.").within(kPositive);
 
   key("schedule.name", c.schedule.name, "cosine",
-      "The learning-rate schedule: `cosine`, `linear`, `step`, `constant` or `onecycle`.");
+      "The learning-rate schedule: `cosine`, `linear`, `step`, `multistep`, `constant` or `onecycle`.");
   key("schedule.update", c.schedule.update, "step",
       "How often the learning rate moves. timm's default is `epoch`.").one_of({"step", "epoch"});
   key("schedule.warmup_epochs", c.schedule.warmup_epochs, 0.0, "The length of the linear warmup.");
@@ -435,8 +459,11 @@ std::vector<Key> bind_keys(Config& config) {
       "The learning rate at which the `cosine` or the `linear` schedule ends.");
   key("schedule.decay_epochs", c.schedule.decay_epochs, 30.0,
       "The number of epochs between two decays of the `step` schedule.").within(kPositive);
+  key("schedule.milestones", c.schedule.milestones, null,
+      "The epochs, counted from 1, from which on the `multistep` schedule has decayed once more.")
+      .alias("schedule.decay_milestones").unless(without_milestones);
   key("schedule.decay_rate", c.schedule.decay_rate, 0.1,
-      "The factor of each decay of the `step` schedule.").within(kUpToOne);
+      "The factor of each decay of the `step` and `multistep` schedules.").within(kUpToOne);
   key("schedule.pct_start", c.schedule.pct_start, 0.3,
       "The fraction of the run in which the `onecycle` schedule rises from 1/25 of its peak to the "
       "peak.").within(kBelowOne);
@@ -490,15 +517,15 @@ std::vector<Key> bind_keys(Config& config) {
       .bytes().on_resume(kFree);
   key("memory.limit_by_rank", c.memory.limit_by_rank, null,
       "Limits for ranks 0, 1 and so on, in place of `memory.limit`.").bytes().on_resume(kFree);
-  key("memory.activation_checkpointing", c.memory.activation_checkpointing, false,
-      "Whether each block keeps only its input and runs again in the backward pass. This saves "
-      "memory and does not change the weights.").on_resume(kFree).alias("memory.grad_checkpointing");
+  key("memory.activation_checkpointing", c.memory.activation_checkpointing, "auto",
+      "Whether each block keeps only its input and runs again in the backward pass. This saves memory and "
+      "changes no bit. `auto` turns it on when memory is short.").on_resume(kFree).alias("memory.grad_checkpointing");
 
   key("dist.backend", c.dist.backend, "auto",
       "The library that exchanges gradients. `auto` means `nccl` if each rank has its own GPU, and "
       "otherwise `gloo`.").one_of({"auto", "gloo", "nccl"}).on_resume(kReported);
   key("dist.bucket_mb", c.dist.bucket_mb, 25.0,
-      "The size of a gradient bucket in MiB. Each bucket is one all-reduce.")
+      "The size of a gradient bucket in MiB. Each bucket is summed as a whole.")
       .within({.high = 4096, .excludes_low = true}).on_resume(kReported);
   key("dist.timeout_s", c.dist.timeout_s, 600.0,
       "The longest wait for other ranks, joining included. A launched rank that makes no progress "

@@ -22,7 +22,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kFormat1N
 /// The value that a run of format 1 had in effect for each key that it may lack. These never
 /// change, whatever becomes of the defaults.
 constexpr const char* kFormat1Defaults = R"({
-  "model": {"script": null, "script_hash": "auto", "weights_ema": false, "weights_prefix": null,
+  "model": {"script": null, "script_hash": "auto", "weights_hash": "auto", "weights_ema": false,
+    "weights_prefix": null,
     "head": "auto", "drop_path": 0.0, "depth": "auto", "latent": "auto", "bn_eps": 1e-05,
     "reduced_tail": false},
   "data": {"images": null, "labels": null, "val_images": null, "val_labels": null,
@@ -31,7 +32,8 @@ constexpr const char* kFormat1Defaults = R"({
     "sampler": "shuffle", "shuffle_window": "auto", "extensions": "auto", "bad_images": "fail",
     "reduced_decoding": "auto", "frame_size": "auto", "downsample": 1, "channels": "auto",
     "white_level": "auto", "letterbox": "auto", "max_boxes": "auto", "cache": null,
-    "cache_side": "auto", "delimiter": null},
+    "cache_side": "auto", "delimiter": null, "uncertain_label": null, "split_column": "none",
+    "val_rows": "auto", "group_column": null, "fold": null, "val_copies": "keep"},
   "augment": {"vflip": 0.0, "repeats": 1, "random_interpolation": false, "rand_ops": 0,
     "rand_magnitude": 9.0, "rand_mstd": 0.5, "rand_increasing": false, "color_jitter": 0.0,
     "erase": 0.0, "mixup": 0.0, "cutmix": 0.0, "mixup_prob": 1.0, "mixup_switch_prob": 0.5,
@@ -44,7 +46,8 @@ constexpr const char* kFormat1Defaults = R"({
     "reproducible": "same-layout", "time_limit_minutes": null},
   "optimizer": {"backbone_lr_scale": 1.0, "lr_scales": {}, "layer_decay": null},
   "schedule": {"warmup_steps": 0, "warmup_bias_lr": null, "warmup_momentum": null,
-    "warmup_blend": false, "cooldown_epochs": 0, "pct_start": 0.3, "noise": null},
+    "warmup_blend": false, "cooldown_epochs": 0, "pct_start": 0.3,
+    "milestones": null, "noise": null},
   "ema": {"ramp_steps": null},
   "checkpoint": {"max_failures": 10, "max_outage_minutes": 60, "background": true,
     "pinned": false},
@@ -74,6 +77,8 @@ void add_missing_keys(Json& config) {
   settle("data", "split_by", "position");
   settle("data", "reduced_decoding", false);
   settle("train", "gpu_kernels", false);
+  // It changes no bit, and was off only because it had no `auto`.
+  if (Json& own = config.at("memory").at("activation_checkpointing"); own == false) own = "auto";
   if (config.at("task") == "detection" && config.at("data").at("letterbox") == "auto") {
     settle("data", "letterbox", false);
     settle("train", "empty_negatives", 0);

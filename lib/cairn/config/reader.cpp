@@ -237,6 +237,12 @@ void assign_key(Config& config, const std::string& key, const Json& value,
   Assigner(config, origin).assign(key, node, origin);
 }
 
+void take_decisions(Config& config, const Json& values) {
+  for (const Key& key : bind_keys(config)) {
+    if (values.contains(key.name) && key.is_default()) key.set(values.at(key.name));
+  }
+}
+
 void apply_overrides(Config& config, const std::vector<std::string>& assignments) {
   for (const std::string& assignment : assignments) {
     const std::string origin = "--set " + assignment;

@@ -18,4 +18,7 @@ void assign_key(Config& config, const std::string& key, const Json& value,
 /// Applies `key.path=value` assignments in order.
 void apply_overrides(Config& config, const std::vector<std::string>& assignments);
 
+/// Gives each of these keys its value, unless it has left its default. They do not count as set.
+void take_decisions(Config& config, const Json& values);
+
 }  // namespace cairn

@@ -186,6 +186,7 @@ std::string describe_values(const Key& key) {
   } else if (key.type == ValueType::kWord) {
     text = key.choices.empty() ? "a name" : "one of " + join(key.choices, ", ");
     if (key.is_list) text = "a list of names";
+    if (key.may_be_list) text = "a name or a list of names";
   } else {
     const char* noun = key.type == ValueType::kInteger ? "whole number" : "number";
     const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");

@@ -31,4 +31,6 @@ inline constexpr const char* kManifestLastName = ".manifest-last";
 /// The name of whatever is still being written begins with this.
 inline constexpr std::string_view kPartialPrefix = ".partial-";
 
+inline constexpr const char* kHoldoutName = "holdout.ids";
+
 }  // namespace cairn

@@ -4,9 +4,19 @@
 #include <string>
 #include <vector>
 
+#include "cairn/core/error.h"
 #include "cairn/core/log.h"
 
 namespace cairn {
+
+/// For data that is probably not read as its owner means it. A new run is refused. One that is
+/// under way keeps its samples, and gets a warning. So does one whose user has confirmed the
+/// reading.
+template <class... Parts>
+void doubt(bool is_settled, const Parts&... parts) {
+  if (!is_settled) refuse(parts...);
+  log::warn(parts...);
+}
 
 /// Counts the cases of one kind of trouble and keeps the first few, for a single warning.
 class Findings {
@@ -30,6 +40,11 @@ class Findings {
   /// Warns "PROBLEM: CASES; REMEDY", if there is a case.
   void warn(const std::string& problem, const std::string& remedy) const {
     if (count_ > 0) log::warn(problem, ": ", list(), "; ", remedy);
+  }
+
+  /// Passes the same to `doubt`.
+  void doubt(bool is_settled, const std::string& problem, const std::string& remedy) const {
+    if (count_ > 0) cairn::doubt(is_settled, problem, ": ", list(), "; ", remedy);
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include <new>
 
+#include "cairn/core/file_system.h"
 #include "cairn/core/text.h"
 
 namespace cairn {
@@ -37,6 +38,12 @@ uint64_t hash_number(std::string_view bytes) {
 std::string hash_hex(std::string_view bytes) {
   Hasher hasher;
   hasher.add(bytes);
+  return hasher.hex();
+}
+
+std::string hash_file(const ReadableFile& file) {
+  Hasher hasher;
+  for_each_block(file, file.size(), [&hasher](std::string_view block) { hasher.add(block); });
   return hasher.hex();
 }
 

@@ -30,4 +30,9 @@ class Hasher {
 std::string hash_hex(std::string_view bytes);
 uint64_t hash_number(std::string_view bytes);
 
+class ReadableFile;
+
+/// Returns the hash of all the file's bytes, in hex.
+std::string hash_file(const ReadableFile& file);
+
 }  // namespace cairn

@@ -1,12 +1,13 @@
 cairn_folder(data
-  SOURCES bad_images.cpp balanced_sampler.cpp block_shuffle.cpp dataset.cpp file_list.cpp holdout.cpp
+  SOURCES bad_images.cpp balanced_sampler.cpp block_shuffle.cpp dataset.cpp file_list.cpp
           image_cache.cpp image_store.cpp loader.cpp permutation.cpp sampler.cpp
+          split/copies.cpp split/groups.cpp split/hash_ledger.cpp split/holdout.cpp split/sides.cpp split/subset.cpp
           audit/copies.cpp audit/files.cpp audit/labels.cpp audit/pictures.cpp
           sources/change_watch.cpp sources/cifar_dataset.cpp sources/class_folders.cpp
           sources/class_names.cpp sources/csv_dataset.cpp sources/file_dataset.cpp
           sources/hdf5_dataset.cpp sources/idx_dataset.cpp sources/image_finder.cpp
           sources/image_listing.cpp sources/source_description.cpp sources/source_list.cpp
-          sources/label_lists.cpp sources/table_columns.cpp
+          sources/label_lists.cpp sources/split_column.cpp sources/table_columns.cpp sources/table_layout.cpp
           sources/detection/box_dataset.cpp sources/detection/coco_dataset.cpp
           sources/detection/label_files.cpp sources/detection/label_search.cpp
           sources/detection/voc_labels.cpp sources/detection/yolo_labels.cpp

@@ -106,6 +106,9 @@ class Dataset {
   /// or 0 if it has none. The second returns a hash of that file, or by default of the pixels.
   virtual uint32_t stored_bytes(int64_t /*index*/) const { return 0; }
   virtual uint64_t content_hash(int64_t index) const;
+  /// Returns a number that changes whenever that file is written or moved, without reading it. It
+  /// is 0 where `content_hash` need not be remembered.
+  virtual uint64_t stored_stamp(int64_t /*index*/) const { return 0; }
 
   /// Whether `data.cache` is to keep the images. If it is true, `image_stamp` must return a text
   /// that is quick to get and that changes when the image does.
@@ -155,12 +158,15 @@ struct DatasetSource {
   std::optional<Path> class_names = {};
   /// The run folder, in which a format may keep an index for a resume on another machine.
   std::optional<Path> run_folder = {};
+  /// The classes of a run that is under way, whose data must be read as it was.
+  std::optional<ClassList> run_classes = {};
   // NOLINTEND(readability-redundant-member-init)
   /// Whether it is one of several sources, and so may have no labels.
   bool is_part = false;
 
   bool wants_classes() const { return labels == Labels::kClass || labels == Labels::kClasses; }
   bool wants_label_lists() const { return labels == Labels::kClasses; }
+  bool is_under_way() const { return run_classes.has_value(); }
   bool is_training() const { return split == Split::kTraining; }
 
   /// Return the config keys that give the path and the folders of images and labels, for errors.
@@ -181,6 +187,10 @@ struct DatasetFormat {
   std::function<std::unique_ptr<Dataset>(const DatasetSource&, std::string listing)> open;
   /// Does slow work, such as listing files, once on rank 0 for all ranks. It is optional.
   std::function<std::string(const DatasetSource&)> list = nullptr;
+
+  /// Returns the values that the training source decides for keys that are not set, by their names.
+  /// The run saves them. It is optional, and rank 0 calls it first.
+  std::function<Json(const DatasetSource&)> decide = nullptr;
 
   /// Returns what `list` does, or "" if there is none.
   std::string listing_of(const DatasetSource& source) const { return list ? list(source) : ""; }

@@ -60,5 +60,8 @@ using FieldValue = std::variant<Image, int64_t, std::vector<int64_t>, std::vecto
 
 /// The name of a field of text with the id that the data's own files give a sample, as JSON.
 inline constexpr const char* kIdField = "id";
+/// The name of a field of text that is the same for samples that belong together, unless it is
+/// empty.
+inline constexpr const char* kGroupField = "group";
 
 }  // namespace cairn

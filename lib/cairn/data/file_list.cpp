@@ -5,14 +5,16 @@
 #include <bit>
 #include <map>
 
+#include "cairn/core/file_system.h"
+#include "cairn/core/hash.h"
 #include "cairn/core/text.h"
 #include "cairn/formats/bytes.h"
 
 namespace cairn {
 namespace {
 
-/// A file's length and label, which come before its path and a zero.
-using FileNumbers = std::array<uint32_t, 2>;
+/// A file's length, times and label, which come before its path and a zero.
+using FileNumbers = std::array<uint32_t, 3>;
 
 std::string natural_key(const std::string& name) {
   constexpr const char* kDigits = "0123456789";
@@ -34,6 +36,14 @@ std::string natural_key(const std::string& name) {
 }
 }  // namespace
 
+ListedFile::ListedFile(const FileInfo& info)
+    : bytes(static_cast<uint32_t>(std::min<uint64_t>(info.bytes, UINT32_MAX))) {
+  const std::array<uint64_t, 3> all{static_cast<uint64_t>(info.modified),
+                                    static_cast<uint64_t>(info.changed), info.version};
+  times =
+      static_cast<uint32_t>(hash_number({reinterpret_cast<const char*>(all.data()), sizeof all}));
+}
+
 void sort_naturally(ClassList& names) {
   std::map<std::string, std::string> keys;
   for (const std::string& name : names) keys[name] = natural_key(name);
@@ -47,9 +57,10 @@ std::string FileList::pack_classes(const ClassList& classes) {
   return packed + '\0';
 }
 
-void FileList::pack_file(std::string& packed, std::string_view path, uint64_t bytes, size_t label) {
-  const auto numbers = std::bit_cast<std::array<char, sizeof(FileNumbers)>>(FileNumbers{
-      static_cast<uint32_t>(std::min<uint64_t>(bytes, UINT32_MAX)), static_cast<uint32_t>(label)});
+void FileList::pack_file(std::string& packed, std::string_view path, ListedFile file,
+                         size_t label) {
+  const auto numbers = std::bit_cast<std::array<char, sizeof(FileNumbers)>>(
+      FileNumbers{file.bytes, file.times, static_cast<uint32_t>(label)});
   packed.append(numbers.data(), numbers.size()).append(path) += '\0';
 }
 
@@ -68,7 +79,8 @@ FileList::File FileList::at(int64_t index) const {
   const char* start = &packed_[starts_.at(static_cast<size_t>(index))];
   return {.path = start + sizeof(FileNumbers),
           .bytes = static_cast<uint32_t>(little_endian({start, 4})),
-          .label = static_cast<uint32_t>(little_endian({start + 4, 4}))};
+          .times = static_cast<uint32_t>(little_endian({start + 4, 4})),
+          .label = static_cast<uint32_t>(little_endian({start + 8, 4}))};
 }
 
 }  // namespace cairn

@@ -33,6 +33,7 @@ class MappedDataset : public Dataset {
   std::string image_file(int64_t index) const override { return ask(&Dataset::image_file, index); }
   uint32_t stored_bytes(int64_t index) const override { return ask(&Dataset::stored_bytes, index); }
   uint64_t content_hash(int64_t index) const override { return ask(&Dataset::content_hash, index); }
+  uint64_t stored_stamp(int64_t index) const override { return ask(&Dataset::stored_stamp, index); }
   std::string image_stamp(int64_t index) const override {
     return ask(&Dataset::image_stamp, index);
   }

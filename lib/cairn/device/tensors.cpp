@@ -33,12 +33,12 @@ std::span<char> bytes_of(const at::Tensor& tensor) {
   return {static_cast<char*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
-FlatTensors::FlatTensors(const std::vector<at::Tensor>& like) {
+FlatTensors::FlatTensors(const std::vector<at::Tensor>& like, int64_t slices) {
   // Vectorised kernels want each tensor to start on a cache line.
   const auto padded = [](int64_t elements) { return (elements + 15) / 16 * 16; };
   int64_t total = 0;
   for (const at::Tensor& tensor : like) total += padded(tensor.numel());
-  all = at::zeros({total}, like.front().options());
+  all = at::zeros({(total + slices - 1) / slices * slices}, like.front().options());
   int64_t offset = 0;
   for (const at::Tensor& tensor : like) {
     views.push_back(all.as_strided(tensor.sizes(), tensor.strides(), offset));

@@ -31,8 +31,9 @@ std::span<char> bytes_of(const at::Tensor& tensor);
 
 /// Zeros in one allocation, with a view for each of `like` that has its sizes and strides.
 struct FlatTensors {
-  /// They must be dense, and alike in type and device.
-  explicit FlatTensors(const std::vector<at::Tensor>& like);
+  /// They must be dense, and alike in type and device. `all` can be cut into that many equal
+  /// slices.
+  explicit FlatTensors(const std::vector<at::Tensor>& like, int64_t slices = 1);
 
   at::Tensor all;
   std::vector<at::Tensor> views;

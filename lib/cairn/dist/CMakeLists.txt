@@ -1,5 +1,5 @@
 cairn_folder(dist
-  SOURCES abort_monitor.cpp batch_plan.cpp bucketed_sync.cpp c10d_transport.cpp gloo.cpp
+  SOURCES abort_monitor.cpp batch_plan.cpp bucket_watch.cpp bucketed_sync.cpp c10d_transport.cpp gloo.cpp
           gradient_buckets.cpp ordered_sync.cpp parameter_table.cpp process_group.cpp rendezvous.cpp sum_order.cpp
   PUBLIC cairn_device)
 

@@ -37,14 +37,37 @@ class C10dTransport final : public Transport {
     talk([&] { backend_for(tensor)->broadcast(tensors)->wait(); });
   }
 
-  void all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths, const at::Tensor& into,
-                  std::vector<int64_t> into_lengths) override {
+  Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into) override {
     require_no_abort();
     at::Tensor input = from;
     at::Tensor output = into;
+    std::vector lengths(static_cast<size_t>(env_.world_size), from.numel() / env_.world_size);
+    auto work =
+        talk([&] { return backend_for(from)->alltoall_base(output, input, lengths, lengths); });
+    return [this, work] { talk([&] { work->wait(); }); };
+  }
+
+  Completion all_gather_async(const at::Tensor& tensor) override {
+    require_no_abort();
+    at::Tensor whole = tensor;
+    std::vector<at::Tensor> slices = tensor.view({env_.world_size, -1}).unbind();
+    std::vector<c10::intrusive_ptr<c10d::Work>> works;
     talk([&] {
-      backend_for(from)->alltoall_base(output, input, into_lengths, from_lengths)->wait();
+      if (backend_for(tensor) != gloo_) {
+        works.push_back(device_->_allgather_base(whole, slices[static_cast<size_t>(env_.rank)]));
+        return;
+      }
+      // Gloo's all-gather would take as much memory again.
+      for (int64_t root = 0; const at::Tensor& slice : slices) {
+        std::vector<at::Tensor> one{slice};
+        c10d::BroadcastOptions options;
+        options.rootRank = root++;
+        works.push_back(gloo_->broadcast(one, options));
+      }
     });
+    return [this, works] {
+      for (const auto& work : works) talk([&] { work->wait(); });
+    };
   }
 
   // An aborted kernel of NCCL's passes stale data on, so a rank that never aborted can finish with

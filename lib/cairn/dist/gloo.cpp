@@ -33,10 +33,11 @@ StorePtr join_store(const DistEnv& env, std::chrono::milliseconds timeout) {
   options.waitWorkers = false;
   options.timeout = timeout;
   if (options.isServer) options.masterListenFd = env.store_socket;
-  if (options.isServer && !env.store_socket && env.is_single_node() &&
-      env.master_addr == kLoopback) {
-    // Left to itself, the store listens on every interface.
-    options.masterListenFd = listen_on(kLoopback, env.master_port).socket.release();
+  // Left to itself, the store listens on every interface. It must if the other nodes know this one
+  // by an address that it does not have, as behind a container's forwarded port.
+  if (options.isServer && !env.store_socket &&
+      (env.is_single_node() || is_own_address(env.master_addr))) {
+    options.masterListenFd = listen_on(env.master_addr, env.master_port).socket.release();
   }
   return c10::make_intrusive<c10d::TCPStore>(env.master_addr, options);
 }

@@ -9,14 +9,14 @@
 
 namespace cairn {
 
-GradientBuckets::GradientBuckets(const ParameterTable& table) {
+GradientBuckets::GradientBuckets(const ParameterTable& table, int64_t slices) {
   for (const Parameter& row : std::views::reverse(table)) {
     if (!row.is_trained()) continue;
     buckets_.resize(std::max(buckets_.size(), row.bucket + 1));
     buckets_[row.bucket].parameters.push_back(row.tensor);
   }
   for (Bucket& bucket : buckets_) {
-    const FlatTensors flat(bucket.parameters);
+    const FlatTensors flat(bucket.parameters, slices);
     bucket.flat = flat.all;
     for (size_t i = 0; i < flat.views.size(); ++i) {
       bucket.parameters[i].mutable_grad() = flat.views[i];

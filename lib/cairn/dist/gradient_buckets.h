@@ -19,8 +19,9 @@ class GradientBuckets {
     size_t live_count() const;
   };
 
-  /// Sets each parameter's `grad`, with the parameter's own strides.
-  explicit GradientBuckets(const ParameterTable& table);
+  /// Sets each parameter's `grad`, with the parameter's own strides. Each bucket can be cut into
+  /// that many equal slices.
+  explicit GradientBuckets(const ParameterTable& table, int64_t slices = 1);
 
   /// In the order in which backward fills them.
   const std::vector<Bucket>& buckets() const { return buckets_; }

@@ -17,14 +17,14 @@ class GradientSync {
  public:
   virtual ~GradientSync() = default;
 
-  /// Zeroes the gradients.
-  virtual void begin_step() = 0;
+  /// Zeroes the gradients. In each of the step's rounds, a rank runs at most one micro-batch.
+  virtual void begin_step(int64_t rounds) = 0;
 
-  /// Between rounds, in each of which a rank runs at most one micro-batch.
+  /// Between two rounds.
   virtual void next_round() {}
 
-  /// The next backward is this rank's last of the step, so sums may start while it runs.
-  virtual void before_last_backward() = 0;
+  /// Sums may start while the next backward pass runs. It may be this rank's last of the step.
+  virtual void before_backward(bool is_last) = 0;
 
   /// Sums what has not been summed, and waits. A rank that `failed` sends zeros for gradients.
   virtual void finish_step(bool failed) = 0;

@@ -72,8 +72,9 @@ void ProcessGroup::warm_up_collectives(at::Device device, bool exchanges) {
     at::Tensor both;
     all_or_none([&] { both = at::zeros({2, each * size()}, device); });
     all_reduce(both);
-    const std::vector lengths(static_cast<size_t>(size()), each);
-    if (exchanges && size() > 1) all_to_all(both[0], lengths, both[1], lengths);
+    if (!exchanges || size() == 1) continue;
+    all_to_all_async(both[0], both[1])();
+    all_gather_async(both[0])();
   }
 }
 
@@ -98,9 +99,12 @@ void ProcessGroup::broadcast_tensor(const at::Tensor& tensor) {
   if (transport_) transport_->broadcast(borrowed(tensor));
 }
 
-void ProcessGroup::all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths,
-                              const at::Tensor& into, std::vector<int64_t> into_lengths) {
-  transport_->all_to_all(from, std::move(from_lengths), into, std::move(into_lengths));
+Completion ProcessGroup::all_to_all_async(const at::Tensor& from, const at::Tensor& into) {
+  return transport_->all_to_all_async(borrowed(from), borrowed(into));
+}
+
+Completion ProcessGroup::all_gather_async(const at::Tensor& tensor) {
+  return transport_->all_gather_async(borrowed(tensor));
 }
 
 bool ProcessGroup::any(bool says) {

@@ -78,10 +78,12 @@ class ProcessGroup {
   /// Overwrites a contiguous tensor with rank 0's.
   void broadcast_tensor(const at::Tensor& tensor);
 
-  /// Sends consecutive slices of `from` to the ranks, and fills consecutive slices of `into` with
-  /// what they send. Both are flat, and the lengths are in rank order. It needs several ranks.
-  void all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths, const at::Tensor& into,
-                  std::vector<int64_t> into_lengths);
+  // The next two need several ranks, and flat tensors that have an equal slice for each.
+
+  /// Starts sending each rank its slice of `from`, and filling `into` with what they send.
+  Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into);
+  /// Starts overwriting each other rank's slice with the values that it has there.
+  Completion all_gather_async(const at::Tensor& tensor);
 
   /// Returns rank 0's value on every rank. It is a string of any bytes, or converts to and from
   /// JSON.
@@ -129,7 +131,7 @@ class ProcessGroup {
   std::vector<std::string> gather_bytes(const std::string& bytes);
 
   /// Runs each kind of collective once, so that the library has its buffers before the free memory
-  /// is measured. With `exchanges`, that includes the all-to-all.
+  /// is measured. With `exchanges`, that includes the all-to-all and the all-gather.
   void warm_up_collectives(at::Device device, bool exchanges);
 
   DistEnv env_;

@@ -30,8 +30,8 @@ class Transport {
 
   virtual Completion all_reduce_async(const at::Tensor& tensor) = 0;
   virtual void broadcast(const at::Tensor& tensor) = 0;
-  virtual void all_to_all(const at::Tensor& from, std::vector<int64_t> from_lengths,
-                          const at::Tensor& into, std::vector<int64_t> into_lengths) = 0;
+  virtual Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into) = 0;
+  virtual Completion all_gather_async(const at::Tensor& tensor) = 0;
   virtual void confirm_sums() {}
 
   /// Prepares for tensors on the device, which travel by its own library or else through the host.

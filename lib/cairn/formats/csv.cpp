@@ -8,7 +8,7 @@ namespace cairn {
 namespace {
 
 /// The candidate that is on the most of the first lines, outside quotes.
-char find_delimiter(std::string_view text) {
+FoundDelimiter find_delimiter(std::string_view text) {
   constexpr std::string_view kCandidates = "\t;,|";
   std::array<int, kCandidates.size()> lines{};
   std::array<bool, kCandidates.size()> on_this_line{};
@@ -22,7 +22,13 @@ char find_delimiter(std::string_view text) {
       ++lines.at(which);
     }
   }
-  return kCandidates[static_cast<size_t>(std::ranges::max_element(lines) - lines.begin())];
+  const auto best = static_cast<size_t>(std::ranges::max_element(lines) - lines.begin());
+  FoundDelimiter found{.chosen = kCandidates[best], .rival = {}};
+  // Nobody puts tabs within a cell.
+  for (size_t other = best + 1; best > 0 && other < lines.size(); ++other) {
+    if (lines.at(other) == lines.at(best)) found.rival = kCandidates[other];
+  }
+  return found;
 }
 
 class CsvParser {
@@ -35,10 +41,14 @@ class CsvParser {
       unread_.remove_prefix(6);
       ++line_;
     } else {
-      delimiter_ = delimiter ? *delimiter : find_delimiter(text);
+      const FoundDelimiter found =
+          delimiter ? FoundDelimiter{.chosen = *delimiter, .rival = {}} : find_delimiter(text);
+      delimiter_ = found.chosen;
+      rival_ = found.rival;
     }
   }
 
+  FoundDelimiter delimiter() const { return {.chosen = delimiter_, .rival = rival_}; }
   bool has_more() const { return !unread_.empty(); }
   int64_t line() const { return line_; }
 
@@ -85,6 +95,7 @@ class CsvParser {
 
   std::string_view unread_;
   const Path& path_;
+  std::optional<char> rival_;
   char delimiter_;
   int64_t line_ = 1;
 };
@@ -92,9 +103,12 @@ class CsvParser {
 }  // namespace
 
 void read_csv(FileSystem& files, const Path& path, const CsvDialect& dialect,
+              const std::function<void(FoundDelimiter)>& begin,
               const std::function<void(const CsvRow& row, int64_t line)>& use) {
   const std::string text = read_text_file(files, path, uint64_t{1} << 30U, dialect.encoding);
-  for (CsvParser parser(text, path, dialect.delimiter); parser.has_more();) {
+  CsvParser parser(text, path, dialect.delimiter);
+  begin(parser.delimiter());
+  while (parser.has_more()) {
     const int64_t line = parser.line();
     const CsvRow row = parser.next_row();
     if (!std::ranges::all_of(row, &std::string::empty)) use(row, line);

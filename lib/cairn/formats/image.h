@@ -38,10 +38,8 @@ struct Image {
   int height = 0;
   std::vector<uint8_t> pixels;
 
-  /// What the decoder has noticed, for the checks on data: the file had more than eight bits a
-  /// channel, or visible parts differ from its transparent ground in nothing but their alpha.
+  /// For the checks on data: whether the file had more than eight bits a channel.
   bool was_deep = false;
-  bool needed_alpha = false;
 };
 
 /// Which part of an image is wanted, so that the rest need not be decoded.

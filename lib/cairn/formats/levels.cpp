@@ -28,10 +28,9 @@ Image without_alpha(int64_t width, int64_t height, std::span<const uint8_t> rgba
     ++visible;
     like_the_ground += is_alike ? 1 : 0;
   }
-  if (!has_one_colour || has_one_alpha) {
-    image.needed_alpha = like_the_ground > visible / 10;
-    return image;
-  }
+  // Without its alpha, that much of the picture would vanish into the ground.
+  const bool needs_alpha = has_one_colour ? !has_one_alpha : like_the_ground > visible / 10;
+  if (!needs_alpha) return image;
   const int paper = ground[0] + ground[1] + ground[2] < 3 * kHalf ? UINT8_MAX : 0;
   for (size_t at = 0; at < image.pixels.size(); ++at) {
     const int alpha = rgba[at / kAlpha * kStep + kAlpha];

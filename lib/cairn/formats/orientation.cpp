@@ -35,7 +35,6 @@ Image turn_upright(Image stored, int orientation) {
   Image upright =
       transposes ? Image(stored.height, stored.width) : Image(stored.width, stored.height);
   upright.was_deep = stored.was_deep;
-  upright.needed_alpha = stored.needed_alpha;
   uint8_t* out = upright.pixels.data();
   for (int y = 0; y < upright.height; ++y) {
     for (int x = 0; x < upright.width; ++x) {

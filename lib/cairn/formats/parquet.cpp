@@ -134,6 +134,9 @@ class ParquetShard {
     reader_ = take(builder.memory_pool(&pool_)->properties(arrow_settings)->Build());
     read_features();
     image_ = &choose(file.image_column, "image", holds_images);
+    for (const Column& column : reader_->manifest().schema_fields) {
+      if (column.field->name() == file.group_column && column.is_leaf()) group_ = &column;
+    }
     if (!file.has_labels) return;
     label_ = &choose(file.label_column, "label", [this](const arrow::Field& field) {
       return !names_of(field.name()).empty() || field.name() == "label" ||
@@ -175,6 +178,8 @@ class ParquetShard {
       std::shared_ptr<arrow::Array> images = batch->GetColumnByName(image_->field->name());
       const auto labels =
           label_ == nullptr ? nullptr : batch->GetColumnByName(label_->field->name());
+      const auto groups =
+          group_ == nullptr ? nullptr : batch->GetColumnByName(group_->field->name());
       std::shared_ptr<arrow::Array> paths;
       if (const auto parts = std::dynamic_pointer_cast<arrow::StructArray>(images)) {
         images = parts->GetFieldByName("bytes");
@@ -190,7 +195,10 @@ class ParquetShard {
                                    "save the set with its images embedded");
         }
         const std::string label = label_in(labels.get(), row);
-        visit({.name = path.empty() ? place : path, .image = image, .label = label});
+        visit({.name = path.empty() ? place : path,
+               .image = image,
+               .label = label,
+               .group = label_in(groups.get(), row)});
       }
     }
   }
@@ -199,7 +207,7 @@ class ParquetShard {
     ShardSummary found;
     if (label_ != nullptr) found.class_names = names_of(label_->field->name());
     for (const Column& column : reader_->manifest().schema_fields) {
-      if (&column != image_ && &column != label_) {
+      if (&column != image_ && &column != label_ && &column != group_) {
         found.unused_columns.push_back(column.field->name());
       }
     }
@@ -291,7 +299,7 @@ class ParquetShard {
 
   std::vector<int> leaves() const {
     std::vector<int> indices;
-    for (const Column* column : {image_, label_}) {
+    for (const Column* column : {image_, label_, group_ == label_ ? nullptr : group_}) {
       if (column == nullptr) continue;
       if (column->is_leaf()) indices.push_back(column->column_index);
       for (const Column& part : column->children) {
@@ -307,6 +315,7 @@ class ParquetShard {
   nlohmann::json description_;
   const Column* image_ = nullptr;
   const Column* label_ = nullptr;
+  const Column* group_ = nullptr;
 };
 
 ShardSummary scan_parquet(const ShardFile& file, const SampleVisitor& visit,

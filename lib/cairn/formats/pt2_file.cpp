@@ -56,6 +56,11 @@ Pt2File::Pt2File(FileSystem& files, Path path) : path_(std::move(path)) {
     }
     described.get_to(description_);
     description_.task_is_unsure = described.value("task_is_unsure", false);
+    description_.lacks_preprocessing = described.value("lacks_preprocessing", false);
+    if (described.contains("crop_pct"))
+      description_.crop_pct = described.at("crop_pct").get<double>();
+    if (described.contains("interpolation"))
+      description_.interpolation = described.at("interpolation").get<std::string>();
     const auto is_side = [](int64_t size) { return size >= 1 && size <= kMaxSide; };
     if (description_.input.size() != 3 || !std::ranges::all_of(description_.input, is_side)) {
       fail("it does not describe its input");
@@ -77,6 +82,10 @@ bool Pt2File::has(const std::string& program) const {
 ExportedGraph Pt2File::graph(const std::string& program) const {
   return reading_pt2(path_,
                      [&] { return parse_exported_graph(json(cat("models/", program, ".json"))); });
+}
+
+std::string Pt2File::graph_text(const std::string& program) const {
+  return reading_pt2(path_, [&] { return json(cat("models/", program, ".json")).dump(); });
 }
 
 at::Tensor Pt2File::tensor(const std::string& program, const std::string& name) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "cairn/formats/exported_graph.h"
 #include "cairn/formats/torch_archive.h"
@@ -32,6 +33,10 @@ struct ModuleDescription {
   /// The normalisation that the module was published with. They are empty if it is not known.
   std::vector<double> mean;
   std::vector<double> std;
+  std::optional<double> crop_pct;
+  std::optional<std::string> interpolation;
+  /// Whether it is pretrained, but does not say how its images are prepared.
+  bool lacks_preprocessing = false;
 };
 
 /// A `.pt2` archive from `cairn.save_model`. Nothing in it is unpickled or run. Every method
@@ -51,6 +56,8 @@ class Pt2File {
 
   bool has(const std::string& program) const;
   ExportedGraph graph(const std::string& program) const;
+  /// Returns what `graph` reads, written anew, so that no other reader can take it differently.
+  std::string graph_text(const std::string& program) const;
 
   /// Reads a parameter, a buffer or a constant of that program, in its own layout.
   at::Tensor tensor(const std::string& program, const std::string& name);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cctype>
 
 #include "cairn/core/error.h"
 #include "cairn/core/json.h"
@@ -110,6 +111,13 @@ SafetensorsReader::SafetensorsReader(FileSystem& files, const Path& path)
   if (file_->size() < prefix.size()) refuse(path, " is too short to be a safetensors file");
   file_->read(0, prefix);
   const auto length = std::bit_cast<uint64_t>(prefix);
+  if (std::ranges::all_of(prefix, [](unsigned char byte) {
+        return std::isprint(byte) != 0 || std::isspace(byte) != 0;
+      })) {
+    refuse(path,
+           " is text, such as a web page or a pointer of Git LFS, and not a PyTorch or safetensors "
+           "file; download it again");
+  }
   if (length > std::min(kMaxHeaderBytes, file_->size() - prefix.size())) {
     refuse(path, " is not a safetensors file, or its header is cut short or over ",
            format_bytes(kMaxHeaderBytes));

@@ -17,9 +17,10 @@ struct ShardFile {
   uint64_t size = 0;
   /// Fills the span with the bytes from an offset on. What it throws passes through the readers.
   std::function<void(uint64_t offset, std::span<char> into)> read;
-  /// The values of `data.image_column` and `data.label_column`.
+  /// The values of `data.image_column`, `data.label_column` and `data.group_column`.
   std::optional<std::string> image_column;
   std::optional<std::string> label_column;
+  std::optional<std::string> group_column = std::nullopt;
   bool has_labels = true;
   /// Whether a label may be a list, which a reader then gives as JSON.
   bool has_label_lists = false;
@@ -30,6 +31,7 @@ struct ShardSample {
   std::string_view name;
   std::string_view image;
   std::string_view label;
+  std::string_view group;  ///< It is empty if the sample has none.
 };
 
 /// Samples that are read together: a range of a tar file's bytes, or a row group and its size.

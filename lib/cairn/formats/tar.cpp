@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cairn/core/error.h"
+#include "cairn/core/file_system.h"
 #include "cairn/core/json.h"
 #include "cairn/core/text_file.h"
 #include "cairn/formats/shard.h"
@@ -100,11 +101,11 @@ class TarMembers {
 /// Gathers the members of one sample at a time.
 class TarSamples {
  public:
-  TarSamples(const ShardFile& file, const SampleVisitor& visit) : file_(file), visit_(visit) {
-    const std::string label = file.label_column.value_or("cls");
-    label_column_ = lowercase(label.substr(0, label.find(':')));
-    if (label.size() > label_column_.size()) field_ = label.substr(label_column_.size() + 1);
-  }
+  TarSamples(const ShardFile& file, const SampleVisitor& visit)
+      : file_(file),
+        visit_(visit),
+        label_column_(file.label_column.value_or("cls")),
+        group_column_(file.group_column.value_or("group")) {}
 
   /// Calls `at_boundary` with the offset at which each sample but the first begins. Returns the
   /// offset of the end.
@@ -127,6 +128,16 @@ class TarSamples {
   std::vector<std::string> unused_columns() const { return {unused_.begin(), unused_.end()}; }
 
  private:
+  /// The extension of a member, and perhaps a field of its JSON, as in "json:species".
+  struct Column {
+    explicit Column(const std::string& name)
+        : extension(lowercase(name.substr(0, name.find(':')))) {
+      if (name.size() > extension.size()) field = name.substr(extension.size() + 1);
+    }
+    std::string extension;
+    std::optional<std::string> field;
+  };
+
   bool is_image(const std::string& column) const {
     static const std::set<std::string> kEndings{"jpg",  "jpeg", "jpe", "jfif", "png",
                                                 "webp", "bmp",  "tif", "tiff"};
@@ -138,30 +149,38 @@ class TarSamples {
     constexpr size_t kMaxColumnsNamed = 10;
     if (is_image(column)) {
       if (image_) {
-        fail(name_, " and ", members.path(), " are two images of one sample; ",
-             "set data.image_column to the extension of the right one");
+        fail(name_, " and ", members.path(),
+             " are two images of one sample, whose name ends at the first dot; ",
+             "set data.image_column to the extension of the right one, or rename files that have "
+             "dots of their own");
       }
       name_ = members.path();
       image_ = members.contents();
-    } else if (file_.has_labels && column == label_column_) {
-      if (label_) fail(members.path(), " comes twice");
-      label_ = field_ ? field_of(members) : members.contents();
+    } else if (const bool is_label = file_.has_labels && column == label_column_.extension;
+               is_label || column == group_column_.extension) {
+      if (is_label && label_) fail(members.path(), " comes twice");
+      const std::string contents = members.contents();
+      if (is_label) label_ = value_in(contents, label_column_, members.path());
+      if (column == group_column_.extension)
+        group_ = value_in(contents, group_column_, members.path());
     } else if (unused_.size() < kMaxColumnsNamed) {
       unused_.insert(column);
     }
     has_members_ = has_members_ || !column.empty();
   }
 
-  std::string field_of(TarMembers& members) const {
-    const auto json = parse_json<nlohmann::json>(members.contents());
-    const auto found = json.find(field_.value());
+  std::string value_in(const std::string& contents, const Column& column,
+                       const std::string& path) const {
+    if (!column.field) return contents;
+    const auto json = parse_json<nlohmann::json>(contents);
+    const auto found = json.find(*column.field);
     const auto is_class = [](const nlohmann::json& one) {
       return one.is_string() || one.is_number();
     };
     const bool is_list =
         found != json.end() && found->is_array() && std::ranges::all_of(*found, is_class);
     if (is_list ? !file_.has_label_lists : found == json.end() || !is_class(*found)) {
-      fail(members.path(), " has no name or number in the field ", in_quotes(field_.value()),
+      fail(path, " has no name or number in the field ", in_quotes(*column.field),
            is_list ? "; for a list of classes, set task: multilabel" : "");
     }
     return found->is_string() ? found->get<std::string>() : found->dump();
@@ -170,11 +189,23 @@ class TarSamples {
   bool finish_sample() {
     if (!std::exchange(has_members_, false)) return false;
     if (!image_ || (file_.has_labels && !label_)) {
-      fail("the sample ", in_quotes(key_), " has no ", image_ ? "." + label_column_ : "image",
+      fail("the sample ", in_quotes(key_), " has no ",
+           image_ ? "." + label_column_.extension : "image",
            "; its members must follow each other, and data.", image_ ? "label" : "image",
-           "_column can name another extension");
+           "_column can name another extension",
+           image_ && std::ranges::count(Path(name_).filename().native(), '.') > 1
+               ? "; a sample's name ends at the first dot, so rename files that have dots of their "
+                 "own"
+               : "",
+           image_ && key_.find('/') != std::string::npos
+               ? "; an archive of class folders must be unpacked"
+               : "");
     }
-    visit_({.name = name_, .image = *image_, .label = label_ ? trimmed(*label_) : ""});
+    visit_({.name = name_,
+            .image = *image_,
+            .label = label_ ? trimmed(*label_) : "",
+            .group = trimmed(group_)});
+    group_.clear();
     image_.reset();
     label_.reset();
     return true;
@@ -182,14 +213,15 @@ class TarSamples {
 
   const ShardFile& file_;
   const SampleVisitor& visit_;
-  std::string label_column_;
-  std::optional<std::string> field_;
+  Column label_column_;
+  Column group_column_;
   std::set<std::string> unused_;
   bool has_members_ = false;
   std::string key_;
   std::string name_;
   std::optional<std::string> image_;
   std::optional<std::string> label_;
+  std::string group_;
 };
 
 /// A file that was cut between two members, or in which a header has turned to zeros, would pass

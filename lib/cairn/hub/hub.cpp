@@ -31,6 +31,15 @@ std::string hub_endpoint() {
   return url;
 }
 
+/// Without the user and the password that it may have.
+std::string shown_endpoint() {
+  std::string url = hub_endpoint();
+  const size_t start = url.find("://") == std::string::npos ? 0 : url.find("://") + 3;
+  if (const size_t at = url.rfind('@'); at != std::string::npos && at >= start)
+    url.erase(start, at + 1 - start);
+  return url;
+}
+
 bool is_switched_on(const char* name) {
   return std::set<std::string>{"1", "on", "yes", "true"}.contains(
       lowercase(environment_variable(name).value_or("")));
@@ -110,10 +119,10 @@ std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string&
     return std::nullopt;
   }
   if (reply.status == 401 || reply.status == 403 || reply.status == 404) {
-    refuse(hub_endpoint(), " answered ", reply.status,
+    refuse(shown_endpoint(), " answered ", reply.status,
            "; check the name, and for a private model HF_TOKEN");
   }
-  if (reply.status >= 400) fail(hub_endpoint(), " answered ", reply.status);
+  if (reply.status >= 400) fail(shown_endpoint(), " answered ", reply.status);
   const bool is_linked = reply.headers.contains("x-linked-etag");
   Remote remote{.commit = reply.headers["x-repo-commit"],
                 .etag = reply.headers[is_linked ? "x-linked-etag" : "etag"],
@@ -122,7 +131,7 @@ std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string&
   if (remote.etag.starts_with("W/")) remote.etag.erase(0, 2);
   std::erase(remote.etag, '"');
   if (!is_plain_word(remote.commit) || !is_plain_word(remote.etag)) {
-    fail(hub_endpoint(), " did not answer as the hub does");
+    fail(shown_endpoint(), " did not answer as the hub does");
   }
   return remote;
 }

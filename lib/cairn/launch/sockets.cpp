@@ -82,6 +82,16 @@ std::optional<std::string> try_connecting(const std::string& host, int port) {
   }
 }
 
+bool is_own_address(const std::string& host) {
+  try {
+    const std::string bound = own_end(listen_on(host, 0).socket).host;
+    // A machine often knows its own name as a loopback address, which the others do not.
+    return bound == host || !(bound.starts_with("127.") || bound == "::1");
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::string local_address_towards(const std::string& host) {
   constexpr int kAnyPort = 9;
   const Addresses addresses = resolve_host(host, kAnyPort, SOCK_DGRAM);

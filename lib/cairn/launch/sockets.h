@@ -21,4 +21,7 @@ std::optional<std::string> try_connecting(const std::string& host, int port);
 /// This machine's address on the route to `host`, which others can reach it by. Nothing is sent.
 std::string local_address_towards(const std::string& host);
 
+/// Whether other machines that use that name reach an address of this one directly.
+bool is_own_address(const std::string& host);
+
 }  // namespace cairn

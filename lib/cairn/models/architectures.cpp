@@ -11,26 +11,45 @@ namespace {
 
 std::deque<Architecture> built_in_architectures() {
   using enum Feature;
-  const auto from_timm = [](const char* name, NetworkBuilder build,
-                            std::vector<std::string> twins = {}) -> Architecture {
+  // benchmarks/defaults.py compares these with other choices.
+  const Recipe careful{.optimizer = "adamw",
+                       .rates = {{"adamw", 3e-4}, {"adam", 3e-4}, {"sgd", 0.01}},
+                       .warms_up = true};
+  const Recipe adaptive{.optimizer = "adamw", .rates = {{"sgd", 0.01}}, .warms_up = true};
+  const Recipe for_vit{.optimizer = "adamw",
+                       .rates = {{"adamw", 1e-4}, {"adam", 1e-4}, {"sgd", 0.003}},
+                       .warms_up = true};
+  const auto for_yolo = [](const char* optimizer) -> Recipe {
+    return {.optimizer = optimizer,
+            .rates = {{"sgd", 0.01}, {"momentum", 0.01}},
+            .warms_up = true,
+            .clip_grad = 10};
+  };
+  const auto from_timm = [&](const char* name, NetworkBuilder build,
+                             std::vector<std::string> twins = {}) -> Architecture {
     twins.emplace_back(name);
     return {.name = name,
             .build = std::move(build),
             .own_keys = keys_for({kDropout, kDropPath}),
-            .published_as = std::move(twins)};
+            .published_as = std::move(twins),
+            .fine_tuning = adaptive};
   };
   const auto vit = [&](const char* name, int64_t width, std::vector<std::string> twins) {
     Architecture made = from_timm(name, vit_of_width(width), std::move(twins));
-    made.is_built_for_size = true;
+    made.from_scratch = careful;
+    made.fine_tuning = for_vit;
+    made.is_built_for_size = made.has_no_usual_mean = true;
     return made;
   };
-  const auto yolov5 = [](const char* name, double depth, double width) -> Architecture {
+  const auto yolov5 = [&](const char* name, double depth, double width) -> Architecture {
     return {.name = name,
             .build = yolov5_of_size(depth, width),
             .default_image_size = 640,
             .task = "detection",
             .published_as = {name},
-            .detector = "yolov5"};
+            .detector = "yolov5",
+            .from_scratch = for_yolo("adamw"),
+            .fine_tuning = for_yolo("sgd")};
   };
   return {
       from_timm("resnet18", build_resnet18),
@@ -48,14 +67,20 @@ std::deque<Architecture> built_in_architectures() {
       {.name = "conv_autoencoder",
        .build = build_conv_autoencoder,
        .task = "autoencoder",
-       .own_keys = keys_for({kWidth, kLatents})},
+       .own_keys = keys_for({kWidth, kLatents}),
+       .from_scratch = {.optimizer = "adamw"},
+       .fine_tuning = {.optimizer = "adamw"}},
       {.name = "ssdlite_mobilenetv3",
        .build = build_ssdlite,
        .default_image_size = 320,
        .task = "detection",
        .own_keys = keys_for({kDropPath, kDetectorBackbone}),
        .published_as = {"ssdlite_mobilenetv3", "mobilenetv3_large_100",
-                        "mobilenetv3_large_100_miil"}},
+                        "mobilenetv3_large_100_miil"},
+       .from_scratch = {.optimizer = "adamw",
+                        .rates = {{"adamw", 4e-3}, {"sgd", 0.01}},
+                        .warms_up = true},
+       .fine_tuning = adaptive},
       yolov5("yolov5n", 0.33, 0.25),
       yolov5("yolov5s", 0.33, 0.5),
       yolov5("yolov5m", 0.67, 0.75),
@@ -63,11 +88,15 @@ std::deque<Architecture> built_in_architectures() {
       {.name = kTorchScriptName,
        .build = build_script,
        .own_keys = keys_for({kModelFile}),
+       .from_scratch = careful,
+       .fine_tuning = careful,
        .can_recompute = false},
       {.name = kExportedName,
        .build = build_exported,
        .task = "",
        .own_keys = keys_for({kModelFile}),
+       .from_scratch = careful,
+       .fine_tuning = careful,
        .saved_use = use_of_exported},
   };
 }
@@ -102,7 +131,7 @@ void expand_script_name(Config& config) {
   }
   config.model.script = absolute_path(
       std::exchange(config.model.name, extension == ".pt2" ? kExportedName : kTorchScriptName));
-  config.origins["model.script"] = config.origins["model.name"];
+  if (config.is_set("model.name")) config.origins["model.script"] = config.origins["model.name"];
 }
 
 }  // namespace cairn

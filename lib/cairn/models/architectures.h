@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "cairn/config/config.h"
@@ -23,9 +25,21 @@ struct SavedUse {
   std::string task;
   bool task_is_unsure = false;
   std::vector<int64_t> input;  ///< Channels, height and width.
-  /// The normalisation that its weights were published with. Both are empty if that is not known.
-  std::vector<double> mean;
-  std::vector<double> std;
+  /// What is known of the `mean`, `std`, `crop_pct` and `interpolation` that it was published with.
+  Json preprocessing = Json::object();
+  /// Whether it is pretrained, but does not say how its images are prepared.
+  bool lacks_preprocessing = false;
+};
+
+/// How a model is optimised if the config gives no `optimizer.lr`.
+struct Recipe {
+  std::string optimizer = "sgd";
+  /// The rate for each optimizer, where that is not the optimizer's usual one.
+  std::map<std::string, double> rates =
+      {};  // NOLINT(readability-redundant-member-init): it may be left out
+  /// Whether the rate rises for a tenth of the run, but for at most five epochs.
+  bool warms_up = false;
+  std::optional<double> clip_grad = std::nullopt;
 };
 
 /// A choice for `model.name`. Only `name` and `build` are required.
@@ -44,8 +58,13 @@ struct Architecture {
   std::vector<std::string> published_as = {};
   /// For detection: the family whose targets, loss and decoding its outputs are for.
   std::string detector = "ssd";
+  /// For a run without `model.weights`, and for one with them.
+  Recipe from_scratch = {};
+  Recipe fine_tuning = {};
   // NOLINTEND(readability-redundant-member-init)
 
+  /// Whether its published weights differ in their normalisation, so that no default is safe.
+  bool has_no_usual_mean = false;
   /// Whether the shapes of its weights depend on `data.image_size`, which timm must then be told.
   bool is_built_for_size = false;
   /// Whether Cairn can see its blocks, as `memory.activation_checkpointing` needs.

@@ -207,11 +207,14 @@ std::shared_ptr<Trainable> build_exported(const Config& config, int64_t /*classe
 SavedUse use_of_exported(const Config& config) {
   const ModuleDescription module =
       Pt2File(standard_file_system(), config.model.script.value()).description();
-  return {.task = module.task,
-          .task_is_unsure = module.task_is_unsure,
-          .input = module.input,
-          .mean = module.mean,
-          .std = module.std};
+  SavedUse use{.task = module.task,
+               .task_is_unsure = module.task_is_unsure,
+               .input = module.input,
+               .lacks_preprocessing = module.lacks_preprocessing};
+  if (!module.mean.empty()) use.preprocessing = {{"mean", module.mean}, {"std", module.std}};
+  if (module.crop_pct) use.preprocessing["crop_pct"] = *module.crop_pct;
+  if (module.interpolation) use.preprocessing["interpolation"] = *module.interpolation;
+  return use;
 }
 
 }  // namespace cairn

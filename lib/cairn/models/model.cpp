@@ -93,7 +93,7 @@ void require_module(const Config& config, const char* key, const std::string& mo
 Model::Model(const Config& config, int64_t classes, at::Device device) {
   seed_cpu_random(random_key(config.seed, Purpose::kInitialWeights));
   network_ = find_architecture(config).build(config, classes);
-  network_->set_activation_checkpointing(config.memory.activation_checkpointing);
+  network_->set_activation_checkpointing(config.memory.activation_checkpointing == true);
   traits_ = network_->module_traits();
   parameters_ = move_to(device, network_->parameters_by_name(), traits_.keeps_strides);
   buffers_ = move_to(device, network_->buffers_by_name(), traits_.keeps_strides);
@@ -155,6 +155,11 @@ void Model::set_frozen(bool frozen) {
   for (const Parameter& row : table_) {
     if (row.is_trained() && row.in_backbone) row.tensor.set_requires_grad(!frozen);
   }
+}
+
+bool Model::has_batch_norm() const {
+  return std::ranges::any_of(
+      buffers_, [](const NamedTensor& buffer) { return buffer.name.ends_with("running_mean"); });
 }
 
 int64_t Model::parameter_count() const {

@@ -43,6 +43,13 @@ class Model final : public Stateful {
   void set_frozen(bool frozen);
   bool is_frozen() const { return frozen_; }
 
+  /// Turns activation checkpointing on, which changes no bit.
+  void recompute_activations() { network_->set_activation_checkpointing(true); }
+
+  bool has_batch_norm() const;
+  /// Says why no new run may train it. It is empty for a sound model.
+  const std::string& flaw() const { return traits_.flaw; }
+
   /// Returns the name of the module that is not the backbone.
   const std::string& head() const { return head_; }
 

@@ -12,6 +12,17 @@ Path kept_model_file(const Path& folder, const Config& config) {
                       .filename();
 }
 
+void distrust_model_file(Config& config) {
+  config.origins.erase("model.name");
+  config.origins.erase("model.script");
+}
+
+void require_named_if_code(const Config& config) {
+  if (config.model.name != kTorchScriptName || config.is_set("model.script")) return;
+  refuse("this model is TorchScript, which is a program, so Cairn runs it only if you name it; ",
+         "if you trust it, add --set model.script=", config.model.script.value_or("FILE"));
+}
+
 std::string hash_model_file(const Config& config) {
   const Path path = config.model.script.value_or("");
   if (!standard_file_system().is_file(path)) {
@@ -19,10 +30,7 @@ std::string hash_model_file(const Config& config) {
                       config.model.name == kExportedName ? "cairn.save_model" : "torch.jit.save",
                       " wrote", path.empty() ? "" : cat(", and ", path, " is not a file"));
   }
-  const auto file = standard_file_system().open(path);
-  Hasher hasher;
-  for_each_block(*file, file->size(), [&hasher](std::string_view block) { hasher.add(block); });
-  return hasher.hex();
+  return hash_file(*standard_file_system().open(path));
 }
 
 Path checked_model_file(const Config& config) {

@@ -10,6 +10,13 @@ namespace cairn {
 inline constexpr const char* kTorchScriptName = "torchscript";
 inline constexpr const char* kExportedName = "exported";
 
+/// For a config that is stored data. The file that it names then does not count as named by the
+/// user, which TorchScript must be.
+void distrust_model_file(Config& config);
+
+/// Refuses TorchScript that the user has not named.
+void require_named_if_code(const Config& config);
+
 /// Returns the checksum of the file. It refuses `model.script` if that names none.
 std::string hash_model_file(const Config& config);
 
@@ -23,7 +30,8 @@ Path kept_model_file(const Path& folder, const Config& config);
 /// not from a file.
 void keep_model_file(FileSystem& files, const Config& config, const Path& folder);
 
-/// Points `model.script` at that copy, if the file that it names is gone or has changed.
+/// For the config of a run or an export in that folder. It points `model.script` at that copy, if
+/// the file that it names is gone or has changed.
 void recover_model_file(FileSystem& files, Config& config, const Path& folder);
 
 }  // namespace cairn

@@ -33,6 +33,8 @@ struct ModuleTraits {
   std::string class_module;
   /// Whether its tensors stay in their own layout, and do not become channels-last.
   bool keeps_strides = false;
+  /// Why no new run may train it, if that is so.
+  std::string flaw;
 };
 
 }  // namespace cairn

@@ -6,7 +6,6 @@
 #include <set>
 #include <sstream>
 
-#include "cairn/core/log.h"
 #include "cairn/device/device.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
@@ -36,10 +35,10 @@ class ScriptNetwork final : public Trainable {
     }
     torch::jit::setAutocastMode(false);  // The interpreter's calls then meet the ordinary autocast.
     list_tensors();
-    static std::set<std::string> warned;  // A run builds its model several times.
-    if (looks_traced() && warned.insert(path_).second) {
-      log::warn(path_, " was traced, so its dropout and BatchNorm stay in one mode for both ",
-                "training and validation, which spoils one of them; save it with cairn.save_model");
+    if (looks_traced()) {
+      traits_.flaw =
+          cat(path_, " was traced, so its dropout and BatchNorm stay in one mode for both ",
+              "training and validation, which spoils one of them; save it with cairn.save_model");
     }
   }
 
@@ -143,6 +142,7 @@ class ScriptNetwork final : public Trainable {
 }  // namespace
 
 std::shared_ptr<Trainable> build_script(const Config& config, int64_t /*classes*/) {
+  require_named_if_code(config);
   return std::make_shared<ScriptNetwork>(config);
 }
 

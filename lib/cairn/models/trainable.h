@@ -63,7 +63,7 @@ class Trainable {
 
   virtual ModuleTraits module_traits() const { return {}; }
 
-  /// Cairn calls it with the value of `memory.activation_checkpointing`.
+  /// Cairn calls it as `memory.activation_checkpointing` says, perhaps in the middle of a run.
   void set_activation_checkpointing(bool enabled) { recomputes_ = enabled; }
 
  protected:

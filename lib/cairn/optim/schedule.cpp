@@ -28,6 +28,14 @@ double step_curve(const Schedule::Decay& decay, double tick) {
   return decay.peak_lr * std::pow(decay.config.decay_rate, decays);
 }
 
+double multistep_curve(const Schedule::Decay& decay, double tick) {
+  // As in timm, a milestone takes effect one tick early.
+  const auto decays = std::ranges::count_if(decay.config.milestones.value(), [&](double epoch) {
+    return epoch * decay.ticks_per_epoch <= tick + 1;
+  });
+  return decay.peak_lr * std::pow(decay.config.decay_rate, static_cast<double>(decays));
+}
+
 double constant_curve(const Schedule::Decay& decay, double /*tick*/) {
   return decay.peak_lr;
 }
@@ -58,9 +66,10 @@ struct Curve {
   decltype(&cosine_curve) at;
 };
 
-constexpr std::array<Curve, 5> kCurves{{{.name = "cosine", .at = cosine_curve},
+constexpr std::array<Curve, 6> kCurves{{{.name = "cosine", .at = cosine_curve},
                                         {.name = "linear", .at = linear_curve},
                                         {.name = "step", .at = step_curve},
+                                        {.name = "multistep", .at = multistep_curve},
                                         {.name = "constant", .at = constant_curve},
                                         {.name = "onecycle", .at = one_cycle_curve}}};
 
@@ -80,6 +89,14 @@ ScheduleOptions schedule_options(const Config& config) {
     config.refuse_key(
         schedule.warmup_steps > 0 ? "schedule.warmup_steps" : "schedule.warmup_epochs",
         "does not go with onecycle, which rises by itself; set it to 0");
+  }
+  if (schedule.name == "multistep" && !schedule.milestones) {
+    config.refuse_key("schedule.name",
+                      "is multistep, which needs schedule.milestones, such as [30, 60]");
+  }
+  if (schedule.min_lr > config.optimizer.lr.value()) {
+    config.refuse_key("schedule.min_lr", "is ", schedule.min_lr, ", above optimizer.lr (",
+                      config.optimizer.lr.value(), "); lower it");
   }
   return {.config = schedule,
           .peak_lr = config.optimizer.lr.value(),

@@ -134,6 +134,10 @@ function drawReport(runs) {
   table(["run", "state", "step", "of", "best", "score", "at step", "last error"], runs.map(({ name, status }) =>
     [name, status.state, status.step, status.last_step, status.best?.metric, status.best?.value,
      status.best?.step, status.error]));
+  if (data.folds.length > 0) {
+    add(main, "h2", "Cross-validation");
+    table(["runs", "folds", "best score", "mean", "standard deviation", "lowest", "highest"], data.folds);
+  }
   const differing = Object.keys(runs[0].config).filter((key) =>
     new Set(runs.map((run) => JSON.stringify(run.config[key]))).size > 1);
   if (differing.length > 0) {

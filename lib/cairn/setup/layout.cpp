@@ -10,20 +10,9 @@
 namespace cairn {
 namespace {
 
-int64_t default_threads(const Config& config, const DistEnv& env) {
-  if (config.train.is_any_layout()) return 1;
+int64_t default_threads(const DistEnv& env) {
   const auto asked = parse_integer(environment_variable("OMP_NUM_THREADS").value_or(""));
   return std::clamp<int64_t>(asked.value_or(env.core_share()), 1, 1024);
-}
-
-int64_t default_micro_batch(const Config& config, const DistEnv& env,
-                            const std::optional<Layout>& saved) {
-  const int64_t global_batch = config.train.global_batch;
-  if (config.train.is_any_layout()) {
-    return saved ? saved->micro_batch : std::clamp<int64_t>(divide_up(global_batch, 8), 8, 64);
-  }
-  const int64_t share = divide_up(global_batch, env.world_size);
-  return saved ? std::min(share, saved->micro_batch) : share;
 }
 
 }  // namespace
@@ -31,22 +20,21 @@ int64_t default_micro_batch(const Config& config, const DistEnv& env,
 Layout choose_layout(const Config& config, const DistEnv& env, const Device& device,
                      const std::optional<Layout>& saved) {
   const int64_t global_batch = config.train.global_batch;
-  const int64_t micro_batch = default_micro_batch(config, env, saved);
+  const int64_t micro_batch = saved ? saved->micro_batch : divide_up(global_batch, env.world_size);
   const bool same_kind = saved && saved->device == device.kind();
   const bool has_host_ema = device.has_own_memory() && config.ema.on_host;
-  return {
-      .build = build_description(),
-      .device = device.kind(),
-      .hardware = device.hardware(),
-      .ranks = env.world_size,
-      .threads = config.threads.value_or(same_kind ? saved->threads : default_threads(config, env)),
-      .micro_batch =
-          BatchPlan(global_batch, config.train.micro_batch.value_or(micro_batch)).largest(),
-      .processor =
-          cat(device.processor(), has_host_ema ? ", and a host " + describe_processor() : ""),
-      .libraries = cat(device.libraries(), ", ", jpeg_library()),
-      .variables = kernel_variables(),
-      .kernels = device.has_own_memory() ? std::optional("first choices") : std::nullopt};
+  return {.build = build_description(),
+          .device = device.kind(),
+          .hardware = device.hardware(),
+          .ranks = env.world_size,
+          .threads = config.threads.value_or(same_kind ? saved->threads : default_threads(env)),
+          .micro_batch =
+              BatchPlan(global_batch, config.train.micro_batch.value_or(micro_batch)).largest(),
+          .processor =
+              cat(device.processor(), has_host_ema ? ", and a host " + describe_processor() : ""),
+          .libraries = cat(device.libraries(), ", ", jpeg_library()),
+          .variables = kernel_variables(),
+          .kernels = device.has_own_memory() ? std::optional("first choices") : std::nullopt};
 }
 
 bool note_kernel_fallback(Layout& layout) {

@@ -15,10 +15,6 @@ namespace cairn {
 /// Records that cuDNN has taken other kernels for want of memory. Returns whether that is news.
 bool note_kernel_fallback(Layout& layout);
 
-inline bool micro_batch_follows_memory(const Config& config) {
-  return !config.train.micro_batch && !config.train.is_any_layout();
-}
-
 /// What this rank would have as the layout. Where the config says `auto`, the `saved` values are
 /// used again.
 Layout choose_layout(const Config& config, const DistEnv& env, const Device& device,

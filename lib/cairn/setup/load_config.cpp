@@ -13,6 +13,33 @@
 #include "cairn/weights/settings.h"
 
 namespace cairn {
+namespace {
+
+/// What `auto` had made of the image size follows a new size, unless the user has set it.
+void release_derived_keys(Config& config, const Config& saved) {
+  if (!find_task(saved).resolve || !config.data.image_size ||
+      config.data.image_size == saved.data.image_size)
+    return;
+  Config blank = saved;
+  blank.data.crop_pct.reset();
+  blank.data.cache_side.reset();
+  blank.augment.crop.reset();
+  blank.data.cache = saved.data.cache_side ? std::optional("") : std::nullopt;
+  Config before = blank;
+  blank.data.image_size = config.data.image_size;
+  find_task(saved).resolve(before, nullptr);
+  find_task(saved).resolve(blank, nullptr);
+  const auto follow = [&](const std::string& key, const auto& member) {
+    const bool is_given = config.is_set(key) &&
+                          (!saved.is_set(key) || config.origins.at(key) != saved.origins.at(key));
+    if (!is_given && member(saved) == member(before)) member(config) = member(blank);
+  };
+  follow("data.crop_pct", [](auto& one) -> auto& { return one.data.crop_pct; });
+  follow("data.cache_side", [](auto& one) -> auto& { return one.data.cache_side; });
+  follow("augment.crop", [](auto& one) -> auto& { return one.augment.crop; });
+}
+
+}  // namespace
 
 Config read_given_config(FileSystem& files, const ConfigSource& source) {
   Config config = source.config_file ? read_config(files, *source.config_file) : Config();
@@ -35,8 +62,9 @@ Config load_config(FileSystem& files, const ConfigSource& source) {
 Config finish_config(Config config, const std::vector<std::string>& overrides,
                      const std::string& source) {
   apply_overrides(config, overrides);
-  resolve_optimizer_settings(config);
   validate(config, source);
+  expand_script_name(config);
+  resolve_optimizer_settings(config);
   resolve_task_and_model(config);
   if (find_task(config).labels != Labels::kClass && config.data.sampler == "balanced") {
     config.refuse_key("data.sampler", "is balanced, which needs one class for each image");
@@ -58,16 +86,23 @@ Config resolve_for_run(FileSystem& files, Config config,
                        const std::optional<Checkpoint>& checkpoint) {
   if (checkpoint) {
     const Config saved = checkpoint->config();
-    // A resume reads no weights, which may be out of reach by now.
-    if (config.model.weights) take_settings_from(config, saved, checkpoint->folder);
+    // A resume needs no weights, which may be out of reach by now.
+    if (saved.model.weights || config.model.script)
+      take_settings_from(config, saved, checkpoint->folder);
+    identify_weights(files, config, &saved);
+    keep_optimizer_settings(config, saved);
     resolve_sticky_keys(config, saved);
-  } else if (config.model.weights) {
+    release_derived_keys(config, saved);
+  } else {
     take_settings_of_weights(files, config);
+    identify_weights(files, config, nullptr);
   }
   return resolve_defaults(std::move(config));
 }
 
 Config resolve_defaults(Config config) {
+  if (!config.train.reproducible && !config.train.deterministic)
+    config.train.reproducible = "same-layout";
   resolve_sticky_keys(config);
   return config;
 }
@@ -80,6 +115,7 @@ Config resolve_for_data(Config config, const Dataset* train) {
 
 Config usable_config(FileSystem& files, const Checkpoint& checkpoint) {
   Config config = checkpoint.config();
+  distrust_model_file(config);
   if (const auto run = run_folder_of(files, checkpoint)) recover_model_file(files, config, *run);
   return config;
 }

@@ -42,7 +42,7 @@ std::string merge_rank_layouts(const std::vector<Layout>& layouts, const TrainCo
   if (differences.empty()) return "";
   return cat("the ranks are not alike, and may round differently:", differences,
              train.is_any_layout()
-                 ? "\nSo despite any-layout, another number of ranks will give other bits."
+                 ? "\nSo another number of ranks will give other bits."
                  : "\nA resume is bit for bit only if each rank gets what it has now.");
 }
 

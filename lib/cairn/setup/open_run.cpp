@@ -2,6 +2,7 @@
 
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/data/sources/formats.h"
 #include "cairn/models/model_file.h"
 #include "cairn/setup/restart_guard.h"
 #include "cairn/tasks/tasks.h"
@@ -62,9 +63,12 @@ CheckpointLocation locate_source(FileSystem& files, const TrainRequest& request,
   return locate_checkpoint(files, was_used ? run.root() : path);
 }
 
-/// Points `model.script` at the run's own copy, if the file that it names is gone.
+/// Points `model.script` at the run's own copy, if the file that it names is gone. TorchScript is
+/// a program, which only the user may name.
 void use_kept_model_file(FileSystem& files, const RunFolder& run, Config& config) {
-  if (!config.model.script || files.exists(*config.model.script)) return;
+  if (config.model.name != kExportedName || !config.model.script ||
+      files.exists(*config.model.script))
+    return;
   const auto newest = run.newest_intact(kManifestName);
   if (!newest || newest->config().model.name != config.model.name) return;
   const Path kept = kept_model_file(run.root(), newest->config());
@@ -199,6 +203,18 @@ RunSetup open_for_evaluation(FileSystem& files, ProcessGroup& group, const EvalR
     Checkpoint checkpoint = find_checkpoint(files, request.path);
     Config config = finish_config(usable_config(files, checkpoint),
                                   on_this_machine(request.overrides), checkpoint.folder);
+    // How the run's own tables were laid out says nothing of other data, unless that is a table
+    // too.
+    if (const auto& other = config.data.val;
+        other && other != checkpoint.config().data.val && checkpoint.config().data.delimiter) {
+      std::vector<std::string> overrides{"data.delimiter=null", "data.val_rows=auto"};
+      if (!csv_format().matches(
+              configured_source(files, config, Split::kValidation, Labels::kClass))) {
+        overrides.insert(overrides.end(), {"data.image_column=null", "data.label_column=null"});
+      }
+      overrides.insert(overrides.end(), request.overrides.begin(), request.overrides.end());
+      apply_overrides(config, overrides);
+    }
     log::info("checkpoint: ", checkpoint.folder);
     return RunSetup{.kind = StartKind::kResume,
                     .config = std::move(config),

@@ -52,24 +52,24 @@ void compare_layouts(const Layout& before, const Layout& layout,
   }
 }
 
-/// Under `any-layout`, some differences no longer matter, and others would break its promise.
-void judge_for_any_layout(std::vector<Difference>& differences) {
+/// A run keeps its micro-batch, and on a CPU its threads, since the user can always give it those.
+/// Under `any-layout`, the way in which the sums travel does not matter.
+void judge_layout(std::vector<Difference>& differences, const Config& config, const Layout& before,
+                  const Layout& now) {
   for (Difference& difference : differences) {
     const std::string& subject = difference.subject;
-    if (subject == "threads" || subject == "micro_batch") {
-      if (difference.effect == OnResume::kReported) difference.effect = OnResume::kGuarded;
-    } else if (subject == "ranks" || subject == "dist.backend" || subject == "dist.bucket_mb") {
+    if (difference.effect != OnResume::kReported) continue;
+    if (subject == "micro_batch") {
+      difference.effect = OnResume::kGuarded;
+      difference.text += ", which changes BatchNorm's batches, Mixup's pairs and dropout's masks";
+    } else if (subject == "threads" && before.device == now.device) {
+      difference.effect = now.device == "cpu" ? OnResume::kGuarded : OnResume::kFree;
+    } else if (config.train.is_any_layout() &&
+               (subject == "ranks" || subject == "dist.backend" || subject == "dist.bucket_mb")) {
       difference.effect = OnResume::kFree;
-      log::info("any-layout: ", difference.text, ", which changes no bit");
+      log::info("layout: ", difference.text, ", which changes no bit");
     }
   }
-}
-
-/// Whether the split may now hold out images that it did not before.
-bool may_leak(const DataConfig& before, const DataConfig& now, bool has_new_data) {
-  return now.val_split &&
-         (now.val_split > before.val_split || now.split_seed != before.split_seed ||
-          now.split_by != before.split_by || (has_new_data && now.split_by == "position"));
 }
 
 std::string list_of(const std::vector<Difference>& differences, OnResume effect) {
@@ -100,7 +100,7 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
   compare_data(saved, data, differences);
   compare_layouts(saved.layout, layout, differences);
 
-  if (config.train.is_any_layout()) judge_for_any_layout(differences);
+  judge_layout(differences, config, saved.layout, layout);
 
   const std::string unfitting = list_of(differences, OnResume::kFixed);
   const std::string guarded = list_of(differences, OnResume::kGuarded);
@@ -119,17 +119,8 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
   if (!guarded.empty()) {
     log::warn("changing the run from step ", checkpoint.step() + 1, " on:", guarded);
   }
-  if (may_leak(checkpoint.config().data, config.data, saved.data != data.identity)) {
-    log::warn("data.val_split now holds out some images of ", config.data.train,
-              " that this run has trained on, which makes the scores too good; ",
-              "undo the change, or score on other images with data.val");
-  }
   if (const std::string reported = list_of(differences, OnResume::kReported); !reported.empty()) {
     log::warn("the same run continues, but not bit for bit, because these changed:", reported);
-    if (std::ranges::count(differences, "micro_batch", &Difference::subject) > 0) {
-      log::warn("another micro-batch size changes more than the rounding: BatchNorm's batches, ",
-                "Mixup's pairs and dropout's masks change with it");
-    }
   }
 }
 

@@ -1,11 +1,16 @@
 #include "cairn/setup/splits.h"
 
+#include <array>
 #include <future>
 
 #include "cairn/config/print.h"
+#include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/data/block_shuffle.h"
-#include "cairn/data/holdout.h"
+#include "cairn/data/split/copies.h"
+#include "cairn/data/split/groups.h"
+#include "cairn/data/split/sides.h"
+#include "cairn/data/split/subset.h"
 #include "cairn/launch/watchdog.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/tasks/tasks.h"
@@ -13,13 +18,12 @@
 namespace cairn {
 namespace {
 
-/// Rank 0 lists the source for all. Indexing shards can take longer than `dist.timeout_s`, so it
+/// Rank 0 does the work for all. Reading the data can take longer than `dist.timeout_s`, so it
 /// keeps the others waiting for as long as it makes progress.
-std::string list_on_leader(ProcessGroup& group, const DatasetSource& source) {
-  const auto list = [&source] { return find_dataset_format(source).listing_of(source); };
+std::string wait_for_leader(ProcessGroup& group, const std::function<std::string()>& job) {
   const bool has_waiters = group.is_leader() && group.size() > 1;
   std::future<std::string> work =
-      std::async(has_waiters ? std::launch::async : std::launch::deferred, list);
+      std::async(has_waiters ? std::launch::async : std::launch::deferred, job);
   const auto is_under_way = [&] {
     const uint64_t kicks = watchdog_kicks();
     while (has_waiters &&
@@ -30,13 +34,14 @@ std::string list_on_leader(ProcessGroup& group, const DatasetSource& source) {
   };
   while (group.broadcast(is_under_way())) {
   }
-  std::string listing;
-  group.on_leader([&] { listing = work.get(); });
-  return group.broadcast(std::move(listing));
+  std::string result;
+  group.on_leader([&] { result = work.get(); });
+  return group.broadcast(std::move(result));
 }
 
 std::unique_ptr<Dataset> open_on_all(ProcessGroup& group, const DatasetSource& source) {
-  std::string listing = list_on_leader(group, source);
+  std::string listing =
+      wait_for_leader(group, [&source] { return find_dataset_format(source).listing_of(source); });
   std::unique_ptr<Dataset> dataset;
   group.all_or_none(
       [&] { dataset = find_dataset_format(source).open(source, std::move(listing)); });
@@ -59,37 +64,88 @@ SplitIdentity identify(ProcessGroup& group, const Config& config, const char* ke
   return identity;
 }
 
-Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& config,
-                          ClassList classes, bool with_training,
-                          const std::optional<Path>& run_folder) {
-  const Labels labels = find_task(config).labels;
+DatasetSource source_for(FileSystem& files, const Config& config, Split split,
+                         const DataUser& run) {
+  DatasetSource source = configured_source(files, config, split, find_task(config).labels);
+  source.run_folder = run.folder;
+  if (run.checkpoint != nullptr) source.run_classes = run.checkpoint->manifest.run.classes;
+  return source;
+}
+
+/// Replaces `splits.train` with the samples that it trains on, and holds out those for
+/// `data.val_split`. Returns the hashes of the two sources' contents.
+std::array<std::string, 2> divide(ProcessGroup& group, const DatasetSource& source,
+                                  Splits& splits) {
+  Config& config = *splits.config;
+  const Json found = Json::parse(wait_for_leader(group, [&] {
+    HashLedger ledger(source.files, config, source.run_folder);
+    if (config.data.val_split && !config.data.split_by)
+      config.data.split_by = choose_grouping(*splits.train, config);
+    const auto contents = [&](const auto& data) {
+      return data && source.run_folder ? hash_contents(*data, ledger) : "";
+    };
+    const bool validates = splits.val || config.data.val_split;
+    const Json answer = {
+        {"keys", {{"data.split_by", config.data.split_by.value_or("auto")}}},
+        {"contents", {contents(splits.train), contents(splits.val)}},
+        {"sides", validates ? choose_sides(source, *splits.train, splits.val.get(), ledger) : ""}};
+    ledger.save();
+    return json_text(answer);
+  }));
+  take_decisions(config, found.at("keys"));
+  const auto& sides = found.at("sides").get_ref<const std::string&>();
+  splits.leaves_some_out = sides.find(kLeftOut) != std::string::npos ||
+                           config.data.split_column.value_or("none") != "none";
+  if (sides.find_first_not_of(kTrains) == std::string::npos) return found.at("contents");
+  const std::shared_ptr<const Dataset> whole = std::move(splits.train);
+  group.all_or_none([&] {
+    const std::string fingerprint = whole->fingerprint();
+    const auto subset = [&](Side side) {
+      std::vector<int64_t> members;
+      for (size_t at = sides.find(side); at != std::string::npos; at = sides.find(side, at + 1))
+        members.push_back(static_cast<int64_t>(at));
+      return make_subset(whole, fingerprint, std::move(members));
+    };
+    splits.train = subset(kTrains);
+    if (config.data.val_split) splits.val = subset(kValidates);
+  });
+  return found.at("contents");
+}
+
+/// Without `with_training`, it opens the training data only for `data.val_split`, with the
+/// checkpoint's classes.
+Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& given,
+                          bool with_training, const DataUser& run) {
+  Splits splits;
+  splits.config = std::make_shared<Config>(given);
+  Config& config = *splits.config;
+  if (!with_training) splits.classes = run.checkpoint->manifest.run.classes;
   const auto open = [&](Split split) {
-    DatasetSource source = configured_source(files, config, split, labels);
-    source.classes = classes;
-    source.run_folder = run_folder;
+    DatasetSource source = source_for(files, config, split, run);
+    source.classes = splits.classes;
     auto dataset = open_on_all(group, source);
-    if (labels != Labels::kNone) classes = dataset->classes();
+    if (source.labels != Labels::kNone) splits.classes = dataset->classes();
     return dataset;
   };
-  Splits splits;
-  if (config.data.val_split) {
-    const std::shared_ptr<const Dataset> whole = open(Split::kTraining);
-    group.all_or_none([&] {
-      Holdout sides = hold_out(whole, config, labels);
-      splits.train = std::move(sides.train);
-      splits.val = std::move(sides.val);
-    });
-  } else {
-    if (with_training) splits.train = open(Split::kTraining);
-    if (config.data.val) splits.val = open(Split::kValidation);
+  const DatasetSource training = source_for(files, config, Split::kTraining, run);
+  if (with_training) {
+    take_decisions(config, Json::parse(wait_for_leader(group, [&training] {
+                     const auto& decide = find_dataset_format(training).decide;
+                     return json_text(decide ? decide(training) : Json::object());
+                   })));
   }
-  splits.classes = classes;
+  if (with_training || config.data.val_split) splits.train = open(Split::kTraining);
+  if (config.data.val) splits.val = open(Split::kValidation);
+  const auto contents =
+      splits.train ? divide(group, training, splits) : std::array<std::string, 2>();
   if (splits.train) {
     splits.identity.train = identify(group, config, "data.train", config.data.train, *splits.train);
+    splits.identity.train->contents = contents[0];
   }
   if (splits.val) {
     splits.identity.val = identify(group, config, "data.val",
                                    config.data.val.value_or(config.data.train), *splits.val);
+    splits.identity.val->contents = contents.at(config.data.val_split ? 0 : 1);
   }
   return splits;
 }
@@ -97,18 +153,18 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
 }  // namespace
 
 TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
-                       const std::optional<Path>& run_folder) {
-  Splits splits = open_chosen_splits(files, group, given, {}, /*with_training=*/true, run_folder);
+                       const DataUser& run) {
+  Splits splits = open_chosen_splits(files, group, given, /*with_training=*/true, run);
   Config config;
-  group.all_or_none([&] { config = resolve_for_data(given, splits.train.get()); });
+  group.all_or_none([&] { config = resolve_for_data(*splits.config, splits.train.get()); });
   log::info("data: ", splits.train->size(), " training and ", splits.val ? splits.val->size() : 0,
             " validation images, ", describe_input(config, splits.classes.size()));
   return {.config = std::move(config), .splits = std::move(splits)};
 }
 
 TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
-                                const std::optional<Path>& run_folder) {
-  TrainingData data = open_data(files, group, given, run_folder);
+                                const DataUser& run) {
+  TrainingData data = open_data(files, group, given, run);
   if (given.train.global_batch > data.splits.train->size()) {
     given.refuse_key("train.global_batch", "is ", given.train.global_batch, ", but ",
                      given.data.train, " has only ", counted(data.splits.train->size(), "image"),
@@ -122,12 +178,14 @@ AuditedData for_audit(FileSystem& files, const Config& config, const Splits& spl
           .config = config,
           .labels = find_task(config).labels,
           .train = splits.train.get(),
-          .val = splits.val.get()};
+          .val = splits.val.get(),
+          .leaves_some_out = splits.leaves_some_out};
 }
 
 void audit_on_leader(FileSystem& files, ProcessGroup& group, Device& device, const Config& config,
-                     const Splits& splits) {
+                     const Splits& splits, bool is_under_way) {
   AuditedData data = for_audit(files, config, splits);
+  data.is_under_way = is_under_way;
   data.bind_thread = [&device] { device.bind_thread(); };
   group.on_leader([&] { audit_data(data); });
 }
@@ -139,12 +197,20 @@ int64_t shard_buffer_bytes(const Config& config, const Splits& splits) {
 }
 
 Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Config& config,
-                             ClassList classes) {
+                             const Checkpoint& checkpoint) {
   if (!config.data.val && !config.data.val_split) {
     refuse("this run has no validation data; name some with --data");
   }
-  return open_chosen_splits(files, group, config, std::move(classes), /*with_training=*/false,
-                            /*run_folder=*/{});
+  Splits splits = open_chosen_splits(files, group, config, /*with_training=*/false,
+                                     {.folder = {}, .checkpoint = &checkpoint});
+  const std::optional<SplitIdentity>& held_out = checkpoint.manifest.run.data.val;
+  if (config.data.val_split && splits.identity.val != held_out) {
+    refuse("data.val_split now holds out ", describe_split(splits.identity.val), " of ",
+           config.data.train, ", but the run held out ", describe_split(held_out),
+           ", so it may have trained on these; put the data back as it was, or name other images "
+           "with --data");
+  }
+  return splits;
 }
 
 void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Splits& splits) {
@@ -164,7 +230,8 @@ void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Sp
 
 std::string describe_split(const std::optional<SplitIdentity>& identity) {
   if (!identity) return "none";
-  return cat(counted(identity->samples, "image"), " (fingerprint ", identity->fingerprint, ")");
+  return cat(counted(identity->samples, "image"), " (fingerprint ", identity->fingerprint,
+             identity->contents.empty() ? "" : ", contents ", identity->contents, ")");
 }
 
 }  // namespace cairn

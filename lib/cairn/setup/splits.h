@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cairn/checkpoint/manifest.h"
+#include "cairn/checkpoint/checkpoint.h"
 #include "cairn/data/audit/audit.h"
 #include "cairn/data/dataset.h"
 #include "cairn/device/device.h"
@@ -12,10 +12,22 @@ namespace cairn {
 
 /// The run's data. Either split may be absent.
 struct Splits {
+  /// The config by which it was read, with what the data has decided. The datasets refer to it.
+  std::shared_ptr<Config> config;
   ClassList classes;
   std::unique_ptr<Dataset> train;
   std::unique_ptr<Dataset> val;
   DataIdentity identity;
+  /// Whether some of the images that the source names are in neither split, on purpose.
+  bool leaves_some_out = false;
+};
+
+/// The run that data is opened for.
+struct DataUser {
+  /// Rank 0 must have locked it. It gets what a later start would have to find out again.
+  std::optional<Path> folder;
+  /// The newest checkpoint of a run that is under way.
+  const Checkpoint* checkpoint = nullptr;
 };
 
 /// The data of a run that trains, with the config that follows from it.
@@ -25,28 +37,28 @@ struct TrainingData {
 };
 
 /// Opens both splits, checks that all ranks see the same data, and finishes resolving the config.
-/// All ranks call it. `given` must outlive the datasets. The index of any shards is also kept in
-/// `run_folder`, which rank 0 must have locked.
+/// All ranks call it.
 TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
-                       const std::optional<Path>& run_folder = {});
+                       const DataUser& run = {});
 
 /// Does the same, and refuses training data that is less than a global batch.
 TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
-                                const std::optional<Path>& run_folder = {});
+                                const DataUser& run = {});
 
 /// Returns what the checks on data take. The arguments must outlive it.
 AuditedData for_audit(FileSystem& files, const Config& config, const Splits& splits);
 
 /// Has rank 0 make the checks on data. All ranks call it.
 void audit_on_leader(FileSystem& files, ProcessGroup& group, Device& device, const Config& config,
-                     const Splits& splits);
+                     const Splits& splits, bool is_under_way);
 
 /// Returns the most host memory that a rank takes for the blocks of shards.
 int64_t shard_buffer_bytes(const Config& config, const Splits& splits);
 
-/// Opens the validation split alone, with labels that follow `classes`.
+/// Opens the validation split alone, with the checkpoint's classes. It refuses to hold out other
+/// images than the run did.
 Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Config& config,
-                             ClassList classes);
+                             const Checkpoint& checkpoint);
 
 /// Applies `data.cache` and `data.cache_side`, which whatever loads training samples must do.
 /// Validation has the same pixels without.

@@ -27,7 +27,9 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source,
   if (is_published_model(files, source)) {
     const Json description = describe_published(files, source);
     config = config_of_published(description, source);
+    distrust_model_file(config);
     if (!is_hub_name(source)) recover_model_file(files, config, source);
+    apply_overrides(config, overrides);
     take_preprocessing(config, description, source, find_task(config).own_keys);
     if (find_task(config).labels != Labels::kNone) trained.classes = published_classes(description);
     trained.weights = open_weights(files, source, ema.value_or(false));
@@ -36,12 +38,12 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source,
         ema ? *ema : is_best_by_ema(source, find_checkpoint(files, source, kManifestName));
     auto [checkpoint, weights] = open_saved_weights(files, source, trained.is_ema);
     config = usable_config(files, checkpoint);
+    apply_overrides(config, overrides);
     trained.checkpoint = checkpoint;
     trained.classes = checkpoint.manifest.run.classes;
     trained.weights = std::move(weights);
   }
   if (ema == true) trained.is_ema = true;
-  apply_overrides(config, overrides);
   resolve_task_and_model(config);
   config = resolve_for_data(resolve_defaults(std::move(config)), nullptr);
   return trained;

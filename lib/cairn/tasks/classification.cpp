@@ -83,22 +83,25 @@ class ClassificationTask final : public ImageClassifier {
   }
 
  protected:
-  at::Tensor usual_loss(const at::Tensor& scores, const at::Tensor& labels,
-                        const Mixing& mixing) const override {
-    if (config().train.loss == "bce") return binary_loss(scores, labels, mixing);
+  Loss usual_loss(const at::Tensor& scores, const at::Tensor& labels,
+                  const Mixing& mixing) const override {
+    if (config().train.loss == "bce") return Loss::of_mean(binary_loss(scores, labels, mixing));
     const double smoothing = config().train.label_smoothing;
     const at::Tensor log_probs = scores.log_softmax(1);
     if (weights().defined()) {
-      // As in PyTorch, the mean is weighted by the labels' weights.
-      return mixing.blend(labels, [&](const at::Tensor& own) {
-        const at::Tensor spread = log_probs.mul(weights()).mean(1).sum().mul(smoothing);
-        const at::Tensor sum = at::nll_loss(log_probs, own, weights(), at::Reduction::Sum);
-        return sum.mul(1 - smoothing).sub(spread).div(weights().index_select(0, own).sum());
+      // As in PyTorch, the mean is weighted by the labels' weights. Mixing only moves those around.
+      const at::Tensor scaled = weights().div(usual_weight());
+      const at::Tensor sum = mixing.blend(labels, [&](const at::Tensor& own) {
+        return at::nll_loss(log_probs, own, scaled, at::Reduction::Sum);
       });
+      return Loss::of_sum(
+          sum.mul(1 - smoothing).sub(log_probs.mul(scaled).mean(1).sum(), smoothing),
+          scaled.index_select(0, labels).sum());
     }
     const at::Tensor plain =
         mixing.blend(labels, [&](const at::Tensor& own) { return at::nll_loss(log_probs, own); });
-    return smoothing == 0 ? plain : plain.mul(1 - smoothing).sub(log_probs.mean(), smoothing);
+    return Loss::of_mean(
+        smoothing == 0 ? plain : plain.mul(1 - smoothing).sub(log_probs.mean(), smoothing));
   }
 
   at::Tensor probabilities(const at::Tensor& scores) const override { return scores.softmax(0); }

@@ -64,6 +64,24 @@ class DetectionTask final : public Task {
           batch, row);
   }
 
+  void fit_model(Model& model, const Dataset& data) const override {
+    constexpr int64_t kMaxImages = 256;
+    detector_->fit_model(model, [&] {
+      std::vector<Box> objects;
+      const int64_t count = std::min(data.size(), kMaxImages);
+      for (int64_t i = 0; i < count; ++i) {
+        try {
+          std::ranges::copy(transform_.for_validation(data, i * data.size() / count).boxes,
+                            std::back_inserter(objects));
+        } catch (const BadImage&) {
+          continue;  // Training deals with it as data.bad_images says.
+        }
+      }
+      std::erase_if(objects, [](const Box& box) { return box.is_ignored; });
+      return objects;
+    });
+  }
+
   Loss loss(Model& model, const Batch& batch, const Draws& /*draws*/) const override {
     return detector_->loss(
         detector_->loss_terms(run(model, batch.front()), targets_of(batch)).sum(0));

@@ -3,14 +3,38 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "cairn/config/key.h"
 #include "cairn/data/transforms/mixup.h"
 #include "cairn/kernels/kernels.h"
 
 namespace cairn {
+namespace {
+
+/// Returns "sigmoid" or "softmax" if that is the last thing to have computed the scores, or else
+/// "".
+std::string squashing_of(const at::Tensor& scores) {
+  constexpr std::array kNeutral{"View",   "UnsafeView", "Reshape", "Squeeze", "Unsqueeze",
+                                "Select", "Slice",      "ToCopy",  "Clone",   "Alias",
+                                "Clamp",  "Cat",        "Mean"};
+  for (auto node = scores.grad_fn(); node && node->num_outputs() > 0;
+       node = node->next_edge(0).function) {
+    const std::string name = node->name();
+    if (name.starts_with("SigmoidBackward") || name.starts_with("LogSigmoidBackward"))
+      return "sigmoid";
+    if (name.starts_with("SoftmaxBackward")) return "softmax";
+    if (std::ranges::none_of(kNeutral, [&](const char* start) { return name.starts_with(start); }))
+      break;
+  }
+  return "";
+}
+
+}  // namespace
 
 ImageClassifier::ImageClassifier(const Config& config, ClassList classes, at::Device device)
     : Task(config),
@@ -26,8 +50,8 @@ void ImageClassifier::see_training_data(const Dataset& data) {
   const TrainConfig& train = config_.train;
   if (!train.balance_classes && train.class_weights.empty()) return;
   std::vector<double> weights(classes_.size(), 1);
+  const std::vector<int64_t> counts = count_classes(data);
   if (train.balance_classes) {
-    const std::vector<int64_t> counts = count_classes(data);
     const auto present = static_cast<double>(std::ssize(counts) - std::ranges::count(counts, 0));
     std::ranges::transform(counts, weights.begin(), [&](int64_t count) {
       return count == 0 ? 1
@@ -45,12 +69,20 @@ void ImageClassifier::see_training_data(const Dataset& data) {
     }
     weights[static_cast<size_t>(found - classes_.begin())] *= weight;
   }
+  usual_weight_ = std::inner_product(counts.begin(), counts.end(), weights.begin(), 0.0) /
+                  static_cast<double>(data.size());
   weights_ = at::tensor(weights).to(at::kFloat).to(device_);
 }
 
 void ImageClassifier::check_model(Model& model, const Batch& batch) const {
   if (!config_.model.script) return;  // Any other was built for the classes.
-  const int64_t width = run(model, batch[kImages]).front().size(1);
+  const at::Tensor scores = run(model, batch[kImages]).front();
+  if (const std::string last = squashing_of(scores); !last.empty()) {
+    refuse(*config_.model.script, " ends in a ", last,
+           ", but Cairn scores logits and not probabilities; ",
+           "remove that layer, and give a loss of your own the logits too");
+  }
+  const int64_t width = scores.size(1);
   if (width > std::ssize(classes_)) {
     refuse("the model gives ", width, " scores for an image, but the data has ",
            counted(std::ssize(classes_), "class", "classes"), "; build it for that number, as in ",
@@ -86,8 +118,8 @@ at::Tensor ImageClassifier::Mixing::blend(
 Loss ImageClassifier::loss(Model& model, const Batch& batch, const Draws& draws) const {
   if (!mixes(augment_) || (!draws.recorded.defined() && !kernels::uses_gpu_kernels(device_))) {
     auto [images, lam] = mix_images(batch[kImages], augment_, draws.key);
-    return Loss::of_mean(train_on(model, std::move(images), batch[kLabels],
-                                  {.share = lam, .share_on_device = {}}, {}));
+    return train_on(model, std::move(images), batch[kLabels], {.share = lam, .share_on_device = {}},
+                    {});
   }
   // A graph and the kernel that mixes both read the draws from the device.
   at::Tensor mix = draws.recorded;
@@ -96,8 +128,7 @@ Loss ImageClassifier::loss(Model& model, const Batch& batch, const Draws& draws)
     mix = at::empty({std::ssize(numbers)}, device_);
     queue_write(std::as_bytes(std::span(numbers)), mix);
   }
-  return Loss::of_mean(
-      train_on(model, batch[kImages], batch[kLabels], {.share_on_device = mix[Mix::kLam]}, mix));
+  return train_on(model, batch[kImages], batch[kLabels], {.share_on_device = mix[Mix::kLam]}, mix);
 }
 
 std::vector<float> ImageClassifier::draw(uint64_t random_key) const {
@@ -105,11 +136,12 @@ std::vector<float> ImageClassifier::draw(uint64_t random_key) const {
   return draw_mix(transform_.size(), transform_.size(), augment_, random_key).numbers();
 }
 
-at::Tensor ImageClassifier::train_on(Model& model, at::Tensor images, const at::Tensor& labels,
-                                     const Mixing& mixing, const at::Tensor& mix) const {
+Loss ImageClassifier::train_on(Model& model, at::Tensor images, const at::Tensor& labels,
+                               const Mixing& mixing, const at::Tensor& mix) const {
   const std::vector<at::Tensor> outputs = run(model, std::move(images), mix);
   if (!model.has(Function::kLoss)) return usual_loss(scores_in(outputs), labels, mixing);
-  return mixing.blend(labels, [&](const at::Tensor& own) { return own_loss(model, outputs, own); });
+  return Loss::of_mean(
+      mixing.blend(labels, [&](const at::Tensor& own) { return own_loss(model, outputs, own); }));
 }
 
 std::vector<at::Tensor> ImageClassifier::run(Model& model, at::Tensor images,

@@ -40,8 +40,8 @@ class ImageClassifier : public Task {
   };
 
   /// Returns Cairn's own loss for scores in fp32.
-  virtual at::Tensor usual_loss(const at::Tensor& scores, const at::Tensor& labels,
-                                const Mixing& mixing) const = 0;
+  virtual Loss usual_loss(const at::Tensor& scores, const at::Tensor& labels,
+                          const Mixing& mixing) const = 0;
   virtual at::Tensor probabilities(const at::Tensor& scores) const = 0;
   /// Returns the weight that evens out a class with `count` of the `total` images, among that many
   /// classes that have any.
@@ -60,10 +60,12 @@ class ImageClassifier : public Task {
   const ClassList& classes() const { return classes_; }
   /// Each class's weight in the loss, on the device. It is undefined if all are 1.
   const at::Tensor& weights() const { return weights_; }
+  /// The mean weight of a training sample's classes.
+  double usual_weight() const { return usual_weight_; }
 
  private:
-  at::Tensor train_on(Model& model, at::Tensor images, const at::Tensor& labels,
-                      const Mixing& mixing, const at::Tensor& mix) const;
+  Loss train_on(Model& model, at::Tensor images, const at::Tensor& labels, const Mixing& mixing,
+                const at::Tensor& mix) const;
   bool is_one_logit(const at::Tensor& scores) const;
 
   const Config& config_;
@@ -74,6 +76,7 @@ class ImageClassifier : public Task {
   ModelInput input_;
   AugmentConfig augment_;  ///< That of the present epoch.
   at::Tensor weights_;
+  double usual_weight_ = 1;
 };
 
 }  // namespace cairn

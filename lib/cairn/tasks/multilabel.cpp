@@ -104,12 +104,12 @@ class MultiLabelTask final : public ImageClassifier {
   }
 
  protected:
-  at::Tensor usual_loss(const at::Tensor& scores, const at::Tensor& labels,
-                        const Mixing& mixing) const override {
+  Loss usual_loss(const at::Tensor& scores, const at::Tensor& labels,
+                  const Mixing& mixing) const override {
     const double smoothing = config().train.label_smoothing;
     const at::Tensor targets = mixing.blend(labels, [](const at::Tensor& own) { return own; });
-    return at::binary_cross_entropy_with_logits(
-        scores, targets.mul(1 - smoothing).add_(smoothing / 2), {}, weights());
+    return Loss::of_mean(at::binary_cross_entropy_with_logits(
+        scores, targets.mul(1 - smoothing).add_(smoothing / 2), {}, weights()));
   }
 
   at::Tensor probabilities(const at::Tensor& scores) const override { return scores.sigmoid(); }

@@ -92,9 +92,12 @@ class Task : public Presenter {
 
   /// Called once before training, so that the loss can depend on how often each class occurs.
   virtual void see_training_data(const Dataset& /*data*/) {}
-  /// Called once in a new run, with a batch of blank samples and the model in evaluation mode. It
-  /// refuses a model that would train, but not as the user means it to.
+  /// Called once in a new run, with a batch of blank samples and the model in evaluation mode with
+  /// its backbone frozen. It refuses a model that would train, but not as the user means it to.
   virtual void check_model(Model& /*model*/, const Batch& /*batch*/) const {}
+  /// Called once in a new run on rank 0, when the model has its first weights. It may change the
+  /// model's buffers to suit the data.
+  virtual void fit_model(Model& /*model*/, const Dataset& /*data*/) const {}
   /// Called before each step with its epoch, counted from 0. It must not change what `load` does.
   virtual void begin_epoch(int64_t /*epoch*/) {}
 

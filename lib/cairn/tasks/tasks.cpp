@@ -45,11 +45,6 @@ void take_saved_use(Config& config, const SavedUse& use) {
     return;
   }
   take("data.image_size", data.image_size.has_value(), use.input[1]);
-  if (!use.mean.empty() && !config.is_set("data.mean") && !config.model.weights &&
-      (use.mean != data.mean || use.std != data.std)) {
-    log::warn(path, " was published for data.mean ", Json(use.mean), " and data.std ",
-              Json(use.std), ", which are not the defaults; set them if it is pretrained");
-  }
 }
 
 }  // namespace
@@ -82,7 +77,7 @@ void resolve_task_and_model(Config& config) {
                       ", but the task is ", task.name);
   }
   refuse_unused_keys(config);
-  if (!model.can_recompute && config.memory.activation_checkpointing) {
+  if (!model.can_recompute && config.memory.activation_checkpointing == true) {
     config.refuse_key("memory.activation_checkpointing", "cannot see the blocks of a ", model.name,
                       " model; remove it");
   }

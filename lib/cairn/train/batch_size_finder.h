@@ -4,31 +4,44 @@
 
 namespace cairn {
 
-/// Settles the micro-batch size, which it keeps in the rank context's layout, and allocates the
-/// loaders for it. All ranks make the same calls, and end with the same size.
+/// Returns the least size that `train.micro_batch: auto` may take for this model.
+int64_t least_micro_batch(const Config& config, const Model& model);
+
+/// Whether the run turns activation checkpointing on when memory is short.
+bool may_recompute(const Config& config);
+
+/// Fits a step into the memory. It settles the micro-batch size, which it keeps in the rank
+/// context's layout, and allocates the loaders for it. All ranks make the same calls, and end with
+/// the same settings.
 class BatchSizeFinder {
  public:
   BatchSizeFinder(const Config& config, ProcessGroup& group, RankContext& context, Replica& replica)
       : config_(config), group_(group), context_(context), replica_(replica) {}
 
   /// A fresh run with `auto` takes the largest size that is foreseen to fit on every rank. A
-  /// resumed one starts with its saved size, because only running out of memory is reason enough to
-  /// change its bits.
-  void choose(bool is_fresh);
+  /// resumed one keeps its size, unless it `may_shrink` and must.
+  void choose(bool is_fresh, bool may_shrink);
 
-  /// With `auto`, moves to a smaller size. Otherwise, or if there is none, it throws `oom`.
-  void shrink(const SharedOutOfMemory& oom);
+  /// Recomputes activations from now on, or else moves to a smaller size if the size is `auto` and
+  /// the run `may_shrink`. If it can do neither, it throws `oom`.
+  void make_room(const SharedOutOfMemory& oom, bool may_shrink);
 
  private:
   /// The least of the ranks' answers. `answer` may issue no collective.
   int64_t min_over_ranks(const std::function<int64_t()>& answer);
   int64_t largest_that_fits(int64_t most);
-  void allocate(int64_t micro_batch);
+  int64_t choose_for_new_run();
+  /// With `rehearses`, it makes a dry run at that very size.
+  bool is_foreseen_to_fit(int64_t size, bool rehearses);
+  /// Returns false if that is on already, or is not allowed.
+  bool start_recomputing();
+  void allocate(int64_t micro_batch, bool may_shrink);
 
   const Config& config_;
   ProcessGroup& group_;
   RankContext& context_;
   Replica& replica_;
+  bool recomputes_ = false;
 };
 
 }  // namespace cairn

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cairn/models/architectures.h"
+#include "cairn/train/batch_size_finder.h"
 #include "cairn/train/replica.h"
 
 namespace cairn {
@@ -35,16 +36,65 @@ void add_snapshot(MemoryPlan& plan, int64_t bytes, const Device& device, int64_t
   }
 }
 
+MemoryPlan plan_as_set(const Config& config, ProcessGroup& group, const RankContext& context,
+                       const Splits& data, bool chooses) {
+  Device& device = *context.device;
+  device.release_cache();
+  const int64_t free = free_share_of(device, /*sharers=*/1);
+  device.set_limit(free);
+  MemoryTracker tracker(device);
+  Replica replica(config, group, context, data, tracker);
+  MemoryEstimator estimator = replica.make_estimator();
+  const int64_t room = context.planning_room();
+  estimator.explore(kMaxMicroBatch, std::min(room, free), /*until_clear=*/false);
+  TORCH_CHECK_WITH(OutOfMemoryError, estimator.smallest(),
+                   "not even the smallest micro-batch fits in the ", format_bytes(free),
+                   " that are free");
+  if (estimator.peak(2) > room) estimator.dry_run(3);  // A second size to extrapolate from.
+
+  MemoryPlan plan;
+  const int64_t smallest = estimator.smallest().value();
+  const int64_t least = chooses ? least_micro_batch(config, replica.state().model) : 1;
+  const int64_t wanted = std::max(context.layout.micro_batch, least);
+  if (wanted < smallest) estimator.dry_run(wanted);
+  // Where the limit is more than this device has, what lies between cannot be run here.
+  const bool can_confirm =
+      room <= free || (estimator.peak(wanted) <= free && estimator.confirm(wanted));
+  if (room > free) estimator.forget_failures();
+  const int64_t fitting = can_confirm ? estimator.largest_confirmed(room, wanted)
+                                      : estimator.largest_within(room, wanted);
+  plan.largest_micro_batch =
+      fitting < wanted ? fitting : std::max(wanted, estimator.largest_within(room, kMaxMicroBatch));
+  if (fitting == 0) estimator.confirm(smallest);
+  plan.smallest_need = estimator.peak(smallest);
+  const int64_t size = chooses ? std::min(wanted, std::max({fitting, smallest, least})) : wanted;
+  plan.micro_batch = BatchPlan(config.train.global_batch, size).largest();
+  const bool has_failed =
+      estimator.peak(plan.micro_batch) <= free && !estimator.confirm(plan.micro_batch);
+  plan.had_dry_run = estimator.is_confirmed(plan.micro_batch);
+  plan.phases = estimator.phases(plan.micro_batch);
+  plan.peak = estimator.peak(plan.micro_batch);
+  plan.limit = context.memory_limit;
+  plan.is_lower_bound = device.has_fallen_back(plan.micro_batch);
+  plan.fits = plan.peak <= room && ((!has_failed && !plan.is_lower_bound) || room > free);
+  plan.shard_buffers = shard_buffer_bytes(config, data);
+  if (group.is_leader()) add_snapshot(plan, replica.snapshot_bytes(), device, room);
+  return plan;
+}
+
 std::string settings_that_fit(Config config, ProcessGroup& group, const RankContext& context,
-                              const Splits& data) {
+                              const Splits& data, bool is_under_way) {
   const int64_t failed = context.layout.micro_batch;
   const auto plan_for = [&](const Config& variant) {
-    return plan_memory(variant, group, context, data, /*chooses=*/false);
+    return plan_as_set(variant, group, context, data, /*chooses=*/false);
   };
   const MemoryPlan plan = plan_for(config);
   if (plan.fits) {
     return cat("The plan for these settings is ", format_bytes(plan.peak),
-               ", so other processes may have taken the memory; `cairn doctor` names them.");
+               ", so other processes may have taken the memory; `cairn doctor` names them.",
+               is_under_way && !config.train.micro_batch
+                   ? " With --allow-changes, the run goes on with smaller micro-batches."
+                   : "");
   }
   std::string text = plan.largest_micro_batch > 0
                          ? cat("These settings need ", plan.is_lower_bound ? "more than " : "",
@@ -56,7 +106,8 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
     text += cat("\n  ", settings,
                 largest >= failed
                     ? ""
-                    : cat(settings.empty() ? "" : " ", "--set train.micro_batch=", largest));
+                    : cat(settings.empty() ? "" : " ", "--set train.micro_batch=", largest,
+                          is_under_way ? " --allow-changes" : ""));
   };
   offer("", plan.largest_micro_batch);
   if (config.train.val_batch) {
@@ -64,18 +115,17 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
     variant.train.val_batch.reset();
     offer("--set train.val_batch=auto", plan_for(variant).largest_micro_batch);
   }
-  if (!config.memory.activation_checkpointing && find_architecture(config).can_recompute) {
+  if (config.memory.activation_checkpointing != true && !config.train.cuda_graphs &&
+      find_architecture(config).can_recompute) {
     config.memory.activation_checkpointing = true;
     const int64_t largest = plan_for(config).largest_micro_batch;
     if (largest > plan.largest_micro_batch) {
       offer("--set memory.activation_checkpointing=true", largest);
     }
   }
-  const int64_t need =
-      config.train.micro_batch || plan.largest_micro_batch > 0 ? plan.peak : plan.smallest_need;
   text += plan.is_lower_bound
               ? "\n  a higher memory.limit, which `cairn plan` gives"
-              : cat("\n  --set memory.limit=", as_limit(context.limit_with_room_for(need)),
+              : cat("\n  --set memory.limit=", as_limit(context.limit_with_room_for(plan.peak)),
                     ", where that much is free");
   return text +
          "\nA lower train.precision or data.image_size, or ema.on_host on a GPU, also saves "
@@ -91,6 +141,7 @@ Json MemoryPlan::to_json() const {
           {"limit_bytes", limit},
           {"fits", fits},
           {"micro_batch", micro_batch},
+          {"activation_checkpointing", recomputes},
           {"rehearsed", had_dry_run},
           {"largest_micro_batch", largest_micro_batch},
           {"snapshot_bytes", snapshot},
@@ -100,7 +151,8 @@ Json MemoryPlan::to_json() const {
 }
 
 std::string MemoryPlan::to_text() const {
-  return cat(memory_table(phases), "\n\nWith micro-batches of ", micro_batch, ", a rank peaks at ",
+  return cat(memory_table(phases), "\n\nWith micro-batches of ", micro_batch,
+             recomputes ? " and activation checkpointing" : "", ", a rank peaks at ",
              is_lower_bound ? "more than " : "", format_bytes(peak), ", which ",
              fits ? "fits" : "does not fit", " in ", format_bytes(limit),
              had_dry_run ? "; steps of that size were run.\n" : ".\n",
@@ -120,57 +172,24 @@ std::string MemoryPlan::to_text() const {
 
 MemoryPlan plan_memory(const Config& config, ProcessGroup& group, const RankContext& context,
                        const Splits& data, bool chooses) {
-  Device& device = *context.device;
-  device.release_cache();
-  const int64_t free = free_share_of(device, /*sharers=*/1);
-  device.set_limit(free);
-  MemoryTracker tracker(device);
-  Replica replica(config, group, context, data, tracker);
-  MemoryEstimator estimator = replica.make_estimator();
-  const int64_t room = context.planning_room();
-  estimator.explore(kMaxMicroBatch, std::min(room, free), /*until_clear=*/false);
-  TORCH_CHECK_WITH(OutOfMemoryError, estimator.smallest(),
-                   "not even the smallest micro-batch fits in the ", format_bytes(free),
-                   " that are free");
-  if (estimator.peak(2) > room) estimator.dry_run(3);  // A second size to extrapolate from.
-
-  MemoryPlan plan;
-  const int64_t smallest = estimator.smallest().value();
-  const int64_t wanted = context.layout.micro_batch;
-  if (wanted < smallest) estimator.dry_run(wanted);
-  // Where the limit is more than this device has, what lies between cannot be run here.
-  const bool can_confirm =
-      room <= free || (estimator.peak(wanted) <= free && estimator.confirm(wanted));
-  if (room > free) estimator.forget_failures();
-  const int64_t fitting = can_confirm ? estimator.largest_confirmed(room, wanted)
-                                      : estimator.largest_within(room, wanted);
-  plan.largest_micro_batch =
-      fitting < wanted ? fitting : std::max(wanted, estimator.largest_within(room, kMaxMicroBatch));
-  if (fitting == 0) estimator.confirm(smallest);
-  plan.smallest_need = estimator.peak(smallest);
-  const int64_t size = chooses ? std::min(wanted, std::max(fitting, smallest)) : wanted;
-  plan.micro_batch = BatchPlan(config.train.global_batch, size).largest();
-  const bool has_failed =
-      estimator.peak(plan.micro_batch) <= free && !estimator.confirm(plan.micro_batch);
-  plan.had_dry_run = estimator.is_confirmed(plan.micro_batch);
-  plan.phases = estimator.phases(plan.micro_batch);
-  plan.peak = estimator.peak(plan.micro_batch);
-  plan.limit = context.memory_limit;
-  plan.is_lower_bound = device.has_fallen_back(plan.micro_batch);
-  plan.fits = plan.peak <= room && ((!has_failed && !plan.is_lower_bound) || room > free);
-  plan.shard_buffers = shard_buffer_bytes(config, data);
-  if (group.is_leader()) add_snapshot(plan, replica.snapshot_bytes(), device, room);
-  return plan;
+  MemoryPlan plain = plan_as_set(config, group, context, data, chooses);
+  if (plain.fits || !may_recompute(config)) return plain;
+  Config variant = config;
+  variant.memory.activation_checkpointing = true;
+  MemoryPlan leaner = plan_as_set(variant, group, context, data, chooses);
+  leaner.recomputes = true;
+  return leaner.fits ? leaner : plain;
 }
 
 void explain_out_of_memory(const SharedOutOfMemory& oom, const Config& config, ProcessGroup& group,
-                           const RankContext& context, const Splits& data, MemoryTracker& tracker) {
+                           const RankContext& context, const Splits& data, MemoryTracker& tracker,
+                           bool is_under_way) {
   group.all_or_none([&] {
     if (oom.rank() != group.rank()) return;
     const PhaseMemory reached = tracker.current();
     std::string advice;
     try {
-      advice = settings_that_fit(config, group, context, data);
+      advice = settings_that_fit(config, group, context, data, is_under_way);
     } catch (const c10::OutOfMemoryError&) {
       advice =
           "What is free here cannot hold the model and its smallest micro-batch; `cairn doctor` "

@@ -17,6 +17,7 @@ struct MemoryPlan {
   int64_t peak = 0;
   int64_t limit = 0;
   bool fits = false;
+  bool recomputes = false;          ///< Whether `auto` turns activation checkpointing on.
   bool had_dry_run = false;         ///< Whether the peaks were measured at this very size.
   bool is_lower_bound = false;      ///< Whether some kernels were taken for want of memory.
   int64_t largest_micro_batch = 0;  ///< 0 if none fits.
@@ -42,6 +43,7 @@ MemoryPlan plan_memory(const Config& config, ProcessGroup& group, const RankCont
 /// would fit. The run's memory must have been freed.
 [[noreturn]] void explain_out_of_memory(const SharedOutOfMemory& oom, const Config& config,
                                         ProcessGroup& group, const RankContext& context,
-                                        const Splits& data, MemoryTracker& tracker);
+                                        const Splits& data, MemoryTracker& tracker,
+                                        bool is_under_way);
 
 }  // namespace cairn

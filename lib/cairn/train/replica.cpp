@@ -37,7 +37,7 @@ Replica::Replica(const Config& config, ProcessGroup& group, const RankContext& c
       tracker_(tracker),
       task_(find_task(config).make(config, data.classes, device_.where())),
       blank_source_(task_->source(*data.train, Split::kTraining)),
-      state_(config, data, device_.where()),
+      state_(config, data, device_.where(), context.layout.ranks),
       train_step_(config, group, device_, *task_, *data.train, state_, context.layout.ranks) {
   task_->see_training_data(*data.train);
   if (data.val) validator_.emplace(config, group, device_, *task_, *data.val);

@@ -8,12 +8,12 @@
 
 namespace cairn {
 
-StepTotals::StepTotals(int64_t terms, int64_t record_size, at::Device device) {
+StepTotals::StepTotals(int64_t terms, int64_t record_size, int64_t slices, at::Device device) {
   // The record starts at a multiple of 16 bytes.
   const int64_t record_start = 4 * divide_up(kFirstTerm + terms, 4);
-  flat_ = at::zeros({record_start + record_size}, device);
+  flat_ = at::zeros({slices * divide_up(record_start + record_size, slices)}, device);
   loss_numbers_ = flat_.slice(0, 0, kFirstTerm + terms);
-  buffer_record_ = flat_.slice(0, record_start);
+  buffer_record_ = flat_.narrow(0, record_start, record_size);
 }
 
 at::Tensor StepTotals::numbers_of(const Loss& loss, int64_t samples) const {

@@ -10,7 +10,8 @@ namespace cairn {
 /// loss, its weight, its terms, and the record of the buffers' changes.
 class StepTotals {
  public:
-  StepTotals(int64_t terms, int64_t record_size, at::Device device);
+  /// The tensor can be cut into that many equal slices.
+  StepTotals(int64_t terms, int64_t record_size, int64_t slices, at::Device device);
 
   const at::Tensor& flat() const { return flat_; }
   const at::Tensor& buffer_record() const { return buffer_record_; }

@@ -11,10 +11,10 @@
 
 namespace cairn {
 
-TrainState::TrainState(const Config& config, const Splits& data, at::Device device)
+TrainState::TrainState(const Config& config, const Splits& data, at::Device device, int64_t ranks)
     : model(config, count_outputs(config, data.classes), device),
       journal(model.table()),
-      gradients(model.table()),
+      gradients(model.table(), ranks),
       optimizer(make_optimizer(model, config)),
       callbacks(config),
       progress(data.train->size(), config.train.global_batch, config.total_epochs()) {
@@ -39,16 +39,13 @@ StateList TrainState::parts() {
 }
 
 void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config& config,
-                            const ClassList& classes) {
+                            const Task& task, const Splits& data) {
   if (config.model.weights) {
     const std::string& source = *config.model.weights;
     HeadClasses head;
     group.on_leader([&] {
-      if (!is_hub_name(source) && !files.exists(source)) {
-        config.refuse_key("model.weights", "is ", source, ", which does not exist");
-      }
       head = {.theirs = classes_of_weights(files, source),
-              .ours = classes,
+              .ours = data.classes,
               .prefix = model.class_module() + "."};
     });
     load_weights(files, group, config.model, model, model.head() + ".", head);
@@ -59,6 +56,8 @@ void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config
     log::info("weights: ", config.model.script ? "from " + *config.model.script
                                                : cat("random, from seed ", config.seed));
   }
+  group.on_leader([&] { task.fit_model(model, *data.train); });
+  broadcast_tensors(group, model.buffers());
   if (ema) ema->copy_live();
 }
 

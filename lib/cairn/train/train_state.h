@@ -11,6 +11,7 @@
 #include "cairn/optim/loss_scaler.h"
 #include "cairn/optim/updater.h"
 #include "cairn/setup/splits.h"
+#include "cairn/tasks/task.h"
 #include "cairn/train/callback_list.h"
 #include "cairn/train/loss_trend.h"
 
@@ -19,14 +20,16 @@ namespace cairn {
 /// Everything that training changes. Building it allocates all of its memory, the same for a fresh
 /// run as for a resumed one.
 struct TrainState {
-  TrainState(const Config& config, const Splits& data, at::Device device);
+  /// The gradients are laid out for a sum over that many ranks.
+  TrainState(const Config& config, const Splits& data, at::Device device, int64_t ranks = 1);
 
   /// The one list that saving and restoring walk.
   StateList parts();
 
-  /// Gives all ranks rank 0's initial weights, or those of `model.weights`.
-  void initialise(FileSystem& files, ProcessGroup& group, const Config& config,
-                  const ClassList& classes);
+  /// Gives all ranks rank 0's initial weights, or those of `model.weights`, as the task has fitted
+  /// them to the data.
+  void initialise(FileSystem& files, ProcessGroup& group, const Config& config, const Task& task,
+                  const Splits& data);
 
   void restore(FileSystem& files, ProcessGroup& group, const Checkpoint& checkpoint);
 

@@ -36,7 +36,7 @@ TrainStep::TrainStep(const Config& config, ProcessGroup& group, Device& device, 
       state_(state),
       samples_(config, data),
       plan_(config.train.global_batch, config.train.global_batch),
-      totals_(std::ssize(task.loss_terms()), state.journal.record_size(), device_.where()) {
+      totals_(std::ssize(task.loss_terms()), state.journal.record_size(), ranks, device_.where()) {
   // One rank adds its micro-batches in their order anyway.
   if (config.train.is_any_layout() && ranks > 1) {
     sync_ = std::make_unique<OrderedSync>(state.gradients, totals_.flat(), group, ranks);
@@ -65,18 +65,20 @@ void TrainStep::enter_largest_stage() {
 
 void TrainStep::dry_run(const Batch& batch) {
   enter_largest_stage();
-  run_passes(batch, plan_.at(0), /*loss_scale=*/1, /*is_last=*/false);
+  run_passes(batch, plan_.at(0), /*loss_scale=*/1, [] {});
 }
 
 void TrainStep::check_model() {
   constexpr int64_t kSamples = 2;
   Batch batch = task_.source(data_, Split::kTraining)->allocate(device_, kSamples);
   for (at::Tensor& part : batch) part = part.zero_().to(device_.where());
-  const c10::AutoGradMode no_graph(false);
+  if (!state_.model.flaw().empty()) refuse(state_.model.flaw());
   const AutocastScope autocast(device_.where().type(), config_.train.precision);
+  state_.model.set_frozen(true);  // Only the head then keeps its activations.
   state_.model.set_training(false);
   state_.journal.begin_step();
   run_and_undo(kSamples, "checking the model", [&] { task_.check_model(state_.model, batch); });
+  state_.model.set_frozen(false);
 }
 
 void TrainStep::prepare_graph(int64_t size) {
@@ -120,7 +122,7 @@ StepOutcome TrainStep::step(double lr, const std::function<StepRequests()>& requ
   } catch (...) {
     failure = std::current_exception();  // The other ranks hear of it in the vote.
   }
-  times_.time(Stage::kUpdate, [this] { sync_->begin_step(); });
+  times_.time(Stage::kUpdate, [this] { sync_->begin_step(rounds()); });
   totals_.flat().zero_();
 
   Votes votes;
@@ -188,18 +190,18 @@ TrainStep::Votes TrainStep::accumulate_and_reduce(double loss_scale,
     }
   };
   Votes votes;
-  for (int64_t round = 0; round < divide_up(plan_.count(), group_.size()); ++round) {
+  for (int64_t round = 0; round < rounds(); ++round) {
     if (round > 0) times_.time(Stage::kAllReduce, [this] { sync_->next_round(); });
     if (round >= std::ssize(shard_)) continue;
     unless_failed([&] {
       Batch batch;
       times_.time(Stage::kData, [&] { batch = loader_->next(); });
       run_passes(batch, shard_[static_cast<size_t>(round)], loss_scale,
-                 round + 1 == std::ssize(shard_));
+                 [&] { sync_->before_backward(/*is_last=*/round + 1 == std::ssize(shard_)); });
       if (device_.has_fallen_back(batch.front().size(0))) {
         TORCH_CHECK_WITH(OutOfMemoryError, !config_.train.is_any_layout(),
-                         "a convolution had no room for its workspace, and under any-layout no "
-                         "other kernel may take its place");
+                         "a convolution had no room for its workspace, and another kernel would "
+                         "change the bits");
         votes.fell_back = 1;
       }
       times_.time(Stage::kData, [this] { loader_->upload_ahead(); });
@@ -220,7 +222,7 @@ TrainStep::Votes TrainStep::accumulate_and_reduce(double loss_scale,
 }
 
 void TrainStep::run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale,
-                           bool is_last) {
+                           const std::function<void()>& before_backward) {
   kick_watchdog();
   const auto key_for = [&](Purpose purpose) {
     return random_key(config_.seed, purpose, state_.progress.step() + 1, micro.index);
@@ -244,7 +246,7 @@ void TrainStep::run_passes(const Batch& batch, const MicroBatch& micro, double l
 
     pass = "backward";
     if (!replays) {
-      if (is_last) sync_->before_last_backward();
+      before_backward();
       times_.time(Stage::kBackward,
                   [&] { value_per_sample(loss, samples).mul(share * loss_scale).backward(); });
     }

@@ -100,7 +100,9 @@ class TrainStep {
   void run_and_undo(int64_t size, const char* const& what, const std::function<void()>& passes);
   /// Computes a loss in training mode and in the run's precision.
   Loss forward(const Batch& batch, const Draws& draws);
-  void run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale, bool is_last);
+  void run_passes(const Batch& batch, const MicroBatch& micro, double loss_scale,
+                  const std::function<void()>& before_backward);
+  int64_t rounds() const { return divide_up(plan_.count(), group_.size()); }
   /// Runs this rank's micro-batches and sums all with its peers, in the same collectives whether or
   /// not it fails. What it threw is left in `failure`.
   Votes accumulate_and_reduce(double loss_scale, const std::function<StepRequests()>& requests,

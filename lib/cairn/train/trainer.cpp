@@ -50,11 +50,12 @@ void Trainer::allocate(const Inputs& inputs) {
   if (!checkpoint) group_.all_or_none([this] { train_step().check_model(); });
   batch_size_finder_ =
       std::make_unique<BatchSizeFinder>(config_, group_, inputs.context, *replica_);
-  batch_size_finder_->choose(/*is_fresh=*/inputs.setup.kind == StartKind::kFresh);
+  batch_size_finder_->choose(/*is_fresh=*/!checkpoint,
+                             /*may_shrink=*/!checkpoint || request_.allow_changes);
   group_.on_leader([this] { replica_->allocate_snapshot(); });
   log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
-            " parameters, ", config_.optimizer.name, ", ", config_.train.precision,
-            state().ema ? ", EMA" : "",
+            " parameters, ", config_.optimizer.name, " at a rate of ", config_.optimizer.lr.value(),
+            ", ", config_.train.precision, state().ema ? ", EMA" : "",
             state().model.has(Function::kLoss) ? ", the model's own loss" : "");
   if (config_.train.freeze_epochs > 0 || config_.optimizer.backbone_lr_scale != 1) {
     log::info("head: ", state().model.head(), "; the rest is the backbone, and model.head can ",
@@ -71,7 +72,7 @@ void Trainer::restore(const Inputs& inputs) {
   tracker_.enter(Phase::kRestore);
   const std::optional<Checkpoint>& checkpoint = inputs.setup.checkpoint;
   if (!checkpoint) {
-    state().initialise(inputs.files, group_, config_, inputs.data.classes);
+    state().initialise(inputs.files, group_, config_, replica_->task(), inputs.data);
     return;
   }
   state().restore(inputs.files, group_, *checkpoint);
@@ -100,14 +101,18 @@ void Trainer::open_output(const Inputs& inputs) {
 void Trainer::announce_plan() const {
   const BatchPlan& plan = train_step().plan();
   const std::string micro_batches = counted(plan.count(), "micro-batch", "micro-batches");
-  log::info(
-      "sync: a batch of ", plan.global_batch(), " in ", micro_batches, " of up to ", plan.largest(),
-      ", gradients in ", counted(std::ssize(state().gradients.buckets()), "bucket"),
-      config_.train.is_any_layout() ? ", summed in the same order on any number of ranks" : "");
+  log::info("sync: a batch of ", plan.global_batch(), " in ", micro_batches, " of up to ",
+            plan.largest(), ", gradients in ",
+            counted(std::ssize(state().gradients.buckets()), "bucket"), "; the run can use ",
+            plan.count() > 1 ? "up to " : "", counted(plan.count(), "rank"));
   if (plan.count() < group_.size()) {
+    const int64_t share = divide_up(plan.global_batch(), group_.size());
     log::warn("with ", micro_batches, " for ", group_.size(), " ranks, ",
-              counted(group_.size() - plan.count(), "rank"),
-              " will be idle; lower train.micro_batch or raise train.global_batch");
+              counted(group_.size() - plan.count(), "rank"), " will be idle; ",
+              share < plan.largest()
+                  ? cat("to put them to work, pass --set train.micro_batch=", share)
+                  : "to put them to work, raise train.global_batch",
+              is_under_way() ? " and --allow-changes, which makes it another run" : "");
   }
   log::info(
       "schedule: ", config_.schedule.name, ", ", counted(config_.total_epochs(), "epoch"), " of ",
@@ -204,12 +209,14 @@ StepOutcome Trainer::step_until_it_fits(double lr) {
     } catch (const SharedOutOfMemory& oom) {
       if (!release_snapshot(oom)) {
         const int64_t before = train_step().plan().largest();
-        batch_size_finder_->shrink(oom);
-        events().write({{"event", "micro_batch"},
-                        {"step", progress().step() + 1},
-                        {"rank", oom.rank()},
-                        {"from", before},
-                        {"to", train_step().plan().largest()}});
+        batch_size_finder_->make_room(oom, !is_under_way() || request_.allow_changes);
+        if (train_step().plan().largest() != before) {
+          events().write({{"event", "micro_batch"},
+                          {"step", progress().step() + 1},
+                          {"rank", oom.rank()},
+                          {"from", before},
+                          {"to", train_step().plan().largest()}});
+        }
       }
       train_step().start();
     }

@@ -37,6 +37,9 @@ class Trainer {
   /// once.
   ExitCode run();
 
+  /// Whether the run has made a step, in this start or an earlier one.
+  bool is_under_way() const { return progress().step() > 0; }
+
  private:
   // The stages of starting, in their order.
   void allocate(const Inputs& inputs);
@@ -49,7 +52,7 @@ class Trainer {
   ExitCode train_to_end();
 
   /// Repeats the step for as long as it runs out of memory and something can be given up: first
-  /// the snapshot, which changes no bit, and then the micro-batch size.
+  /// the snapshot and the activations, which change no bit, and then the micro-batch size.
   StepOutcome step_until_it_fits(double lr);
   /// Frees rank 0's snapshot, if that may help with `oom`. Returns whether it did.
   bool release_snapshot(const SharedOutOfMemory& oom);

@@ -1,6 +1,7 @@
 #include "cairn/weights/load.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "cairn/checkpoint/restore.h"
@@ -107,6 +108,30 @@ std::string replaceable_part(const TensorFile& file, const NamedTensors& into,
   return file.mismatches(rest).empty() ? part : head;
 }
 
+/// Weights that the backbone has no place for make the rest another network, which nobody trained.
+/// Extra heads and tables do no harm.
+void require_whole_backbone(const TensorFile& file, const NamedTensors& known,
+                            const std::string& head) {
+  const auto is_of_backbone = [&](const std::string& name) {
+    if (name == "dist_token" || name == "reg_token" || name.starts_with("norm_pre.")) return true;
+    if (name.starts_with(head) || !(name.ends_with("weight") || name.ends_with("gamma")))
+      return false;
+    // It lies in a numbered block, within a module that this model has too.
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+      const size_t length = name.find('.', dot + 1) - dot - 1;
+      if (parse_integer(name.substr(dot + 1, length)))
+        return !tensors_under(name.substr(0, dot + 1), known).empty();
+    }
+    return false;
+  };
+  std::vector<std::string> extra = file.names_other_than(known);
+  std::erase_if(extra, std::not_fn(is_of_backbone));
+  if (extra.empty()) return;
+  refuse(file.path(),
+         " is for a deeper or another network than model.name, which has no place for ",
+         join_some(extra));
+}
+
 /// Which of `into` the file is to give as they are, as a letter for each. Those that it gives in
 /// another form are filled here.
 std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
@@ -126,6 +151,7 @@ std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
     choices += takes ? 'y' : 'n';
     if (takes) taken.push_back(named);
   }
+  if (file.mismatches(taken).empty()) require_whole_backbone(file, known, head);
   require_fit(file, taken, known);
   if (keeps_head) return choices;
   const int64_t rows =

@@ -6,7 +6,6 @@
 #include "cairn/config/key.h"
 #include "cairn/config/migration.h"
 #include "cairn/config/reader.h"
-#include "cairn/core/log.h"
 #include "cairn/hub/hub.h"
 #include "cairn/models/architectures.h"
 
@@ -31,15 +30,11 @@ Path find_published(FileSystem& files, const std::string& source,
 /// timm has the settings of its own models built in, so it downloads only their weights.
 Json describe_by_name(const std::string& source) {
   constexpr int kImageNetClasses = 1000;
-  log::warn(
-      "the cache has no config.json of ", source,
-      ", so its preprocessing is not known; set data.mean, ",
-      "data.std, data.crop_pct and data.interpolation as its model card says, or run once online");
   const std::string name = source.substr(source.find('/') + 1);
   const bool is_timms = source.find(":timm/") != std::string::npos;
   return {{"architecture", is_timms ? name.substr(0, name.find_first_of(".@")) : ""},
           {"num_classes", kImageNetClasses},
-          {"pretrained_cfg", Json::object()}};
+          {"pretrained_cfg", nullptr}};
 }
 
 void take_unset(Config& config, const Json& values, const std::string& source,
@@ -50,6 +45,12 @@ void take_unset(Config& config, const Json& values, const std::string& source,
     const std::string key = cat("data.", name);
     const bool is_set = config.is_set(key) && (key != "data.crop_pct" || config.data.crop_pct);
     const bool applies = key == "data.interpolation" || uses(key);
+    if (values.is_null() && applies && !is_set) {
+      refuse("the cache has no config.json of ", source,
+             ", so its preprocessing is not known; set data.mean, ",
+             "data.std, data.crop_pct and data.interpolation as its model card says, or run once "
+             "online");
+    }
     if (values.contains(name) && applies && !is_set) {
       assign_key(config, key, values.at(name), source);
     }
@@ -113,7 +114,8 @@ void take_preprocessing(Config& config, const Config& saved, const std::string& 
 Config config_of_published(const Json& description, const std::string& source) {
   Config config;
   assign_key(config, "model.name", description.at("architecture"), source);
-  const Json size = description.at("pretrained_cfg").value("input_size", Json());
+  const Json& published = description.at("pretrained_cfg");
+  const Json size = published.contains("input_size") ? published.at("input_size") : Json();
   if (size.is_array() && !size.empty()) assign_key(config, "data.image_size", size.back(), source);
   const Json own = description.value("cairn_config", Json::object());
   for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);

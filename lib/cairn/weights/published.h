@@ -12,13 +12,13 @@ namespace cairn {
 bool is_published_model(FileSystem& files, const std::string& source);
 
 /// Its config.json. Offline and without one, the architecture follows from a name of timm's, and is
-/// empty for any other.
+/// empty for any other. Its `pretrained_cfg` is then null.
 Json describe_published(FileSystem& files, const std::string& source);
 
 Path published_weights(FileSystem& files, const std::string& source);
 
 /// Takes the mean, deviation, crop and filter of a config.json, for the keys that are not set and
-/// that are among `task_keys`.
+/// that are among `task_keys`. It refuses to go without them if `pretrained_cfg` is null.
 void take_preprocessing(Config& config, const Json& description, const std::string& source,
                         const std::vector<std::string>& task_keys);
 

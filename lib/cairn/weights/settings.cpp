@@ -4,6 +4,7 @@
 #include "cairn/config/key.h"
 #include "cairn/config/migration.h"
 #include "cairn/config/reader.h"
+#include "cairn/core/hash.h"
 #include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
 #include "cairn/models/architectures.h"
@@ -30,6 +31,15 @@ std::optional<Checkpoint> checkpoint_behind(FileSystem& files, const std::string
 Json description_behind(FileSystem& files, const std::string& source) {
   if (is_published_model(files, source)) return describe_published(files, source);
   if (!files.is_file(source)) return nullptr;
+  const Path folder = Path(source).parent_path();
+  if (Json beside; is_published_model(files, folder) &&
+                   refusal_of([&] {
+                     if (published_weights(files, folder) == source)
+                       beside = describe_published(files, folder);
+                   }).empty() &&
+                   !beside.is_null()) {
+    return beside;
+  }
   const bool is_pickled = TorchFile::has_signature(read_start(*files.open(source), 32));
   Json description = is_pickled ? TorchFile(files, source).fields()
                                 : parse_json(SafetensorsReader(files, source).metadata("config"));
@@ -65,14 +75,24 @@ void take_model_settings(Config& config, Config trained, const std::string& orig
   }
 }
 
-}  // namespace
-
-void take_settings_from(Config& config, const Config& trained, const std::string& origin) {
-  take_preprocessing(config, trained, origin, find_task(config).own_keys);
-  take_model_settings(config, trained, origin);
+/// Returns the preprocessing that a training checkpoint of timm's was given as arguments.
+Json preprocessing_in_arguments(FileSystem& files, const std::string& source) {
+  Json values = Json::object();
+  if (!files.is_file(source) || !TorchFile::has_signature(read_start(*files.open(source), 32)))
+    return values;
+  const TorchFile file(files, source);
+  const Pickled* pickled = file.root().find("args");
+  const Json arguments = pickled != nullptr ? TorchFile::fields_of(*pickled) : Json();
+  for (const char* name : {"mean", "std"}) {
+    if (!arguments.contains(name) || !arguments.at(name).is_array() || arguments.at(name).empty())
+      continue;
+    const Json& given = arguments.at(name);
+    values[name] = given.size() == 1 ? Json::array({given[0], given[0], given[0]}) : given;
+  }
+  return values;
 }
 
-void take_settings_of_weights(FileSystem& files, Config& config) {
+void take_settings_of_source(FileSystem& files, Config& config) {
   const std::string source = config.model.weights.value();
   if (const auto checkpoint = checkpoint_behind(files, source)) {
     take_settings_from(config, checkpoint->config(), source);
@@ -91,10 +111,83 @@ void take_settings_of_weights(FileSystem& files, Config& config) {
     }
   } else {
     take_settings_of_detector(files, config);
+    take_preprocessing(config, {{"pretrained_cfg", preprocessing_in_arguments(files, source)}},
+                       source, find_task(config).own_keys);
+  }
+}
+
+std::string hash_weights(FileSystem& files, const ModelConfig& model) {
+  const std::string source = model.weights.value();
+  const auto weights = open_weights(files, source, model.weights_ema, model.weights_prefix);
+  return hash_file(*files.open(weights->path()));
+}
+
+}  // namespace
+
+void take_settings_from(Config& config, const Config& trained, const std::string& origin) {
+  take_preprocessing(config, trained, origin, find_task(config).own_keys);
+  take_model_settings(config, trained, origin);
+}
+
+void take_settings_of_weights(FileSystem& files, Config& config) {
+  const ModelConfig& model = config.model;
+  const Architecture& architecture = find_architecture(config);
+  const std::vector<std::string>& task_keys = find_task(config).own_keys;
+  if (model.weights) {
+    if (!is_hub_name(*model.weights) && !files.exists(*model.weights)) {
+      config.refuse_key("model.weights", "is ", *model.weights, ", which does not exist");
+    }
+    take_settings_of_source(files, config);
+  }
+  bool needs_mean = model.weights && architecture.has_no_usual_mean;
+  if (architecture.saved_use) {
+    const SavedUse use = architecture.saved_use(config);
+    take_preprocessing(config, {{"pretrained_cfg", use.preprocessing}}, model.script.value(),
+                       task_keys);
+    needs_mean = use.lacks_preprocessing;
+  }
+  if (!find_task(config).uses("data.mean")) return;
+  if (needs_mean && !(config.is_set("data.mean") && config.is_set("data.std"))) {
+    refuse(model.weights.value_or(model.script.value_or("")),
+           " does not say how its images were normalised; ",
+           "set data.mean and data.std as its model card says, such as [0.5, 0.5, 0.5] for both");
+  }
+  if ((model.weights || model.script) && config.is_set("data.mean")) {
+    log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
+              ", ", config.data.interpolation);
+  }
+}
+
+void identify_weights(FileSystem& files, Config& config, const Config* saved) {
+  ModelConfig& model = config.model;
+  model.weights_hash = saved != nullptr ? saved->model.weights_hash : std::nullopt;
+  if (!model.weights) return;
+  const std::string source = *model.weights;
+  config.origins["model.weights_hash"] = "model.weights is now " + source;
+  if (saved == nullptr) {
+    model.weights_hash = hash_weights(files, model);
     return;
   }
-  log::info("preprocessing: mean ", Json(config.data.mean), ", deviation ", Json(config.data.std),
-            ", ", config.data.interpolation);
+  const ModelConfig& before = saved->model;
+  if (!config.is_set("model.weights_ema")) model.weights_ema = before.weights_ema;
+  const bool is_same_name = model.weights == before.weights;
+  if (is_hub_name(source)) {
+    if (!is_same_name) model.weights_hash = source;  // A resume asks no server.
+    return;
+  }
+  // The user has not named it again, or it is a run, whose weights move on.
+  if (!files.exists(source) ||
+      (is_same_name &&
+       (config.origins["model.weights"] == saved->origins.at("model.weights") ||
+        !before.weights_hash || !files.is_file(source) || Path(source).filename() == kBestName))) {
+    return;
+  }
+  const std::string hash = hash_weights(files, model);
+  // A run that has no checksum can be compared only by its first source.
+  const bool is_moved = !before.weights_hash && before.weights &&
+                        (is_hub_name(*before.weights) || !files.exists(*before.weights) ||
+                         hash_weights(files, before) == hash);
+  if (!is_moved) model.weights_hash = hash;
 }
 
 std::vector<std::string> classes_of_weights(FileSystem& files, const std::string& source) {

@@ -5,8 +5,9 @@
 #include "cairn/core/findings.h"
 #include "cairn/data/mapped_dataset.h"
 
-// Checks on data that can be read, but probably not as its owner means it. They only warn, since
-// each of these things is sometimes meant.
+// Checks on data that can be read, but probably not as its owner means it. They refuse what would
+// make the result wrong unless a key confirms it, and warn of noise that any trainer takes as it
+// is.
 namespace cairn {
 
 /// Either split may be absent. Samples are numbered through both, with those for training first.
@@ -18,6 +19,10 @@ struct AuditedData {
   const Dataset* val = nullptr;
   /// Each thread calls it before it reads an image, as a loader thread binds the rank's device.
   std::function<void()> bind_thread = [] {};
+
+  bool is_under_way = false;
+  /// Whether some of the images that the source names are in neither split, on purpose.
+  bool leaves_some_out = false;
 
   int64_t train_size() const { return train == nullptr ? 0 : train->size(); }
   int64_t size() const { return train_size() + (val == nullptr ? 0 : val->size()); }
@@ -49,9 +54,6 @@ struct HashedSample {
 
 uint64_t hash_of_pixels(const Image& image);
 
-/// Hashes the files whose lengths show that they may be copies, the likeliest first, for a while.
-std::vector<HashedSample> hash_possible_copies(const AuditedData& data);
-
 /// Warns of images that are in both splits, or twice in one.
 void audit_copies(const AuditedData& data, std::vector<HashedSample> hashes);
 
@@ -72,7 +74,6 @@ class PictureAudit {
   std::mutex mutex_;
   std::vector<HashedSample> hashes_;
   std::vector<int64_t> blank_;
-  std::vector<int64_t> transparent_;
   std::vector<int64_t> deep_;
   int brightest_deep_ = 0;
   int brightest_ = 0;

@@ -33,9 +33,12 @@ void audit_split_folders(const AuditedData& data) {
     }
   }
   if (examples.size() < 2) return;
-  log::warn("the training data has images from the folders of several splits, such as ",
-            data.at(examples.begin()->second), " and ", data.at(examples.rbegin()->second),
-            "; unless that is meant, set data.train to the training split alone");
+  const DataConfig& config = data.config.data;
+  const bool is_chosen = !config.more_train.empty() || !data.files.is_folder(config.train);
+  doubt(data.is_under_way || is_chosen,
+        "the training data has images from the folders of several splits, such as ",
+        data.at(examples.begin()->second), " and ", data.at(examples.rbegin()->second),
+        "; set data.train to the training split alone, or to a list of the splits that are meant");
 }
 
 /// Finds images that lie beside those that a table or a list names, and are in neither split.
@@ -65,19 +68,51 @@ void audit_unlisted_images(const AuditedData& data) {
                 "add any that are meant to be used");
 }
 
+/// Returns how far the blocks are from a random order, where 1 is a single class in each.
+double sortedness(const Dataset& data) {
+  const std::vector<SampleBlock> blocks = data.blocks();
+  // It compares how often two samples have the same class, within a block and in all the data.
+  const auto share_alike = [](const auto& counts, int64_t total) {
+    double pairs = 0;
+    for (const auto& entry : counts)
+      pairs += static_cast<double>(entry.second * (entry.second - 1));
+    return total < 2 ? 0 : pairs / static_cast<double>(total) / static_cast<double>(total - 1);
+  };
+  std::map<int64_t, int64_t> all;
+  double within = 0;
+  for (size_t block = 0; block < blocks.size(); ++block) {
+    const int64_t end = block + 1 < blocks.size() ? blocks[block + 1].first : data.size();
+    std::map<int64_t, int64_t> own;
+    for (int64_t index = blocks[block].first; index < end; ++index) {
+      ++own[data.label(index)];
+      ++all[data.label(index)];
+    }
+    within += share_alike(own, end - blocks[block].first) / static_cast<double>(blocks.size());
+  }
+  const double by_chance = share_alike(all, data.size());
+  return by_chance < 1 ? (within - by_chance) / (1 - by_chance) : 0;
+}
+
 void audit_shuffle(const AuditedData& data) {
   const ShuffleShape shape(data.config, *data.train);
   if (data.config.data.sampler != "shuffle") {
     log::warn(
         "data.sampler is not `shuffle`, so the shards may be read in a random order, which is "
         "slow");
-  } else if (!shape.is_whole && shape.mixed_blocks < ShuffleShape::kBlocksInLane) {
-    log::warn(data.config.data.train, ": only ",
-              counted(std::max<int64_t>(shape.mixed_blocks, 1), "block is", "blocks are"),
-              " shuffled at a time, which is too few if the shards are sorted; raise "
-              "data.shuffle_window, ",
-              "or write smaller row groups");
+    return;
   }
+  if (shape.is_whole || shape.mixed_blocks >= ShuffleShape::kBlocksInLane) return;
+  const int64_t mixed = std::max<int64_t>(shape.mixed_blocks, 1);
+  const bool knows_order = data.labels == Labels::kClass;
+  if (knows_order &&
+      sortedness(*data.train) * ShuffleShape::kBlocksInLane < static_cast<double>(2 * mixed))
+    return;
+  doubt(data.is_under_way || data.config.data.shuffle_window || !knows_order,
+        data.config.data.train, ": only ", counted(mixed, "block is", "blocks are"),
+        " shuffled at a time, which is too few ",
+        knows_order ? "since the shards are sorted by class" : "if the shards are sorted",
+        "; shuffle them with `cairn data pack`, write smaller row groups, or raise "
+        "data.shuffle_window");
 }
 
 }  // namespace
@@ -87,7 +122,8 @@ void audit_files(const AuditedData& data) {
   if (!data.train->blocks().empty()) audit_shuffle(data);
   if (!is_loose_files(data.train)) return;
   audit_split_folders(data);
-  if (data.files.is_file(data.config.data.train)) audit_unlisted_images(data);
+  if (data.files.is_file(data.config.data.train) && !data.leaves_some_out)
+    audit_unlisted_images(data);
 }
 
 }  // namespace cairn

@@ -31,7 +31,7 @@ bool is_several_labels(std::string_view name, const std::set<std::string_view>& 
   return parts > 1;
 }
 
-void audit_names(const std::string& where, const ClassList& classes) {
+void audit_names(const std::string& where, const ClassList& classes, bool is_settled) {
   static const std::set<std::string> kPlaceholders{"",    "null", "nan", "na",
                                                    "n/a", "#n/a", "?",   "~"};
   std::map<std::string, std::string> by_letters;
@@ -47,16 +47,16 @@ void audit_names(const std::string& where, const ClassList& classes) {
       nameless.add(in_quotes(name));
     }
   }
-  alike.warn(where,
-             "they differ only in case, punctuation or ways that do not show, so spell them alike "
-             "if they are one");
-  nameless.warn(where + " has classes whose names stand for an empty one",
-                "name them, or remove what has no label");
+  alike.doubt(is_settled, where,
+              "they differ only in case, punctuation or ways that do not show, so spell them alike "
+              "if they are one, or else list the classes in data.class_names");
+  nameless.doubt(is_settled, where + " has classes whose names stand for an empty one",
+                 "name them, remove what has no label, or list the classes in data.class_names");
 }
 
 /// Labels of another kind, or folders of another kind, pass for classes.
 void audit_meaning(const std::string& where, const ClassList& classes,
-                   const std::vector<int64_t>& counts) {
+                   const std::vector<int64_t>& counts, bool is_settled) {
   static const std::set<std::string> kParts{"images",      "jpegimages", "labels",
                                             "annotations", "masks",      "imagesets"};
   constexpr int64_t kManyClasses = 8;
@@ -75,22 +75,25 @@ void audit_meaning(const std::string& where, const ClassList& classes,
     }
   }
   if (splits.size() > 1 || folders.count() > 1 || classes.size() == 1) {
-    log::warn(
-        where, " has the ", classes.size() == 1 ? "one class " : "classes ",
-        join_some(classes).substr(0, kMaxShown),
-        ", and that makes no sense for a classifier; name the folder whose subfolders are the ",
-        "classes, or set another task");
+    doubt(is_settled, where, " has the ", classes.size() == 1 ? "one class " : "classes ",
+          join_some(classes).substr(0, kMaxShown),
+          ", and that makes no sense for a classifier; name the folder whose subfolders are the ",
+          "classes", splits.size() > 1 ? cat(", such as ", Path(where) / "train") : "",
+          ", set another task, or list the classes in data.class_names");
   }
-  several.warn(where + " has labels that look like lists, and each counts as one class",
-               "give each image one class, or set task: multilabel");
-  fractions.warn(
+  several.doubt(
+      is_settled, where + " has labels that look like lists, and each counts as one class",
+      "give each image one class, set task: multilabel, or list the classes in data.class_names");
+  fractions.doubt(
+      is_settled,
       where + " has labels that look like measurements, and each value counts as a class",
       "set data.label_column to a column of classes");
   const int64_t lone = std::ranges::count(counts, 1);
   if (lone >= kManyClasses && 2 * lone > std::ssize(classes)) {
-    log::warn(where, ": ", lone, " of ", classes.size(),
-              " classes have a single image; if the labels are ids, ",
-              "set data.label_column, or name the folder whose subfolders are the classes");
+    doubt(is_settled, where, ": ", lone, " of ", classes.size(),
+          " classes have a single image; if the labels are ids, ",
+          "set data.label_column, or name the folder whose subfolders are the classes, and "
+          "otherwise list the classes in data.class_names");
   }
 }
 
@@ -111,17 +114,21 @@ void audit_labels(const AuditedData& data) {
     if (has_boxes && absent.count() == std::ssize(classes) && !config.more_train.empty()) {
       data.config.refuse_key("data.train", "has no boxes");
     }
-    audit_names(config.train, classes);
-    if (data.labels == Labels::kClass) audit_meaning(config.train, classes, counts);
+    const bool is_settled = data.is_under_way || config.class_names;
+    if (data.labels == Labels::kClass) {
+      audit_meaning(config.train, classes, counts,
+                    is_settled || data.config.is_set("data.label_column"));
+    }
+    audit_names(config.train, classes, is_settled || has_boxes);
     absent.warn(cat(config.train, " has no training ", things, " of these classes"), remedy);
   }
   if (data.val == nullptr) return;
   const std::string where = config.val.value_or(config.train);
   const Findings absent = absent_classes(classes, count_classes(*data.val));
   if (has_boxes && absent.count() == std::ssize(classes)) {
-    log::warn(where,
-              " has no validation boxes that count, so mAP is always 0 and `best` means nothing; ",
-              remedy);
+    doubt(data.is_under_way, where,
+          " has no validation boxes that count, so mAP is always 0 and `best` means nothing; ",
+          remedy);
   } else {
     absent.warn(cat(where, " has no validation ", things,
                     " of these classes, so the scores say nothing of them"),

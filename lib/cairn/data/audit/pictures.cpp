@@ -3,24 +3,10 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
 #include "cairn/core/parallel.h"
-#include "cairn/core/stopwatch.h"
 #include "cairn/data/audit/audit.h"
+#include "cairn/data/split/copies.h"
 
 namespace cairn {
-namespace {
-
-bool is_small_enough_to_decode(const AuditedData& data) {
-  constexpr int64_t kMaxImages = 2000;
-  constexpr int64_t kMaxBytes = int64_t{32} << 20;
-  int64_t bytes = 0;
-  for (int64_t sample = 0; sample < std::min(data.size(), kMaxImages); ++sample) {
-    const SamplePlace place = data.at(sample);
-    bytes += place.data->stored_bytes(place.index);
-  }
-  return data.size() <= kMaxImages && bytes <= kMaxBytes;
-}
-
-}  // namespace
 
 std::ostream& operator<<(std::ostream& out, const SamplePlace& sample) {
   return out << sample.data->sample_origin(sample.index);
@@ -40,7 +26,6 @@ void PictureAudit::see(int64_t sample, const Image& image) {
   const std::scoped_lock lock(mutex_);
   hashes_.push_back({.hash = hash, .sample = sample});
   if (is_blank) blank_.push_back(sample);
-  if (image.needed_alpha) transparent_.push_back(sample);
   if (image.was_deep) {
     deep_.push_back(sample);
     brightest_deep_ = std::max(brightest_deep_, brightest);
@@ -58,7 +43,8 @@ std::vector<HashedSample> PictureAudit::finish() {
     return found;
   };
   if (!deep_.empty() && brightest_deep_ <= kTopOf14Bits) {
-    among(deep_).warn(
+    among(deep_).doubt(
+        data_.is_under_way || data_.config.data.white_level,
         cat("these images of more than 8 bits reach only level ", brightest_deep_, " of 255"),
         "set data.white_level to the value that stands for white, which is 4095 for 12 bits");
   } else if (!hashes_.empty() && brightest_ <= kNearlyBlack) {
@@ -67,36 +53,31 @@ std::vector<HashedSample> PictureAudit::finish() {
               " of 255; if they are masks or counts, scale them up");
   }
   among(blank_).warn("these images are all of one colour", "remove them, or save them again");
-  among(transparent_)
-      .warn("parts of these images vanish into the background, since Cairn drops transparency",
-            "save them on a solid background");
   return std::move(hashes_);
 }
 
 void audit_data(const AuditedData& data) {
-  constexpr double kMaxSeconds = 2;
   constexpr int64_t kSampled = 32;
   audit_labels(data);
   audit_files(data);
-  const bool sees_all = is_small_enough_to_decode(data);
+  std::vector datasets{data.train, data.val};
+  std::erase(datasets, nullptr);
+  const bool sees_all = is_quick_to_decode(datasets) && data.at(0).data->has_image_stamps();
   const int64_t count = sees_all ? data.size() : std::min(data.size(), kSampled);
   // Each image of a shard that is far from the last costs a whole block.
   const bool is_spread = !sees_all && data.at(0).data->blocks().empty();
   PictureAudit pictures(data);
-  const Stopwatch watch;
   for_each_in_parallel(count, usable_cores(), [&](int64_t number) {
     const int64_t sample = is_spread ? number * data.size() / count : number;
     const SamplePlace place = data.at(sample);
     data.bind_thread();
     try {
-      if (watch.seconds() < kMaxSeconds) pictures.see(sample, place.data->image(place.index));
+      pictures.see(sample, place.data->image(place.index));
     } catch (const std::exception&) {
       return;  // Training reports it, by the policy for bad images.
     }
   });
-  const bool has_seen_all = sees_all && watch.seconds() < kMaxSeconds;
-  std::vector<HashedSample> hashes = pictures.finish();
-  audit_copies(data, has_seen_all ? std::move(hashes) : hash_possible_copies(data));
+  audit_copies(data, pictures.finish());
 }
 
 }  // namespace cairn

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "cairn/core/log.h"
+#include "cairn/data/sources/image_listing.h"
 
 namespace cairn {
 namespace {
@@ -21,8 +22,14 @@ void ChangeWatch::check(const Path& path, uint64_t listed_bytes, const FileInfo&
     refuse(path, " has changed since the data was listed: it had ", listed_bytes, " bytes and has ",
            found.bytes, "; put it back, or go on with the new data by --resume --allow-changes");
   }
-  if (found.modified > opened_at_ && found.modified <= nanoseconds_since_1970() &&
-      !has_warned_.exchange(true)) {
+  if (found.modified <= opened_at_ || found.modified > nanoseconds_since_1970()) return;
+  if (keeps_length_when_edited(path.native())) {
+    fail(path,
+         " has been written to since the data was listed, and any edit keeps the length of such a "
+         "file; --resume ",
+         "compares its contents, and goes on if they are the same");
+  }
+  if (!has_warned_.exchange(true)) {
     log::warn_for_node(
         path, " has been written to since the data was listed, and other files may have been too; ",
         "if their contents changed, this run cannot be repeated");

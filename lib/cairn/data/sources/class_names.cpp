@@ -1,10 +1,12 @@
 #include "cairn/data/sources/class_names.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "cairn/config/yaml.h"
+#include "cairn/core/findings.h"
 #include "cairn/core/log.h"
 #include "cairn/core/text_file.h"
 #include "cairn/data/sources/image_listing.h"
@@ -18,7 +20,7 @@ bool is_yaml_file(const Path& path) {
 }
 
 /// Its `names` are a list, or are given by number.
-void take_names_from_yaml(const std::string& text, ClassFile& file) {
+void take_names_from_yaml(const DatasetSource& source, const std::string& text, ClassFile& file) {
   const YAML::Node root = load_yaml(text).front();
   if (!root.IsMap()) return;
   if (const YAML::Node shape = root["kpt_shape"]) {
@@ -26,13 +28,16 @@ void take_names_from_yaml(const std::string& text, ClassFile& file) {
     file.keypoint_numbers = size_t{points} * numbers;
   }
   const YAML::Node names = root["names"];
-  if (!names) return;
+  if (!names) {
+    file.count = std::min<size_t>(root["nc"].as<size_t>(0), kMaxNumberedClasses);
+    return;
+  }
   if (!names.IsMap()) {
     file.names = names.as<ClassList>();
   } else {
     const auto numbered = names.as<std::map<int64_t, std::string>>();
     if (numbered.size() != names.size()) {
-      log::warn(file.path, ": a class's number comes twice; keep one");
+      doubt(source.is_under_way(), file.path, ": a class's number comes twice; keep one");
     }
     for (const auto& [number, name] : numbered) {
       if (number < 0 || number >= kMaxNumberedClasses) {
@@ -44,8 +49,8 @@ void take_names_from_yaml(const std::string& text, ClassFile& file) {
   }
   const auto count = root["nc"].as<size_t>(file.names.size());
   if (count != file.names.size()) {
-    log::warn(file.path, ": nc is ", count, ", but there are ", file.names.size(),
-              " names, which are what counts; check that none is missing");
+    doubt(source.is_under_way(), file.path, ": nc is ", count, ", but there are ",
+          file.names.size(), " names; correct the one or the other");
   }
 }
 
@@ -71,7 +76,13 @@ std::vector<Path> possible_class_files(const DatasetSource& source,
 
 const std::string& ClassFile::name_of(std::string_view label, const std::string& place) const {
   const int64_t number = parse_integer(label).value_or(-1);
-  if (number < 0 || number >= std::ssize(names)) {
+  if (number < 0) {
+    const auto named = std::ranges::find(names, label);
+    if (named != names.end()) return *named;
+    refuse(place, ": the label is ", in_quotes(label), ", but ", path,
+           " has no such name, and names the classes 0 to ", std::ssize(names) - 1);
+  }
+  if (number >= std::ssize(names)) {
     refuse(place, ": the label is ", in_quotes(label), ", but ", path, " names the classes 0 to ",
            std::ssize(names) - 1);
   }
@@ -87,16 +98,19 @@ ClassFile read_class_file(const DatasetSource& source, const Path& path) {
     for_each_line(text, [&](std::string_view line, int64_t number) {
       file.names.emplace_back(line);
       if (number != std::ssize(file.names) && !std::exchange(has_gap, true)) {
-        log::warn(path, ":", number - 1, ": this blank line names no class, so ", in_quotes(line),
-                  " is class ", file.names.size() - 1, "; remove the line, or put a name there");
+        doubt(source.is_under_way(), path, ":", number - 1, ": this blank line names no class, so ",
+              in_quotes(line), " is class ", file.names.size() - 1,
+              "; remove the line, or put a name there");
       }
     });
     return file;
   }
   // The folders that are searched may have YAML files of any other kind.
-  const bool has_names = text.starts_with("names") || text.find("\nnames") != std::string::npos;
+  const std::string lines = "\n" + text;
+  const bool has_names =
+      lines.find("\nnames") != std::string::npos || lines.find("\nnc:") != std::string::npos;
   try {
-    if (has_names || path == source.class_names) take_names_from_yaml(text, file);
+    if (has_names || path == source.class_names) take_names_from_yaml(source, text, file);
   } catch (const YAML::Exception& error) {
     refuse(path, ":", error.mark.line + 1, ": cannot read the classes' names: ", error.msg);
   }
@@ -119,9 +133,11 @@ ClassFile read_named_class_file(const DatasetSource& source) {
 ClassFile find_class_file(const DatasetSource& source, const std::vector<Path>& folders) {
   if (source.class_names) return read_named_class_file(source);
   ClassFile first;
+  ClassFile counted;
   for (const Path& path : possible_class_files(source, folders)) {
     if (first.names.empty()) {
       first = read_class_file(source, path);
+      if (counted.count == 0) counted = first;
       if (!first.names.empty()) log::info("classes: named by ", path);
       continue;
     }
@@ -134,12 +150,15 @@ ClassFile find_class_file(const DatasetSource& source, const std::vector<Path>& 
     if (other.names == first.names) {
       if (!first.keypoint_numbers) first.keypoint_numbers = other.keypoint_numbers;
     } else if (!other.names.empty()) {
-      log::warn("taking the classes' names from ", first.path, ", although ", path,
-                " has others; data.class_names chooses the file");
+      doubt(source.is_under_way(), first.path, " and ", path,
+            " give the classes other names; set data.class_names to the right file");
       break;
     }
   }
-  return first;
+  const bool keeps_classes = source.run_classes && source.run_classes->size() != counted.count;
+  if (!first.names.empty() || counted.count == 0 || keeps_classes) return first;
+  while (counted.names.size() < counted.count) counted.names.push_back(cat(counted.names.size()));
+  return counted;
 }
 
 }  // namespace cairn

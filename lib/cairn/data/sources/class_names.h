@@ -13,8 +13,11 @@ struct ClassFile {
   ClassList names;
   /// How many numbers follow each box for its keypoints, by a YAML file's `kpt_shape`.
   std::optional<size_t> keypoint_numbers;
+  /// The `nc` of a YAML file that has no names.
+  size_t count = 0;
 
-  /// Returns the name of the class with that number, or refuses the label. `place` is where it is.
+  /// Returns the name of the class with that number or name, or refuses the label. `place` is where
+  /// it is.
   const std::string& name_of(std::string_view label, const std::string& place) const;
 };
 
@@ -25,7 +28,8 @@ ClassFile read_class_file(const DatasetSource& source, const Path& path);
 ClassFile read_named_class_file(const DatasetSource& source);
 
 /// Reads that file if there is one. Otherwise it takes the first YAML file, classes.txt, .names or
-/// .labels file with names that the folders have, and warns if a later one disagrees.
+/// .labels file with names that the folders have, and doubts it if a later one disagrees. Without
+/// any, a YAML file's `nc` gives numbers for names.
 ClassFile find_class_file(const DatasetSource& source, const std::vector<Path>& folders);
 
 }  // namespace cairn

@@ -1,57 +1,47 @@
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <utility>
 
-#include "cairn/core/text_file.h"
 #include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_finder.h"
 #include "cairn/data/sources/image_listing.h"
 #include "cairn/data/sources/sections.h"
 #include "cairn/data/sources/table_columns.h"
+#include "cairn/data/sources/table_layout.h"
 
 namespace cairn {
 namespace {
-
-/// In a list without delimiters, a space comes between the path and the label. Both may have spaces
-/// of their own.
-CsvRow split_at_space(const DataConfig& data, std::string_view line) {
-  size_t end = line.rfind(' ');
-  if (end == std::string_view::npos) return {std::string(line)};
-  for (size_t word = 0, space = 0; (space = line.find(' ', word)) < end; word = space + 1) {
-    if (rank_of_extension(data, line.substr(word, space - word))) end = space;
-  }
-  return {std::string(trimmed(line.substr(0, end))), std::string(trimmed(line.substr(end)))};
-}
 
 class CsvLister {
  public:
   explicit CsvLister(const DatasetSource& source) : source_(source), columns_(source) {
     if (source.class_names) class_file_ = read_named_class_file(source);
-    const DataConfig& data = source.config.data;
-    if (data.delimiter && data.delimiter->size() != 1) {
-      source.config.refuse_key("data.delimiter", "must be one character, such as \";\" or \"\\t\"");
-    }
-    const CsvDialect dialect{
-        .encoding = data_encoding(data.encoding),
-        .delimiter = data.delimiter ? std::optional(data.delimiter->front()) : std::nullopt};
-    read_csv(source.files, source.path, dialect, [&](const CsvRow& row, int64_t line) {
-      const bool is_spaced = row.size() == 1 && (rows_.empty() || is_spaced_);
-      if (rows_.empty()) is_spaced_ = is_spaced;
-      take(is_spaced ? split_at_space(data, row.front()) : row, line);
+    const std::string wanted =
+        source.is_training() ? "train" : source.config.data.val_rows.value_or("val");
+    columns_.read([&](const CsvRow& row, int64_t line) {
+      const std::string_view split = columns_.split_in(row, line);
+      if (split.empty() || split == wanted) take(row, line);
     });
-    if (rows_.empty()) columns_.refuse_table();
+    if (rows_.empty()) {
+      refuse(source.path, " has no rows for ", wanted,
+             " in its split column; set data.split_column to none to use all rows");
+    }
     if (source.wants_label_lists()) {
       number_label_sets();
     } else {
       number_classes();
     }
-    long_rows_.warn(cat(source.path, ": passing over the extra cells of"),
-                    "put a name that has the delimiter in quotes");
+    long_rows_.doubt(
+        source.is_under_way() || source.config.is_set("data.delimiter"),
+        cat(source.path, " has more cells than columns in"),
+        "put a name that has the delimiter in quotes, or set data.delimiter to pass over them");
   }
 
-  /// The listing is the images' folder, the sets of labels, and then a packed `FileList`.
+  /// The listing is the images' folder, the sets of labels, the groups, and then a packed
+  /// `FileList`.
   std::string pack() {
     std::vector<std::string_view> names;
     names.reserve(rows_.size());
@@ -60,19 +50,25 @@ class CsvLister {
     std::string packed;
     pack_section(packed, finder.root().string());
     pack_label_sets(packed, sets_);
+    std::vector<std::string> groups;
+    for (const Row& row : rows_) {
+      if (columns_.has_groups()) groups.push_back(row.group);
+    }
+    pack_texts(packed, groups);
     packed += FileList::pack_classes(classes_);
     for (bool has_warned = false; const Row& row : rows_) {
       const ImageFinder::Found image = finder.find(row.path);
       if (!image.exists() && !std::exchange(has_warned, true)) {
         const std::string problem =
             cat(source_.path, ":", row.line, ": ", finder.describe_missing(image));
-        if (source_.config.data.bad_images != "skip") refuse(problem);
+        if (source_.config.data.bad_images != "skip" || image.path.find("://") != std::string::npos)
+          refuse(problem);
         log::warn(problem);
       }
-      FileList::pack_file(packed, image.path, image.info.bytes,
+      FileList::pack_file(packed, image.path, ListedFile(image.info),
                           sets_.empty() ? row.label->second : row.set);
     }
-    finder.warn_of_namesakes();
+    finder.doubt_namesakes();
     return packed;
   }
 
@@ -82,11 +78,11 @@ class CsvLister {
     std::string path;
     Labels::const_iterator label;
     int64_t line;
+    std::string group;
     size_t set = 0;
   };
 
   void take(const CsvRow& row, int64_t line) {
-    if (!columns_.is_data(row, line)) return;
     std::string path = columns_.path_in(row);
     const bool has_lists = source_.wants_label_lists();
     std::string label;
@@ -110,29 +106,35 @@ class CsvLister {
     if (class_file_ && !has_lists) {
       label = class_file_->name_of(label, cat(source_.path, ":", line));
     }
-    rows_.push_back(
-        {.path = std::move(path), .label = labels_.emplace(label, 0).first, .line = line});
+    rows_.push_back({.path = std::move(path),
+                     .label = labels_.emplace(label, 0).first,
+                     .line = line,
+                     .group = columns_.group_in(row)});
   }
 
-  char choose_separator() const {
-    if (const auto chosen = chosen_label_separator(source_.config)) return *chosen;
-    for (const char separator : {';', '|', ',', ' '}) {
-      const auto example = std::ranges::find_if(labels_, [separator](const auto& entry) {
-        return entry.first.find(separator) != std::string::npos && !parse_label_list(entry.first);
-      });
-      if (example == labels_.end()) continue;
-      if (separator == ' ') {
-        log::warn(source_.path, ": taking each word of a label such as ", in_quotes(example->first),
-                  " for a class; set data.label_separator to choose, or to confirm");
-      }
-      return separator;
-    }
-    return ';';
+  /// Some lists have a 0 or a 1 for each class in one cell, which would pass for the classes 0
+  /// and 1.
+  void doubt_rows_of_flags(const std::set<std::string>& labels,
+                           const std::string& separator) const {
+    const size_t length = split_label(*labels.begin(), separator).size();
+    const auto is_flags = [&](const std::string& label) {
+      const std::vector<std::string> parts = split_label(label, separator);
+      return parts.size() == length && std::ranges::all_of(parts, [](const std::string& part) {
+               return parse_flag(part).has_value();
+             });
+    };
+    if (length < 2 || !std::ranges::all_of(labels, is_flags)) return;
+    doubt(source_.is_under_way(), source_.path, ": a label such as ", in_quotes(*labels.begin()),
+          " has a 0 or a 1 for each class; ",
+          "list each image's classes in its place, or give each class a column with a name");
   }
 
   /// Gives each image one row, which has the classes of all of its rows.
   void number_label_sets() {
-    const std::string separator(1, choose_separator());
+    const auto names = std::views::keys(labels_);
+    const std::set<std::string> labels(names.begin(), names.end());
+    const std::string separator(1, find_label_separator(source_, labels).value_or(';'));
+    doubt_rows_of_flags(labels, separator);
     std::set<std::string> seen;
     for (const Row& row : rows_) {
       std::set<std::string>& own = classes_of_[row.path];
@@ -178,7 +180,6 @@ class CsvLister {
   const DatasetSource& source_;
   TableColumns columns_;
   std::optional<ClassFile> class_file_;
-  bool is_spaced_ = false;
   Labels labels_;
   ClassList classes_;
   /// Where the labels are lists: the classes of each path, and their combinations.
@@ -202,8 +203,10 @@ DatasetFormat csv_format() {
                 std::string_view rest = listing;
                 const Path root = take_section(rest);
                 LabelSets sets = take_label_sets(rest);
+                std::vector<std::string> groups = take_texts(rest);
                 listing.erase(0, listing.size() - rest.size());
-                return open_file_dataset(source, root, std::move(listing), std::move(sets));
+                return open_file_dataset(source, root, std::move(listing), std::move(sets),
+                                         std::move(groups));
               },
           .list =
               [](const DatasetSource& source) {
@@ -211,7 +214,8 @@ DatasetFormat csv_format() {
                   refuse_unless_default(source.config, {source.labels_key()}, "a table");
                 }
                 return CsvLister(source).pack();
-              }};
+              },
+          .decide = decide_table_layout};
 }
 
 }  // namespace cairn

@@ -10,21 +10,26 @@ namespace {
 
 class FileDataset final : public Dataset {
  public:
-  FileDataset(const DatasetSource& source, Path root, std::string listing, LabelSets sets)
+  FileDataset(const DatasetSource& source, Path root, std::string listing, LabelSets sets,
+              std::vector<std::string> groups)
       : files_(source.files),
         white_(source.config.data.white_level),
         root_(std::move(root)),
         list_(std::move(listing)),
-        sets_(std::move(sets)) {
+        sets_(std::move(sets)),
+        groups_(std::move(groups)) {
     const ClassList& all = source.classes.empty() ? list_.classes() : source.classes;
     class_of_ = map_classes(list_.classes(), all, source.path);
-    set_fields({Field::image(), sets_.empty() ? Field::label(all) : Field::labels(all)});
+    std::vector fields{Field::image(), sets_.empty() ? Field::label(all) : Field::labels(all)};
+    if (!groups_.empty()) fields.push_back({.name = kGroupField, .kind = Field::Kind::kText});
+    set_fields(std::move(fields));
   }
 
   int64_t size() const override { return list_.size(); }
 
   FieldValue read(int64_t index, const Field& field) const override {
     if (field.kind == Field::Kind::kImage) return read_image(files_, path_of(index), white_);
+    if (field.kind == Field::Kind::kText) return groups_.at(static_cast<size_t>(index));
     if (sets_.empty()) return class_of_[list_.at(index).label];
     std::vector<int64_t> set = sets_[list_.at(index).label];
     for (int64_t& number : set) number = class_of_[static_cast<size_t>(number)];
@@ -46,6 +51,10 @@ class FileDataset final : public Dataset {
   }
   uint32_t stored_bytes(int64_t index) const override { return list_.at(index).bytes; }
   uint64_t content_hash(int64_t index) const override { return hash_number(image_file(index)); }
+  uint64_t stored_stamp(int64_t index) const override {
+    const FileList::File file = list_.at(index);
+    return hash_number(sample_origin(index)) + (uint64_t{file.bytes} << 32U | file.times);
+  }
 
   /// Roboflow calls the augmented copies of a photograph NAME.rf.HASH.jpg.
   uint32_t split_key(int64_t index) const override {
@@ -110,6 +119,7 @@ class FileDataset final : public Dataset {
   Path root_;
   FileList list_;
   LabelSets sets_;
+  std::vector<std::string> groups_;
   std::vector<int64_t> class_of_;
   ChangeWatch changes_;
 };
@@ -117,9 +127,10 @@ class FileDataset final : public Dataset {
 }  // namespace
 
 std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
-                                           std::string listing, LabelSets label_sets) {
+                                           std::string listing, LabelSets label_sets,
+                                           std::vector<std::string> groups) {
   return std::make_unique<FileDataset>(source, std::move(root), std::move(listing),
-                                       std::move(label_sets));
+                                       std::move(label_sets), std::move(groups));
 }
 
 }  // namespace cairn

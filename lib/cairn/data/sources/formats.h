@@ -28,8 +28,10 @@ DatasetFormat shards_format();
 DatasetFormat source_list_format();
 
 /// Returns a dataset of the files in a packed `FileList`, whose paths start from `root`. With
-/// `label_sets`, a file's label is the number of its set of classes.
+/// `label_sets`, a file's label is the number of its set of classes. With `groups`, each file has
+/// one.
 std::unique_ptr<Dataset> open_file_dataset(const DatasetSource& source, Path root,
-                                           std::string listing, LabelSets label_sets = {});
+                                           std::string listing, LabelSets label_sets = {},
+                                           std::vector<std::string> groups = {});
 
 }  // namespace cairn

@@ -96,8 +96,8 @@ bool ImageFinder::choose_as_written(const std::vector<Path>& folders) {
       rule_ = rule;
       chosen_hits = hits;
     } else if (hits > 0 && hits >= chosen_hits && !have_same_files(rule_, rule)) {
-      log::warn(source_.path, ": taking the images in ", root(), ", although ", folder,
-                " has images of those names too; ", source_.images_key(), " chooses the folder");
+      doubt(source_.is_under_way(), source_.path, ": its images could be those in ", root(),
+            " or those in ", folder, "; set ", source_.images_key(), " to the right folder");
       break;
     }
   }
@@ -143,15 +143,19 @@ void ImageFinder::choose_best(std::vector<Path> folders, bool searches) {
 
 std::string ImageFinder::describe_missing(const Found& missing) const {
   constexpr size_t kMaxShown = 500;
+  if (missing.path.find("://") != std::string::npos) {
+    return cat(in_quotes(missing.path.substr(0, kMaxShown)),
+               " is an address, but the images' paths must start from one folder; set ",
+               source_.images_key(), " to that folder, which may be in a bucket");
+  }
   return cat("there is no file ", root() / missing.path.substr(0, kMaxShown), "; ",
              source_.images_key(), " can name the folder that the images' paths start from");
 }
 
-void ImageFinder::warn_of_namesakes() const {
-  namesakes_.warn(
-      cat(source_.path,
-          ": taking these images, although others differ from them only in the extension"),
-      "remove the others, or narrow data.extensions");
+void ImageFinder::doubt_namesakes() const {
+  namesakes_.doubt(source_.is_under_way(),
+                   cat(source_.path, ": other images differ from these only in the extension"),
+                   "remove the others, or narrow data.extensions");
 }
 
 }  // namespace cairn

@@ -30,8 +30,8 @@ class ImageFinder {
   /// Returns "there is no file ...", with the key that names the folder.
   std::string describe_missing(const Found& missing) const;
 
-  /// Warns of names that more than one image has answered to.
-  void warn_of_namesakes() const;
+  /// Doubts names that more than one image has answered to.
+  void doubt_namesakes() const;
 
  private:
   struct Rule {

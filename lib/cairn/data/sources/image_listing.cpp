@@ -13,6 +13,11 @@ std::string extension_of(std::string_view name) {
   return dot == std::string_view::npos || name[dot] == '/' ? "" : lowercase(name.substr(dot + 1));
 }
 
+bool keeps_length_when_edited(std::string_view name) {
+  const std::string extension = extension_of(name);
+  return extension == "bmp" || extension == "tif" || extension == "tiff";
+}
+
 std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view name) {
   const std::string extension = extension_of(name);
   for (size_t rank = 0; const std::string& known : data.extensions.value()) {
@@ -58,6 +63,9 @@ ImageListing::ImageListing(const DatasetSource& source, const std::string& folde
 void ImageListing::collect(const DatasetSource& source, const std::string& folder, int depth) {
   static const std::set<std::string> kTextual{"txt", "xml",   "json",   "yaml", "yml", "csv",  "md",
                                               "db",  "names", "labels", "data", "ini", "cache"};
+  static const std::set<std::string> kUnreadable{"heic", "heif", "avif", "gif", "jxl", "jp2",
+                                                 "dcm",  "dng",  "cr2",  "nef", "arw", "psd",
+                                                 "svg",  "ppm",  "pgm",  "exr"};
   constexpr int kMaxFolderDepth = 16;
   const Path here = source.path / folder;
   if (depth > kMaxFolderDepth) {
@@ -71,21 +79,22 @@ void ImageListing::collect(const DatasetSource& source, const std::string& folde
       collect(source, path, depth + 1);
     } else if (!rank_of_extension(source.config.data, name)) {
       if (!kTextual.contains(extension_of(name))) other_formats.add(path);
+      if (kUnreadable.contains(extension_of(name))) unreadable.add(path);
       if (passed_over++ < 2) first_passed_over.push_back(path);
     } else if (info.kind == FileInfo::Kind::kFile || source.config.data.bad_images == "skip") {
       paths_.append(path) += '\0';
-      lengths_.push_back(info.bytes);
+      files_.emplace_back(info);
     } else {
       refuse(here / name, " is a broken link, or not a regular file");
     }
   }
 }
 
-void ImageListing::for_each(const std::function<void(std::string_view, uint64_t)>& use) const {
+void ImageListing::for_each(const std::function<void(std::string_view, ListedFile)>& use) const {
   const char* next = paths_.c_str();
-  for (const uint64_t length : lengths_) {
+  for (const ListedFile file : files_) {
     const std::string_view path = next;
-    use(path, length);
+    use(path, file);
     next += path.size() + 1;
   }
 }
@@ -99,6 +108,11 @@ ImageListing list_some_images(const DatasetSource& source, const std::string& fo
   listing.other_formats.warn(cat(source.path, ": passing over files that are not named as images"),
                              "convert any that are images, or add to data.extensions");
   return listing;
+}
+
+Path index_folder(const DataConfig& data) {
+  if (data.cache) return *data.cache;
+  return absolute_path(environment_variable("XDG_CACHE_HOME").value_or("~/.cache")) / "cairn";
 }
 
 int64_t listing_threads() {

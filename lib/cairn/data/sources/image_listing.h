@@ -14,6 +14,9 @@ FileInfo info_if_possible(FileSystem& files, const Path& path);
 /// Returns what follows the last dot of a file's name, in lower case.
 std::string extension_of(std::string_view name);
 
+/// Whether the name is that of an image format which is usually not compressed.
+bool keeps_length_when_edited(std::string_view name);
+
 /// Returns the place of the file's extension in `data.extensions`, if it is there.
 std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view name);
 
@@ -27,26 +30,31 @@ class ImageListing {
   /// `folder` and the paths found start from `source.path`. "" is that itself.
   ImageListing(const DatasetSource& source, const std::string& folder);
 
-  bool empty() const { return lengths_.empty(); }
+  bool empty() const { return files_.empty(); }
   /// About what they take in a packed `FileList`.
-  size_t packed_bytes() const { return paths_.size() + 8 * lengths_.size(); }
-  void for_each(const std::function<void(std::string_view path, uint64_t bytes)>& use) const;
+  size_t packed_bytes() const { return paths_.size() + 12 * files_.size(); }
+  void for_each(const std::function<void(std::string_view path, ListedFile file)>& use) const;
 
   /// Other files than images, and a few of their paths.
   int64_t passed_over = 0;
   std::vector<std::string> first_passed_over;
   /// Those of them that are not text, as labels and notes are.
   Findings other_formats;
+  /// Those of them that are named as images of a format which Cairn does not read.
+  Findings unreadable;
 
  private:
   void collect(const DatasetSource& source, const std::string& folder, int depth);
 
   std::string paths_;  ///< Each with a zero after it.
-  std::vector<uint64_t> lengths_;
+  std::vector<ListedFile> files_;
 };
 
 /// Lists the images. It refuses a folder that has none, and warns of files in other formats.
 ImageListing list_some_images(const DatasetSource& source, const std::string& folder);
+
+/// Returns the folder in which what has been learnt of a dataset is kept for all runs.
+Path index_folder(const DataConfig& data);
 
 /// More than there are cores, since on a network disk they mostly wait.
 int64_t listing_threads();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cairn/core/findings.h"
 #include "cairn/data/sources/sections.h"
 
 namespace cairn {
@@ -25,6 +26,34 @@ std::optional<char> chosen_label_separator(const Config& config) {
   if (!chosen) return std::nullopt;
   if (chosen->size() != 1) config.refuse_key("data.label_separator", "must be one character");
   return chosen->front();
+}
+
+std::optional<char> find_label_separator(const DatasetSource& source,
+                                         const std::set<std::string>& labels) {
+  if (const auto chosen = chosen_label_separator(source.config)) return chosen;
+  const auto example_with = [&labels](char separator) {
+    return std::ranges::find_if(labels, [separator](const std::string& label) {
+      const bool is_numbers = label.find_first_not_of("0123456789[] ") == std::string::npos;
+      return label.find(separator) != std::string::npos && !parse_label_list(label) &&
+             !(separator == ' ' && is_numbers);
+    });
+  };
+  std::optional<char> found;
+  for (const char separator : {';', '|', ',', ' '}) {
+    const auto example = example_with(separator);
+    // Beside another separator, spaces are part of the names.
+    if (example == labels.end() || (found && separator == ' ')) continue;
+    if (found || separator == ' ') {
+      doubt(source.is_under_way(), source.path, ": the label ", in_quotes(*example),
+            " may be one class or several; set data.label_separator, ",
+            "such as to \";\" if no label has several");
+    }
+    if (!found) found = separator;
+  }
+  const auto has_space = [](const std::string& label) {
+    return label.find(' ') != std::string::npos && !parse_label_list(label);
+  };
+  return !found && std::ranges::any_of(labels, has_space) ? ' ' : found;
 }
 
 std::optional<std::vector<std::string>> parse_label_list(const std::string& label) {

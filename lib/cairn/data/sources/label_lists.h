@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,11 @@ LabelSets take_label_sets(std::string_view& packed);
 
 /// Returns `data.label_separator`, if it is set.
 std::optional<char> chosen_label_separator(const Config& config);
+
+/// Returns that, or else the character between the classes in these labels of a table, if they have
+/// any. It doubts labels that could be read in two ways.
+std::optional<char> find_label_separator(const DatasetSource& source,
+                                         const std::set<std::string>& labels);
 
 /// Returns the names or numbers in a label that is a list in JSON, or nothing for any other.
 std::optional<std::vector<std::string>> parse_label_list(const std::string& label);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cairn/config/yaml.h"
-#include "cairn/core/log.h"
+#include "cairn/core/findings.h"
 #include "cairn/core/text_file.h"
 #include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/image_listing.h"
@@ -62,6 +62,13 @@ struct Description {
   std::optional<std::string> names_file;
 };
 
+/// A bucket has no links, so ".." is the folder before it, but never more than the bucket itself.
+Path without_steps_up(const Path& path) {
+  const std::string text = path.string();
+  const size_t key = std::min(text.find('/', text.find("//") + 2), text.size());
+  return text.substr(0, key) + Path(text.substr(key)).lexically_normal().string();
+}
+
 /// Exports have the paths of where their makers meant them to be unpacked, as in "../train/images".
 /// So folders go from the start of the entry, until the rest is beside the file.
 Path locate_entry(const DatasetSource& source, const std::string& root, std::string entry) {
@@ -82,12 +89,12 @@ Path locate_entry(const DatasetSource& source, const std::string& root, std::str
   }
   std::optional<Path> found;
   for (const Path& written : places) {
-    const Path place = absolute_path(written);
+    const Path place = absolute_path(is_bucket_path(written) ? without_steps_up(written) : written);
     if (!source.files.exists(place)) continue;
     if (!found) found = place;
     if (source.files.resolve(place) == source.files.resolve(*found)) continue;
-    log::warn(source.path, ": taking ", in_quotes(entry), " for ", *found, ", although ", place,
-              " exists too; write the whole path there if that one is meant");
+    doubt(source.is_under_way(), source.path, ": ", in_quotes(entry), " could be ", *found, " or ",
+          place, "; write the whole path there");
     break;
   }
   if (!found) {

@@ -53,7 +53,13 @@ void resolve_image_settings(Config& config, int64_t default_size) {
   config.data.image_size = size;
   if (!config.data.crop_pct) config.data.crop_pct = is_small ? 1.0 : 0.875;
   if (!config.augment.flip) config.augment.flip = 0.5;
-  if (!config.augment.crop) config.augment.crop = is_small ? "padded" : "random_resized";
+  if (AugmentConfig& augment = config.augment; !augment.crop) {
+    const AugmentConfig unset = Config().augment;
+    const bool wants_resizing = augment.scale != unset.scale || augment.ratio != unset.ratio;
+    const bool wants_padding = augment.padding != unset.padding;
+    augment.crop =
+        (wants_resizing == wants_padding ? is_small : wants_padding) ? "padded" : "random_resized";
+  }
   if (config.data.cache && !config.data.cache_side && config.augment.crop == "random_resized") {
     config.data.cache_side = size * 8 / 7;
   }

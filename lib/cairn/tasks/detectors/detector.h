@@ -25,6 +25,10 @@ class Detector {
   /// Returns the objects that a row of targets on the host stands for.
   virtual std::vector<Detection> objects_in(const Batch& targets, int64_t row) const = 0;
 
+  /// Lets a new model suit the training data. `objects` returns a sample of its boxes.
+  virtual void fit_model(Model& /*model*/,
+                         const std::function<std::vector<Box>()>& /*objects*/) const {}
+
   /// Runs the model, and returns what the methods below take.
   virtual Outputs run(Model& model, const at::Tensor& input) const = 0;
 

@@ -6,6 +6,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/stack.h>
@@ -15,6 +16,7 @@
 #include <numbers>
 
 #include "cairn/core/log.h"
+#include "cairn/tasks/detectors/anchor_fitting.h"
 #include "cairn/tasks/detectors/detector.h"
 
 namespace cairn {
@@ -111,6 +113,31 @@ class YoloDetector final : public Detector {
       if (box.area() > 0) objects.push_back({.box = box, .score = 1});
     }
     return objects;
+  }
+
+  void fit_model(Model& model, const std::function<std::vector<Box>()>& objects) const override {
+    const auto buffer = std::ranges::find_if(
+        model.buffers(), [](const NamedTensor& named) { return named.name.ends_with("anchors"); });
+    if (buffer == model.buffers().end()) return;
+    std::vector<BoxSize> sizes;
+    for (const Box& box : objects()) {
+      const BoxSize size{(box.right - box.left) * width_, (box.bottom - box.top) * height_};
+      if (std::min(size[0], size[1]) > 0 && std::max(size[0], size[1]) >= 2) sizes.push_back(size);
+    }
+    const at::Tensor strides = at::tensor(yolo::kStrides).view({kLevels, 1, 1});
+    const at::Tensor pixels = buffer->tensor.cpu().mul(strides).to(at::kDouble).contiguous();
+    std::vector<BoxSize> anchors(static_cast<size_t>(pixels.numel() / 2));
+    std::ranges::copy(bytes_of(pixels), reinterpret_cast<char*>(anchors.data()));
+    constexpr double kEnough = 0.98;
+    const double before = share_matched(sizes, anchors);
+    if (before >= kEnough) return;
+    anchors = fit_anchors(sizes, anchors.size());
+    const double after = share_matched(sizes, anchors);
+    if (after <= before) return;
+    const at::Tensor fitted = at::from_blob(anchors.data(), pixels.sizes(), at::kDouble);
+    copy_from_host(fitted.div(strides).to(at::kFloat), buffer->tensor);
+    log::info("anchors: fitted to the boxes, of which ", fixed(100 * after, 1),
+              "% now match one in place of ", fixed(100 * before, 1), "%");
   }
 
   Outputs run(Model& model, const at::Tensor& input) const override {
@@ -220,11 +247,10 @@ class YoloDetector final : public Detector {
   };
 
   Matches match(const at::Tensor& boxes, const at::Tensor& anchors) const {
-    constexpr double kMaxRatio = 4;
     const at::Tensor fields = boxes.transpose(0, 1).reshape({kFields, -1, 1, 1, 1, capacity_});
     const at::Tensor centres = fields.slice(0, 0, 2) * cells_;
     const at::Tensor sizes = fields.slice(0, 2, 4) * cells_;
-    const at::Tensor fits = (sizes / anchors).maximum(anchors / sizes).amax(0).lt(kMaxRatio);
+    const at::Tensor fits = (sizes / anchors).maximum(anchors / sizes).amax(0).lt(kMaxAnchorRatio);
 
     const auto is_near_start = [](const at::Tensor& place) {
       return place.frac().lt(0.5) & place.gt(1);

@@ -218,8 +218,10 @@ void BoxDatasetBuilder::warn_of_doubts() const {
                       "check that they are not corners in place of sizes, or for larger images; "
                       "`cairn data preview` draws them");
   }
-  specks_.warn("these boxes lie within the first pixel",
-               "VOC's and COCO's numbers must be pixels, and not shares of the image");
+  specks_.doubt(
+      source_.is_under_way() || specks_.count() <= boxes / 5,
+      "these boxes lie within the first pixel",
+      "the numbers in VOC's and COCO's labels must be pixels, and not shares of the image");
   // Outlines differ in length, as a rule.
   if (outline_lengths_.size() == 1) {
     outlines_.warn(cat("taking lines of ", *outline_lengths_.begin() + 1,
@@ -234,7 +236,8 @@ void BoxDatasetBuilder::add(ImageLabels labels) {
   const size_t before = boxes_.size();
   seen_.clear();
   if (!labels.doubt.empty()) passed_over_.add(labels.file, " (", labels.doubt, ")");
-  if (labels.problem.empty() && labels.bytes == 0 && !source_.files.is_file(root_ / labels.path)) {
+  if (labels.problem.empty() && labels.listed.bytes == 0 &&
+      !source_.files.is_file(root_ / labels.path)) {
     labels.problem = cat(labels.file, ": there is no image ", root_ / labels.path);
   }
   if (labels.problem.empty()) labels.problem = refusal_of([&] { convert(labels); });
@@ -245,7 +248,7 @@ void BoxDatasetBuilder::add(ImageLabels labels) {
   const auto side = [](double length) { return std::llround(std::clamp(length, 0.0, 1e9)); };
   images_.push_back({std::ssize(boxes_), side(labels.width), side(labels.height)});
   if (!labels.coco_id.is_null()) image_ids_.push_back(labels.coco_id);
-  FileList::pack_file(files_, labels.path, labels.bytes, 0);
+  FileList::pack_file(files_, labels.path, labels.listed, 0);
 }
 
 std::string BoxDatasetBuilder::finish() {

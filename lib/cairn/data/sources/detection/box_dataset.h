@@ -19,8 +19,8 @@ struct ImageLabels {
     std::string place;           ///< In the label file, as ":14".
   };
 
-  std::string path;  ///< The image's, from the root.
-  uint64_t bytes = 0;
+  std::string path;        ///< The image's, from the root.
+  ListedFile listed = {};  // NOLINT(readability-redundant-member-init): it may be left out
   nlohmann::json coco_id;
   Path file;
   bool in_pixels = true;  ///< Or else in shares of the image.

@@ -112,11 +112,11 @@ class CocoLabels {
       image.coco_id = id;
       const ImageFinder::Found found = finder.find(image.path);
       image.path = found.path;
-      image.bytes = found.info.bytes;
+      image.listed = ListedFile(found.info);
       if (!found.exists()) image.problem = cat(source_.path, ": ", finder.describe_missing(found));
       lister.add(std::move(image));
     }
-    finder.warn_of_namesakes();
+    finder.doubt_namesakes();
     return lister.finish();
   }
 

@@ -26,15 +26,15 @@ ImageSet images_in_folder(const DatasetSource& source) {
   for (const char* name : {"JPEGImages", "images"}) {
     if (!source.files.is_folder(source.path / name)) continue;
     if (!within.empty()) {
-      log::warn(source.path, ": taking the images in ", name, " and not those in ", within,
-                "; name the one that you mean as ", source.key());
+      doubt(source.is_under_way(), source.path, " has images in both ", name, " and ", within,
+            "; name the one that you mean as ", source.key());
     }
     within = name;
   }
   ImageSet set{.root = source.path, .images = {}, .annotations = {}};
-  list_some_images(source, within).for_each([&set](std::string_view path, uint64_t bytes) {
+  list_some_images(source, within).for_each([&set](std::string_view path, ListedFile file) {
     set.images.emplace_back().path = path;
-    set.images.back().bytes = bytes;
+    set.images.back().listed = file;
   });
   return set;
 }
@@ -87,12 +87,12 @@ ImageSet images_in_list(const DatasetSource& source) {
     const ImageFinder::Found found = finder.find(names[i]);
     ImageLabels& image = set.images.emplace_back();
     image.path = found.path;
-    image.bytes = found.info.bytes;
+    image.listed = ListedFile(found.info);
     if (!found.exists()) {
       image.problem = cat(source.path, ":", lines[i], ": ", finder.describe_missing(found));
     }
   }
-  finder.warn_of_namesakes();
+  finder.doubt_namesakes();
   return set;
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/detection/label_files.h"
 #include "cairn/data/sources/image_listing.h"
 
@@ -47,8 +48,9 @@ class LabelSearch {
           image.file = folder / found->first;
           if (was_used) shared_.add(image.file);
         } else if (source_.files.resolve(image.file) !=
-                   source_.files.resolve(folder / found->first)) {
-          rivals_.add(image.file, " and not ", folder / found->first);
+                       source_.files.resolve(folder / found->first) &&
+                   read_labels(image.file) != read_labels(folder / found->first)) {
+          rivals_.add(image.file, " and ", folder / found->first);
         }
       }
     }
@@ -57,12 +59,13 @@ class LabelSearch {
 
   int64_t unlabelled() const { return unlabelled_.count(); }
 
-  void warn() const {
+  void report(int64_t images) const {
     const std::string key = source_.labels_key();
-    rivals_.warn("some images have two label files, so taking",
-                 "remove one, or set " + key + " to the right folder");
-    shared_.warn("these label files serve more than one image",
-                 "give each image a name of its own, and list it once");
+    const bool is_under_way = source_.is_under_way();
+    rivals_.doubt(is_under_way, "some images have two label files that differ",
+                  "remove one, or set " + key + " to the right folder");
+    shared_.doubt(is_under_way, "these label files serve more than one image",
+                  "give each image a name of its own, and list it once");
     unlabelled_.warn(
         cat(counted(unlabelled(), "image has", "images have"), " no label file, and so no boxes"),
         "an empty file confirms that, and " + key + " can name the labels' folder");
@@ -73,11 +76,21 @@ class LabelSearch {
         if (!is_used && looks_like_labels(name)) unused.add(folder / name);
       }
     }
-    unused.warn("no image uses these label files",
-                "the labels of a.jpg must be called a.txt or a.xml");
+    const char* remedy = "the labels of a.jpg must be called a.txt or a.xml";
+    if (std::min(unlabelled(), unused.count()) > std::max<int64_t>(images / 100, 1)) {
+      unused.doubt(is_under_way,
+                   cat(unlabelled(), " images have no label file, while no image uses these"),
+                   remedy);
+    } else {
+      unused.warn("no image uses these label files", remedy);
+    }
   }
 
  private:
+  std::string read_labels(const Path& path) const {
+    return read_start(*source_.files.open(path), kMaxLabelFileBytes);
+  }
+
   /// Beside the images, or with another name in the place of their nearest folder of images.
   std::vector<Path> folders_for(const Path& images, const Path& within_root) const {
     Path top = images;
@@ -141,7 +154,7 @@ void find_label_files(const DatasetSource& source, const Path& root,
            "Annotations/1.xml or beside the image; set ", source.labels_key(),
            " to another folder of them, or for COCO name the JSON file");
   }
-  search.warn();
+  search.report(std::ssize(images));
 }
 
 }  // namespace cairn

@@ -19,6 +19,7 @@ void use_shard(FileSystem& files, const Config& config, Labels labels, const Pat
           .read = read,
           .image_column = config.data.image_column,
           .label_column = config.data.label_column,
+          .group_column = config.data.group_column,
           .has_labels = labels == Labels::kClass || labels == Labels::kClasses,
           .has_label_lists = labels == Labels::kClasses});
   } catch (const std::bad_alloc&) {

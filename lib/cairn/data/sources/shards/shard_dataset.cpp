@@ -19,8 +19,13 @@ class ShardDataset final : public Dataset {
         largest_(std::ranges::max(list_.blocks, {}, &ShardListing::Block::memory).memory),
         options_(choose_options()),
         reader_([this](int64_t block) { return load(block); }, options_) {
-    set_fields({Field::image(),
-                list_.sets.empty() ? Field::label(list_.classes) : Field::labels(list_.classes)});
+    std::vector fields{Field::image(), list_.sets.empty() ? Field::label(list_.classes)
+                                                          : Field::labels(list_.classes)};
+    bool has_groups = false;
+    for (size_t i = 1; i < list_.names.size(); i += 2)
+      has_groups = has_groups || !list_.names[i].empty();
+    if (has_groups) fields.push_back({.name = kGroupField, .kind = Field::Kind::kText});
+    set_fields(std::move(fields));
   }
 
   int64_t size() const override { return std::ssize(list_.samples); }
@@ -35,7 +40,10 @@ class ShardDataset final : public Dataset {
     return std::to_string(content_hash(index));
   }
 
-  std::string sample_name(int64_t index) const override { return std::string(find(index).name); }
+  std::string sample_name(int64_t index) const override {
+    return list_.names.empty() ? std::string(find(index).name)
+                               : list_.names.at(2 * static_cast<size_t>(index));
+  }
   std::string sample_origin(int64_t index) const override {
     return cat(shard_of(index), "/", find(index).name);
   }
@@ -44,6 +52,7 @@ class ShardDataset final : public Dataset {
   FieldValue read(int64_t index, const Field& field) const override {
     if (field.kind == Field::Kind::kClass) return int64_t{entry(index).label};
     if (field.kind == Field::Kind::kClasses) return list_.sets[entry(index).label];
+    if (field.kind == Field::Kind::kText) return list_.names.at(2 * static_cast<size_t>(index) + 1);
     return decode(index, [this](std::string_view bytes) {
       return decode_image(bytes, config_.data.white_level);
     });

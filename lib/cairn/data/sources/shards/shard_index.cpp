@@ -10,6 +10,7 @@
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
 #include "cairn/core/stopwatch.h"
+#include "cairn/data/sources/image_listing.h"
 #include "cairn/data/sources/sections.h"
 #include "cairn/data/sources/shards/shard_access.h"
 #include "cairn/launch/watchdog.h"
@@ -19,7 +20,7 @@ namespace {
 
 constexpr std::string_view kIndexVersion = "cairn shard index 1";
 
-ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file) {
+ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file, bool with_names) {
   constexpr int64_t kBytesBesideSample = 128;
   constexpr size_t kMaxLabelLength = 1000;
   ShardIndex index;
@@ -42,6 +43,8 @@ ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file) {
     index.samples.push_back({.label = numbers.find(sample.label)->second,
                              .bytes = static_cast<uint32_t>(sample.image.size()),
                              .hash = hash_number(sample.image)});
+    if (with_names)
+      index.names.insert(index.names.end(), {std::string(sample.name), std::string(sample.group)});
     const int64_t bytes = std::ssize(sample.image) + std::ssize(sample.name) + kBytesBesideSample;
     ++block.samples;
     block.memory += bytes;
@@ -67,6 +70,7 @@ std::string pack_index(const ShardIndex& index) {
   pack_texts(packed, index.labels);
   pack_texts(packed, index.summary.class_names);
   pack_texts(packed, index.summary.unused_columns);
+  if (!index.names.empty()) pack_texts(packed, index.names);
   return packed;
 }
 
@@ -74,7 +78,8 @@ ShardIndex unpack_index(std::string_view packed) {
   return {.blocks = take_section<std::vector<IndexedBlock>>(packed),
           .samples = take_section<std::vector<IndexedSample>>(packed),
           .labels = take_texts(packed),
-          .summary = {.class_names = take_texts(packed), .unused_columns = take_texts(packed)}};
+          .summary = {.class_names = take_texts(packed), .unused_columns = take_texts(packed)},
+          .names = packed.empty() ? std::vector<std::string>() : take_texts(packed)};
 }
 
 /// The packed indexes of a source's shards. A file of them has three sections for each: what the
@@ -84,18 +89,18 @@ class IndexSet {
   IndexSet(const DatasetSource& source, const std::vector<ShardPath>& shards)
       : source_(source), shards_(shards), packed_(shards.size()) {
     const DataConfig& data = source.config.data;
-    const std::string settings = cat(kIndexVersion, '\n', data.image_column.value_or(""), '\n',
-                                     data.label_column.value_or(""), '\n', source.wants_classes(),
-                                     source.wants_label_lists() ? " lists" : "");
+    const std::string settings = cat(
+        kIndexVersion, '\n', data.image_column.value_or(""), '\n', data.label_column.value_or(""),
+        '\n', source.wants_classes(), source.wants_label_lists() ? " lists" : "",
+        indexes_names(data) ? "\nnames " + data.group_column.value_or("") : "");
     for (const auto& [path, info] : shards) {
       stamps_.push_back(cat(settings, '\n', path, '\n', info.bytes, ' ', info.modified, ' ',
                             info.changed, ' ', info.version));
     }
     std::string identity = cat(settings, source.path);
     for (const Path& path : source.more_paths) identity += path;
-    const Path home = absolute_path(environment_variable("XDG_CACHE_HOME").value_or("~/.cache"));
     const std::string name = cat("shards-", hash_hex(identity), ".index");
-    files_.push_back({.path = (data.cache ? Path(*data.cache) : home / "cairn") / name});
+    files_.push_back({.path = index_folder(data) / name});
     if (source.run_folder) files_.push_back({.path = *source.run_folder / name});
   }
 
@@ -162,7 +167,7 @@ class IndexSet {
       std::string packed;
       use_shard(source_.files, source_.config, source_.labels, shards_[shard].path,
                 shards_[shard].info.bytes, [&](const ShardReader& reader, const ShardFile& file) {
-                  packed = pack_index(scan_shard(reader, file));
+                  packed = pack_index(scan_shard(reader, file, indexes_names(source_.config.data)));
                 });
       const std::scoped_lock lock(mutex);
       packed_[shard] = std::move(packed);
@@ -209,6 +214,11 @@ class IndexSet {
 };
 
 }  // namespace
+
+bool indexes_names(const DataConfig& data) {
+  return data.group_column ||
+         (data.val_split && data.split_by != "name" && data.split_by != "position");
+}
 
 void for_each_shard_index(const DatasetSource& source, const std::vector<ShardPath>& shards,
                           const std::function<void(const ShardPath&, const ShardIndex&)>& use) {

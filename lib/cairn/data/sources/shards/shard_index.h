@@ -24,7 +24,13 @@ struct ShardIndex {
   std::vector<IndexedSample> samples;
   std::vector<std::string> labels;  ///< As they are stored. The samples' labels count in these.
   ShardSummary summary;
+  /// Each sample's name and group, if `indexes_names` says so.
+  std::vector<std::string> names =
+      {};  // NOLINT(readability-redundant-member-init): it may be left out
 };
+
+/// Whether the run needs to know which samples belong together.
+bool indexes_names(const DataConfig& data);
 
 /// Calls `use` with each shard's index in turn.
 ///

@@ -7,6 +7,7 @@
 #include "cairn/core/findings.h"
 #include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/sections.h"
+#include "cairn/data/sources/split_column.h"
 
 namespace cairn {
 namespace {
@@ -23,7 +24,7 @@ class ShardClasses {
   /// Returns the numbers of the classes in each of the shard's labels.
   LabelSets number(const Path& shard, const ShardIndex& index) {
     const ClassFile own{.path = shard, .names = index.summary.class_names, .keypoint_numbers = {}};
-    const ClassFile& own_or_beside = own.names.empty() && !given_ ? file_beside(shard) : own;
+    const ClassFile& own_or_beside = own.names.empty() && !given_ ? file_beside(shard, index) : own;
     const ClassFile& file = given_ ? *given_ : own_or_beside;
     if (&file == &own) declare(own.names);
     LabelSets numbers;
@@ -97,14 +98,19 @@ class ShardClasses {
     }
   }
 
-  const ClassFile& file_beside(const Path& shard) {
+  const ClassFile& file_beside(const Path& shard, const ShardIndex& index) {
     DatasetSource beside = source_;
     beside.class_names = shard.parent_path() / "classes.txt";
     const auto [file, is_new] = files_.try_emplace(*beside.class_names);
-    if (is_new && source_.wants_classes() &&
-        source_.config.data.label_column.value_or("cls") == "cls" &&
-        source_.files.is_file(file->first)) {
-      file->second = read_named_class_file(beside);
+    // Where other labels are chosen over KEY.cls, the names are those of the latter.
+    const bool is_of_others = std::ranges::count(index.summary.unused_columns, "cls") > 0;
+    if (is_new && source_.wants_classes() && !is_of_others && source_.files.is_file(file->first)) {
+      ClassFile named = read_named_class_file(beside);
+      const bool went_without = source_.run_classes &&
+                                source_.config.data.label_column.value_or("cls") != "cls" &&
+                                *source_.run_classes != named.names;
+      if (went_without) return file->second;
+      file->second = std::move(named);
       log::info("classes: named by ", file->first);
       declare(file->second.names);
     }
@@ -130,11 +136,15 @@ class ShardClasses {
 }  // namespace
 
 std::string ShardListing::pack(const DatasetSource& source) {
+  if (!source.config.data.more_label_columns.empty()) {
+    source.config.refuse_key("data.label_column", "must be one name for shards");
+  }
   ShardClasses names(source);
   std::vector<std::string> all_paths;
   std::vector<uint64_t> all_sizes;
   std::vector<Block> all_blocks;
   std::vector<IndexedSample> all_samples;
+  std::vector<std::string> all_names;
   std::map<std::vector<int64_t>, uint32_t> found_sets;
   std::set<std::string> unused;
   Findings empty;
@@ -158,14 +168,22 @@ std::string ShardListing::pack(const DatasetSource& source) {
           sample.label = numbers.at(sample.label);
           all_samples.push_back(sample);
         }
+        all_names.insert(all_names.end(), index.names.begin(), index.names.end());
         unused.insert(index.summary.unused_columns.begin(), index.summary.unused_columns.end());
       });
   if (all_samples.empty()) refuse(source.path, " has no samples");
   empty.warn("these shards have no samples", "remove them, or write them again");
   if (!unused.empty() && source.wants_classes() && !source.config.data.label_column) {
-    log::warn(source.path, ": passing over each sample's ",
-              join_some({unused.begin(), unused.end()}),
-              "; set data.label_column to choose the labels, or to confirm them");
+    log::info(source.path, ": passing over each sample's ",
+              join_some({unused.begin(), unused.end()}));
+  }
+  for (const std::string& column : unused) {
+    if (!is_split_column(column) || source.config.data.split_column == "none" ||
+        !source.is_training())
+      continue;
+    doubt(source.is_under_way(), source.path, " has the column ", in_quotes(column),
+          ", but Cairn uses every sample of ",
+          "a shard; write each split to shards of its own, or set data.split_column to none");
   }
 
   ClassList all_classes = source.classes.empty() ? names.in_order() : source.classes;
@@ -191,6 +209,7 @@ std::string ShardListing::pack(const DatasetSource& source) {
   pack_section(packed, all_blocks);
   pack_label_sets(packed, all_sets);
   pack_section(packed, all_samples);
+  pack_texts(packed, all_names);
   return packed;
 }
 
@@ -200,6 +219,7 @@ ShardListing::ShardListing(std::string_view packed)
       classes(take_texts(packed)),
       blocks(take_section<std::vector<Block>>(packed)),
       sets(take_label_sets(packed)),
-      samples(take_section<std::vector<IndexedSample>>(packed)) {}
+      samples(take_section<std::vector<IndexedSample>>(packed)),
+      names(take_texts(packed)) {}
 
 }  // namespace cairn

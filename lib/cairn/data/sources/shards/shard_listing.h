@@ -24,6 +24,7 @@ struct ShardListing {
   /// It is empty unless the labels are lists. It then begins with each class alone.
   LabelSets sets;
   std::vector<IndexedSample> samples;  ///< Their labels count in `sets`, or else in `classes`.
+  std::vector<std::string> names;      ///< As in `ShardIndex`.
 };
 
 }  // namespace cairn
