@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Train through a seeded series of faults, and compare the outcome with an unbroken run's.
 
-The faults are kills, freezes and signals, of a rank or of the launcher, and damaged checkpoints.
-With --bucket there are also wiped disks, outages and jobs that come back to life. They come at the
+The faults are kills, freezes and signals, of a rank or of the launcher, silent nodes and damaged
+checkpoints. With --bucket there are also wiped disks, outages, slow uploads and jobs that come back
+to life. Each start has another number of ranks, and each stop has 30 seconds. Faults come at the
 start, between steps and during saves. The seed fixes which fault comes when; where exactly it lands
 depends on timing.
 """
@@ -17,6 +18,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import statistics
 import struct
 import subprocess
@@ -24,6 +26,8 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,14 +38,26 @@ if TYPE_CHECKING:
 
 ROOT = Path(__file__).resolve().parents[1]
 STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP]
-FAULTS = {"kill rank": 6, "kill launcher": 3, "signal rank": 2, "signal launcher": 2}
-FAULTS |= {"freeze rank": 1, "damage": 3}
-BUCKET_FAULTS = {"wipe disk": 4, "outage": 4, "revive": 3}
+FAULTS: dict[str, float] = {
+    "kill rank": 6,
+    "kill launcher": 3,
+    "signal rank": 2,
+    "signal launcher": 2,
+}
+FAULTS |= {"freeze rank": 0.5, "damage": 3, "signal, rank frozen": 1}
+FAULTS |= {"silent node": 0.5, "signal, node silent": 1}
+BUCKET_FAULTS = {"wipe disk": 4, "outage": 3, "revive": 2, "signal, uploads slow": 2}
+SHARD_FAULTS = {"outage of a minute": 0.5}
+GRACE_SECONDS = 30
 MOMENTS = {"start": 1, "step": 3, "save": 3}
 # These need a job that trains.
-NOT_AT_START = {"outage", "revive", "flip bit"}
+NOT_AT_START = {"outage", "outage of a minute", "revive", "flip bit", "freeze rank"}
+NOT_AT_START |= {"signal, rank frozen", "signal, uploads slow"}
+# These need several ranks.
+NOT_ALONE = {"flip bit", "freeze rank", "signal, rank frozen"}
 
 # BatchNorm, dropout, augmentation and an EMA. Five unequal micro-batches, and five steps an epoch.
+# Saves are frequent so that faults land in them. All else about saving and stopping is the default.
 CONFIG = """\
 threads: 1
 model: {name: smallnet, width: 4, dropout: 0.2}
@@ -51,8 +67,7 @@ optimizer: {name: adamw, lr: 0.002, weight_decay: 0.05}
 schedule: {warmup_epochs: 2}
 scaler: {growth_interval: 30}
 ema: {decay: 0.95}
-checkpoint: {every_steps: 10, keep: 3}
-dist: {timeout_s: 6}
+checkpoint: {every_steps: 10}
 """
 
 
@@ -83,6 +98,7 @@ class Disk:
         self.folder = folder
         self.output = str(folder / "chaos")
         self.environment = {**os.environ, "TMPDIR": str(folder / "tmp")}
+        self.environment["XDG_CACHE_HOME"] = str(folder / "cache")
 
     def is_saving(self) -> bool:
         return any(name.startswith(".") for name in os.listdir(f"{self.output}/checkpoints"))
@@ -111,10 +127,12 @@ class Bucket(Disk):
         self.environment |= self.proxy.environment
         self.outage: Fault | None = None
         self.uploaded = threading.Event()
+        self.seconds_for_a_file = 0.0
 
     def judge(self, method: str, path: str) -> "Fault | None":
         if method == "PUT" and path.endswith(".safetensors"):
             self.uploaded.set()
+            time.sleep(self.seconds_for_a_file)
         return self.outage
 
     def is_saving(self) -> bool:
@@ -142,28 +160,75 @@ class Campaign:
         self.jobs: list[Job] = []
         self.costs: list[Cost] = []
         self.reached = 0
+        self.damaged: set[str] = set()
         self.faults = FAULTS | (BUCKET_FAULTS if args.bucket else {})
+        self.faults |= SHARD_FAULTS if args.shards else {}
         self.faults |= {"flip bit": 3} if args.flip_bits else {}
 
-    def launch(self, output: str, *flags: str, restarts: int = 0) -> Job:
+    def launch(self, output: str, *flags: str, ranks: int = 0, launching: str = "") -> Job:
         settings = ["train.epochs=100000", "log.every_steps=1", *self.args.set]
-        ranks = self.args.ranks
-        if self.args.any_layout:
-            settings.append("train.reproducible=any-layout")
-            # The tool does the restarting, so that it can draw the number of ranks each time.
-            ranks, restarts = self.random.randint(1, 4), 0
+        if self.args.shards:
+            # With so small a window, training goes on reading the bucket.
+            settings += [f"data.train={self.store.output}-data", "data.shuffle_window=8KiB"]
         command = [str(self.args.cairn), "train", "-c", "run.yaml", "--output", output, "--resume"]
         command += [*flags, *(f"--set={setting}" for setting in settings)]
         log = self.folder / f"job-{len(self.jobs):04}.log"
-        self.jobs.append(Job(command, log, ranks, restarts, self.store.environment))
+        restarts = 0 if ranks else self.random.randint(0, 3)
+        ranks = ranks or self.args.ranks or self.random.randint(1, 4)
+        self.jobs.append(
+            Job(command, log, ranks, restarts, self.store.environment, launching.split())
+        )
         return self.jobs[-1]
 
     def running_job(self) -> Job:
         if self.jobs and self.jobs[-1].is_running():
             return self.jobs[-1]
-        return self.launch(self.store.output, restarts=self.random.randint(0, 3))
+        return self.launch(self.store.output)
 
-    def draw(self, weights: dict[str, int]) -> str:
+    def wipe_disk(self) -> None:
+        shutil.rmtree(self.folder / "tmp")
+        (self.folder / "tmp").mkdir()
+
+    def preempt(self, job: Job, victim: int, stop: int) -> None:
+        """The machine goes, with its disk, when the job has ended or the grace period has."""
+        os.kill(victim, stop)
+        try:
+            job.process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise ChaosError(f"the job did not stop within {GRACE_SECONDS} s") from None
+        job.expect_end(75)
+        if job.steps():
+            self.wipe_disk()
+
+    def silence_node(self, fault: str) -> None:
+        """Starts two nodes, and freezes one whole, which closes none of its connections."""
+        if self.jobs and self.jobs[-1].is_running():
+            self.await_training(self.jobs[-1])
+            self.preempt(self.jobs[-1], self.jobs[-1].process.pid, signal.SIGTERM)
+            self.reached = max(self.reached, *self.jobs[-1].steps())
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            flags = f"--nnodes=2 --master-addr=127.0.0.1 --master-port={spare.getsockname()[1]}"
+        nodes = [
+            self.launch(self.store.output, ranks=1, launching=f"{flags} --node-rank={n}")
+            for n in (0, 1)
+        ]
+        self.await_moment(nodes[0], "step")
+        silent, other = self.random.sample(nodes, 2)
+        os.killpg(silent.process.pid, signal.SIGSTOP)
+        cost = Cost(fault, time.monotonic(), step_before=0)
+        self.costs.append(cost)
+        if fault == "silent node":
+            other.expect_end(1)
+            if time.monotonic() - cost.began > GRACE_SECONDS:
+                raise ChaosError(f"a silent node went unnoticed for over {GRACE_SECONDS} s")
+        else:
+            self.preempt(other, other.process.pid, signal.SIGTERM)
+        os.killpg(silent.process.pid, signal.SIGKILL)
+        silent.expect_end(-signal.SIGKILL)
+        cost.step_before = nodes[0].steps()[-1]
+        self.reached = max(self.reached, cost.step_before)
+
+    def draw(self, weights: Mapping[str, float]) -> str:
         return self.random.choices(list(weights), list(weights.values()))[0]
 
     def await_training(self, job: Job) -> None:
@@ -186,7 +251,7 @@ class Campaign:
         job.wait_while_running(lambda: len(job.steps()) >= steps, f"{steps} steps")
         if moment == "save":
             while job.is_running() and not self.store.is_saving():
-                pass  # A save takes a few milliseconds, so any pause could miss it.
+                time.sleep(0.001)  # A save takes only a few milliseconds.
         else:
             time.sleep(pause / 100)
 
@@ -202,6 +267,7 @@ class Campaign:
         if len(intact) < 2:
             return False
         path = f"{intact[-1]}/{name}"
+        self.damaged.add(Path(intact[-1]).name)
         data = bytearray(self.store.read(path))
         at = int(place * len(data))
         data[at] ^= 1 << at % 8
@@ -212,17 +278,27 @@ class Campaign:
         assert isinstance(self.store, Bucket)
         before = len(job.steps())
         self.store.outage = self.random.choice(["down", "throttle", "deny", "cut", "lose answer"])
-        time.sleep(self.random.uniform(0.3, 1.5))
-        job.wait_while_running(lambda: len(job.steps()) > before, "a step in the outage")
+        time.sleep(self.random.uniform(0.3, 1.5) if cost.fault == "outage" else 60)
+        if not self.args.shards:
+            job.wait_while_running(lambda: len(job.steps()) > before, "a step in the outage")
         self.store.outage = None
         uploads = job.output().count("uploaded")
         job.wait_while_running(lambda: job.output().count("uploaded") > uploads, "an upload")
         cost.steps_lost, cost.seconds = 0, 0  # The same attempt has trained through it.
 
+    def stop_in_slow_uploads(self, job: Job, stop: int) -> None:
+        """A checkpoint has three files, and so takes up to 12 seconds."""
+        assert isinstance(self.store, Bucket)
+        self.store.seconds_for_a_file = self.random.uniform(1, 4)
+        job.wait_while_running(self.store.is_saving, "an upload")
+        time.sleep(self.random.random())
+        self.preempt(job, job.process.pid, stop)
+        self.store.seconds_for_a_file = 0
+
     def replace_and_revive(self, job: Job, cost: Cost) -> None:
         os.killpg(job.process.pid, signal.SIGSTOP)
         cost.step_before = job.steps()[-1]
-        self.await_training(self.launch(self.store.output, restarts=self.random.randint(0, 3)))
+        self.await_training(self.launch(self.store.output))
         os.killpg(job.process.pid, signal.SIGCONT)
         job.expect_end(1, 2)
 
@@ -246,33 +322,37 @@ class Campaign:
             steps = job.expect_failure("froze")
         elif fault == "flip bit":
             steps = self.flip_bit(job, rank)
-        elif fault == "outage":
+        elif fault.startswith("outage"):
             self.interrupt_bucket(job, cost)
         elif fault == "revive":
             self.replace_and_revive(job, cost)
+        elif fault == "signal, uploads slow":
+            self.stop_in_slow_uploads(job, stop)
         elif fault.startswith("signal"):
-            os.kill(victim if fault == "signal rank" else job.process.pid, stop)
-            job.expect_end(75)
+            if fault == "signal, rank frozen":
+                os.kill(victim, signal.SIGSTOP)
+            self.preempt(job, victim if fault == "signal rank" else job.process.pid, stop)
         else:
             job.process.kill()
             job.expect_end(-signal.SIGKILL)
         cost.step_before = max(job.steps() if steps is None else steps, default=0)
         self.reached = max(self.reached, cost.step_before)
         if fault == "wipe disk":
-            shutil.rmtree(self.folder / "tmp")
-            (self.folder / "tmp").mkdir()
+            self.wipe_disk()
         if fault == "damage" and not self.damage():
             cost.fault = "kill launcher"
 
     def run(self, count: int) -> None:
         while len(self.costs) < count:
-            job, fault, moment = self.running_job(), self.draw(self.faults), self.draw(MOMENTS)
-            if fault == "flip bit" and job.rank_count == 1:
-                continue  # Only `cairn replay` could notice it.
-            # Until a rank has read the timeout, the launcher's is ten minutes.
-            if moment == "start" and (
-                fault in NOT_AT_START or (fault, job.rank_count) == ("freeze rank", 1)
-            ):
+            fault, moment = self.draw(self.faults), self.draw(MOMENTS)
+            if "node" in fault:
+                print(f"{len(self.costs) + 1}: {fault}", flush=True)
+                self.silence_node(fault)
+                continue
+            job = self.running_job()
+            if fault in NOT_ALONE and job.rank_count == 1:
+                continue
+            if moment == "start" and fault in NOT_AT_START:
                 moment = "step"
             print(
                 f"{len(self.costs) + 1}: {fault} at a {moment}, of {job.rank_count} ranks",
@@ -285,7 +365,7 @@ class Campaign:
         job.expect_end(75)
         end = f"--stop-at-step={max(self.reached, *job.steps()) + 5}"
         self.launch(self.store.output, end).finish()
-        self.launch("unbroken", end).finish()
+        self.launch("unbroken", end, ranks=1).finish()
 
     def outcome(self, name: str) -> tuple[dict[str, object], list[dict[str, object]]]:
         last = max((self.folder / name).glob("checkpoints/step-*"))
@@ -296,6 +376,21 @@ class Campaign:
         events = [{**json.loads(line), "samples_per_s": 0} for line in lines]
         return state, [event for event in events if event["event"] in ("step", "eval")]
 
+    def compare_best(self) -> str:
+        wanted = (self.folder / "unbroken/best").resolve()
+        best = self.folder / "chaos/best"
+        found = best.parent / best.read_text().strip() if best.is_file() else best.resolve()
+        if found.name == wanted.name:
+            if (found / "model.safetensors").read_bytes() == (
+                wanted / "model.safetensors"
+            ).read_bytes():
+                return "is the unbroken run's"
+            if found.name in self.damaged:
+                return "is the unbroken run's, but was damaged on purpose"
+        elif f"that of step {int(wanted.name[5:])}, is no longer kept" in self.jobs[-2].output():
+            return "was lost, as the log says"
+        raise ChaosError(f"the best checkpoint is {found.name}, and not the unbroken run's")
+
     def compare(self) -> str:
         (state, events), (wanted, wanted_events) = self.outcome("chaos"), self.outcome("unbroken")
         if differing := [part for part in wanted if state.get(part) != wanted[part]]:
@@ -305,7 +400,8 @@ class Campaign:
             raise ChaosError("metrics.jsonl differs from the unbroken run's")
         return (
             f"After {len(self.costs)} faults, the weights are bit-identical, each of "
-            f"{len(steps)} steps is logged once, and no process is left."
+            f"{len(steps)} steps is logged once, and no process is left. "
+            f"The best checkpoint {self.compare_best()}."
         )
 
 
@@ -317,10 +413,20 @@ def run_campaign(args: argparse.Namespace, seed: str, count: int) -> list[Cost]:
     campaign = Campaign(args, seed, Bucket(folder) if args.bucket else Disk(folder))
     try:
         with contextlib.closing(campaign.store):
+            if args.shards:
+                pack = ["data", "pack", "train-images-idx3-ubyte", "--shard-samples=3"]
+                subprocess.run(
+                    [args.cairn, *pack, "-o", f"{campaign.store.output}-data"],
+                    cwd=folder,
+                    env=campaign.store.environment,
+                    check=True,
+                    stdout=subprocess.DEVNULL,
+                )
             campaign.run(count)
         print(campaign.compare(), flush=True)
     except ChaosError as error:
-        sys.exit(f"error: {error}; see the logs in {folder}")
+        print(f"error: {error}; see the logs in {folder}", file=sys.stderr, flush=True)
+        sys.exit(1)
     finally:
         for job in campaign.jobs:
             if job.is_running():
@@ -350,8 +456,9 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--faults-per-run", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--ranks", type=int, default=3)
-    parser.add_argument("--any-layout", action="store_true", help="1 to 4 ranks at each start")
+    parser.add_argument("--ranks", type=int, help="by default from 1 to 4 at each start")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
+    parser.add_argument("--shards", action="store_true", help="--bucket, with the data in it too")
     parser.add_argument("--bucket", action="store_true", help="needs minio and boto3")
     parser.add_argument("--flip-bits", action="store_true", help="needs the test programs")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -361,10 +468,19 @@ def main() -> None:
     if args.flip_bits:
         args.cairn = args.cairn.with_name("cairn_bad_disk")
 
-    costs: list[Cost] = []
-    while (left := args.faults - len(costs)) > 0:
-        costs += run_campaign(args, f"{args.seed} {len(costs)}", min(left, args.faults_per_run))
-    print_costs(costs)
+    args.bucket |= args.shards
+
+    with ProcessPoolExecutor(args.jobs) as pool:
+        runs = [
+            pool.submit(
+                run_campaign,
+                args,
+                f"{args.seed} {done}",
+                min(args.faults - done, args.faults_per_run),
+            )
+            for done in range(0, args.faults, args.faults_per_run)
+        ]
+        print_costs([cost for run in runs for cost in run.result()])
 
 
 if __name__ == "__main__":

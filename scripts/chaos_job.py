@@ -17,16 +17,22 @@ def wait_for(condition: Callable[[], object], what: str) -> None:
     while not condition():
         if time.monotonic() > deadline:
             raise ChaosError(f"waited two minutes for {what}")
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 class Job:
     def __init__(
-        self, command: list[str], log: Path, ranks: int, restarts: int, env: dict[str, str]
+        self,
+        command: list[str],
+        log: Path,
+        ranks: int,
+        restarts: int,
+        env: dict[str, str],
+        more_flags: list[str],
     ) -> None:
         self.log, self.rank_count, self.restarts_left = log, ranks, restarts
         self.attempts = 1
-        flags = ["run", f"--nproc-per-node={ranks}", f"--max-restarts={restarts}"]
+        flags = ["run", f"--nproc-per-node={ranks}", f"--max-restarts={restarts}", *more_flags]
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 [command[0], *flags, *command[1:]],

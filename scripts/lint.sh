@@ -42,7 +42,7 @@ check_quickly() {
   finds clang-format-violations clang-format --dry-run --Werror --assume-filename=lib/x.cpp <<<'int  x;'
   clang-format --dry-run --Werror "${cpp[@]}"
   finds SC2086 shellcheck --shell=bash - <<<"rm \$1"
-  shellcheck --external-sources .ci/run scripts/*.sh scripts/*.sbatch
+  shellcheck --external-sources .ci/run scripts/*.sh scripts/*.sbatch examples/spot/*.sh
   finds 'x = 1' ruff format --diff --stdin-filename=scripts/x.py <<<'x=1'
   ruff format --check --quiet .
   finds F401 ruff check --stdin-filename=scripts/x.py <<<'import os'

@@ -10,9 +10,11 @@ import ssl
 import subprocess
 import threading
 import time
+import urllib.parse
 from collections.abc import Callable
+from email.message import Message
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import boto3
 import botocore.config
@@ -24,6 +26,22 @@ BUCKET = "runs"
 Fault = Literal["down", "throttle", "deny", "cut", "lose answer"]
 # It takes a request's method and path, and may block to hold the request up.
 Rule = Callable[[str, str], Fault | None]
+
+
+class Answer(NamedTuple):
+    """An error that the proxy gives in the store's place."""
+
+    status: int
+    code: str
+    headers: dict[str, str] | None = None
+
+
+# It stands for the ways of another store, and also takes the request's headers.
+Store = Callable[[str, str, Message], Answer | None]
+ANSWERS: dict[Fault | None, Answer] = {
+    "throttle": Answer(503, "SlowDown"),
+    "deny": Answer(403, "AccessDenied"),
+}
 
 
 def environment_for(port: int) -> dict[str, str]:
@@ -55,15 +73,28 @@ class Minio:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        self.client: Any = boto3.session.Session(KEY_ID, SECRET, region_name="us-east-1").client(
-            "s3",
-            endpoint_url=f"http://127.0.0.1:{self.port}",
-            config=botocore.config.Config(proxies={}, defaults_mode="legacy"),
-        )
+        self.client = self.client_of("s3")
         deadline = time.monotonic() + 60
         while not self.is_ready() and time.monotonic() < deadline:
             time.sleep(0.05)
         self.client.create_bucket(Bucket=BUCKET)
+
+    def client_of(self, service: str) -> Any:
+        return boto3.session.Session(KEY_ID, SECRET, region_name="us-east-1").client(
+            service,
+            endpoint_url=f"http://127.0.0.1:{self.port}",
+            config=botocore.config.Config(proxies={}, defaults_mode="legacy"),
+        )
+
+    def keys_limited_to(self, policy: str) -> dict[str, str]:
+        """Returns the variables of a user who may do only what the policy allows."""
+        role = {"RoleArn": "arn:minio:iam:::role/any", "RoleSessionName": "test"}
+        keys = self.client_of("sts").assume_role(Policy=policy, **role)["Credentials"]
+        return {
+            "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": keys["SessionToken"],
+        }
 
     def is_ready(self) -> bool:
         with (
@@ -105,10 +136,10 @@ class Relay(http.server.BaseHTTPRequestHandler):
     def relay(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         fault = self.server.rule(self.command, self.path)
-        if fault in ("throttle", "deny"):
-            status, code = (503, "SlowDown") if fault == "throttle" else (403, "AccessDenied")
-            text = f"<Error><Code>{code}</Code><Sent>{SECRET}</Sent></Error>".encode()
-            self.answer(status, [("Content-Length", str(len(text)))], text)
+        if error := ANSWERS.get(fault) or self.server.store(self.command, self.path, self.headers):
+            text = f"<Error><Code>{error.code}</Code><Sent>{SECRET}</Sent></Error>".encode()
+            more = list((error.headers or {}).items())
+            self.answer(error.status, [("Content-Length", str(len(text))), *more], text)
             return
         self.close_connection = fault is not None
         if fault == "down":
@@ -119,6 +150,7 @@ class Relay(http.server.BaseHTTPRequestHandler):
             if fault != "cut":
                 response = store.getresponse()
                 data = response.read()
+                self.server.relayed_bytes += len(body) + len(data)
                 headers = [h for h in response.getheaders() if h[0] != "Transfer-Encoding"]
                 if response.chunked:
                     headers.append(("Content-Length", str(len(data))))
@@ -137,7 +169,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
 
 
 class FaultyProxy(http.server.ThreadingHTTPServer):
-    """Passes requests to the port `to`, except as `rule` says."""
+    """Passes requests to the port `to`, except as `rule` and `store` say."""
+
+    request_queue_size = 128
 
     def __init__(self, to: int, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Relay)
@@ -145,8 +179,14 @@ class FaultyProxy(http.server.ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.to = to
         self.rule: Rule = lambda method, path: None
+        self.store: Store = lambda method, path, headers: None
+        self.relayed_bytes = 0
         self.environment = environment_for(self.server_port)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    @staticmethod
+    def key_in(path: str) -> str:
+        return urllib.parse.unquote(urllib.parse.urlsplit(path).path).removeprefix(f"/{BUCKET}/")
 
     def handle_error(self, request: object, client_address: object) -> None:
         """A client that is killed leaves broken connections, which are no news."""

@@ -99,3 +99,18 @@ def project(tmp_path, monkeypatch):
     made = Project(tmp_path)
     yield made
     made.end_processes()
+
+
+@pytest.fixture
+def bucket(project, minio, monkeypatch):
+    from buckets import Bucket, manuals_policy
+
+    from local_bucket import FaultyProxy
+
+    made = Bucket(project, minio, FaultyProxy(minio.port))
+    (project.path / "tmp").mkdir()
+    variables = made.proxy.environment | minio.keys_limited_to(manuals_policy(made.name))
+    for name, value in (variables | {"TMPDIR": str(project.path / "tmp")}).items():
+        monkeypatch.setenv(name, value)
+    yield made
+    made.proxy.close()

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "cairn/core/file_parts.h"
 #include "cairn/report/metrics_log.h"
 #include "subcommands.h"
 
@@ -18,7 +19,7 @@ Subcommand add_metrics(CLI::App& app) {
             }
             // A run that is training, or was killed, may be in the middle of its last line.
             std::string unfinished;
-            const auto file = files.open(log);
+            const auto file = open_parts(files, log);
             for_each_block(*file, file->size(), [&unfinished](std::string_view block) {
               unfinished += block;
               const size_t whole = unfinished.rfind('\n') + 1;

@@ -123,7 +123,7 @@ Subcommand add_run(CLI::App& app) {
       ->check(CLI::Range(0, 1'000'000));
   parser
       ->add_option("--grace-period,--grace_period", options.grace_period_s,
-                   "Seconds that the ranks have to save after a signal; by default, what they need")
+                   "Set checkpoint.grace_period_s, and kill the ranks that long after a signal")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, 1e6));
 
@@ -140,6 +140,10 @@ Subcommand add_run(CLI::App& app) {
             args->options.processes_per_node = count_processes(args->processes);
             args->options.nodes = count_nodes(args->nodes);
             take_defaults_from_slurm(*parser, args->options);
+            if (const auto grace_s = args->options.grace_period_s;
+                grace_s && command.front() == "train")
+              command.insert(command.begin() + 1,
+                             cat("--set=checkpoint.grace_period_s=", *grace_s));
             command.insert(command.begin(), own_program());
             if (command[1] == "doctor") return launch_doctor(args->options, command);
             return launch(args->options, command);

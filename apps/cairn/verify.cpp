@@ -2,10 +2,21 @@
 
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/core/log.h"
+#include "cairn/models/model_file.h"
+#include "cairn/report/metrics_log.h"
+#include "cairn/report/status_file.h"
 #include "subcommands.h"
 
 namespace cairn::app {
 namespace {
+
+std::string find_damage_in_metrics(FileSystem& files, const Path& run, const Checkpoint& newest) {
+  // A run that began at this very checkpoint, as by an import, may have no steps of its own.
+  const Json status = read_status(files, run);
+  const bool has_trained =
+      !status.is_null() && status.at("starts").front().value("step", Json()) < newest.step();
+  return find_damage_in_log(files, run / kMetricsName, has_trained ? newest.step() : 0);
+}
 
 ExitCode verify(const Path& path) {
   FileSystem& files = standard_file_system();
@@ -20,18 +31,31 @@ ExitCode verify(const Path& path) {
   if (folders.empty()) refuse(path, " has no checkpoint yet");
 
   int64_t damaged = 0;
+  const auto report = [&damaged](const std::string& damage) {
+    if (damage.empty()) return;
+    std::cout << "DAMAGED  " << log::printable(damage) << '\n';
+    ++damaged;
+  };
+  std::optional<Checkpoint> newest;
   for (const Path& folder : folders) {
     try {
-      open_verified_checkpoint(files, folder);
+      newest = open_verified_checkpoint(files, folder);
+      newest->download.reset();
       std::cout << "intact   " << log::printable(folder.string()) << '\n';
     } catch (const DamageError& damage) {
-      std::cout << "DAMAGED  " << log::printable(damage.what()) << '\n';
-      ++damaged;
+      report(damage.what());
     }
   }
+  const int64_t damaged_checkpoints = damaged;
+  if (newest && location.run_folder)
+    report(find_damage_in_model_file(files, newest->config(), *location.run_folder));
+  if (newest && !location.checkpoint)
+    report(find_damage_in_metrics(files, location.run_folder.value_or(path), *newest));
   std::cout.flush();
   if (damaged > 0) {
-    fail("found damage in ", damaged, " of ", counted(std::ssize(folders), "checkpoint"));
+    fail("found damage in ", damaged_checkpoints, " of ",
+         counted(std::ssize(folders), "checkpoint"),
+         damaged > damaged_checkpoints ? ", and in the run's other files" : "");
   }
   return ExitCode::kDone;
 }

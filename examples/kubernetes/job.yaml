@@ -29,7 +29,7 @@ spec:
         - name: cairn
           image: cairn:cuda
           args: [run, --nproc-per-node=auto, --max-restarts=3, train, -c, /etc/cairn/run.yaml,
-                 --resume, --output, "s3://my-bucket/my-run"]
+                 --resume, --output, "s3://my-bucket/my-run", --set=checkpoint.grace_period_s=120]
           envFrom: [{secretRef: {name: cairn-bucket}}]
           resources:
             limits: {nvidia.com/gpu: 4}

@@ -68,8 +68,9 @@ def save_model(
     description = describe(module, programs, untrained)
     if task is None and training.task == "autoencoder" and not hasattr(module, "encode"):
         warnings.warn(
-            "the module returns the shape of its input, as an autoencoder does but also a model for "
-            'segmentation, which Cairn does not train; if it is an autoencoder, pass task="autoencoder"',
+            "the module returns the shape of its input, as an autoencoder does but also a model "
+            "for segmentation, which Cairn does not train; if it is an autoencoder, pass "
+            'task="autoencoder"',
             stacklevel=2,
         )
         description["task_is_unsure"] = True

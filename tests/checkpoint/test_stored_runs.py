@@ -1,4 +1,4 @@
-"""What earlier releases stored opens whole. tests/fixtures/make_release.py describes the archive."""
+"""What earlier releases stored opens whole. tests/fixtures/make_release.py describes it all."""
 
 import json
 import os
@@ -184,6 +184,7 @@ def names_in(value, prefix=""):
 def test_the_stored_fields_are_those_that_their_version_lists(project):
     """A change needs a step in config/migration.cpp, and after a release a new version and list."""
     words = ["train.precision=fp16", "train.freeze_epochs=1", "--stop-at-step", 5]
+    words.append("train.reproducible=same-layout")  # Only that has a `sum_order`.
     manifest = project.train("run", *words, ranks=3).manifest()
     listed = FIXTURES / f"format-{manifest['format_version']}-fields.txt"
     assert sorted(names_in(manifest)) == listed.read_text().split()

@@ -202,7 +202,7 @@ def test_a_run_that_diverges_fails_and_logs_null(project):
         (["data.train=run.yaml"], "this is not a YOLO data.yaml"),
         ([f"data.train={__file__}"], "neither a folder of class folders nor an IDX file"),
         (["data.train=."], "no class folders"),
-        (["model.weights=run.yaml"], "not a safetensors file"),
+        (["model.weights=run.yaml"], "not a PyTorch or safetensors file"),
         (["dist.backend=nccl"], "needs a GPU"),
         (
             ["model.name=resnet18", "model.width=auto", "train.micro_batch=1"],

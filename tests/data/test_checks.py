@@ -18,7 +18,6 @@ from datasets_on_disk import (
     encoded,
     picture,
     put,
-    tar_of,
     voc,
     yolo,
 )
@@ -86,6 +85,16 @@ REFUSALS = {
         PAIR | {"d/a.jpg": None, "d/t.csv": "id,label\na,x\nb,y\n"},
         ["d/t.csv"],
         "only in the extension: d/a.jpg",
+    ),
+    "a band of infrared": (
+        classes("d")
+        | {
+            "d/ant/0.tif": encoded(
+                Image.merge("RGBA", [*picture(1).split(), picture(2).split()[0]]), "TIFF"
+            )
+        },
+        ["d"],
+        "further channel.*d/ant/0.tif",
     ),
     "12-bit PNG": (
         {f"d/{name}/0.png": twelve_bits("PNG", seed) for seed, name in enumerate("ab")},

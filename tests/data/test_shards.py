@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 import webdataset
 from PIL import Image
+from tasks import set_multilabel
 
 from datasets_on_disk import check, classes, encoded, picture, put, require_parquet, tar_of
-from harness import assert_same_run, fashion, write_folder
+from harness import ENDLESS, assert_same_run, fashion, write_folder
 from local_bucket import BUCKET, FaultyProxy
-from tasks import set_multilabel
 
 NAMES = [f"kind {letter}" for letter in "jihgfedcba"]
 IMAGE = encoded(picture("shard"))
@@ -182,6 +182,15 @@ def test_parquet_tables_and_folders_are_read_from_a_bucket(project, minio, proxy
     ).stderr
     assert "AccessDenied" in said
     assert "damaged" not in said
+
+
+def test_a_shard_that_is_cut_short_during_a_run_is_bad_data(project):
+    write_tars(project, "tars", samples(96), 1)
+    words = [*ENDLESS, "data.train=tars", "data.shuffle_window=4KiB"]
+    process = project.start_training("run", *words)
+    for path in project.path.glob("tars/*.tar"):
+        os.truncate(path, 600)
+    assert "is not as it was when the shard was indexed" in project.finish(process, code=2).stderr
 
 
 def test_packed_shards_hold_the_files_and_the_classes(project):

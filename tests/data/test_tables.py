@@ -63,6 +63,11 @@ def test_spaces_cut_a_label_only_if_the_key_says_so(project):
     assert check(project, *words).classes == {"car": 3, "stop sign": 1, "traffic light": 1}
 
 
+def test_an_address_in_a_table_is_refused_without_its_password(project):
+    put(project, {"t.csv": "path,label\nhttps://me:hunter2@host/a.png,x\n"})
+    assert '"https://host/a.png" is an address' in check(project, "t.csv", code=2).stderr
+
+
 def test_one_layout_serves_both_tables_and_is_saved(project):
     put(project, table("file,tags", "a;b", "a", "b", "sea lion;a"))
     put(project, {"d/x.png": None, "d/v.csv": "file,tags\nx.png,sea lion\n"})

@@ -6,8 +6,11 @@
 //   fill N            from change N on, whatever needs space fails
 //   unreadable TEXT   files with TEXT in their path cannot be read
 //   slow SECONDS      prints "saving", and takes that long, at each checkpoint's manifest
+//   stuck TEXT        a manifest with TEXT in its path is never written
+//   hang FILE         once FILE exists, no read ends, and FILE.hangs says that one has begun
 //   cut FOLDER        before each change, writes there what power cuts could leave of ./disk
 #include <atomic>
+#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -28,6 +31,10 @@ class BadDisk {
   void before(const std::string& operation, const Path& path) {
     if (!path.string().starts_with(absolute_path("disk").string())) return;
     if (operation == "read") {
+      if (mode_ == "hang" && std::filesystem::exists(argument_)) {
+        std::ofstream(argument_ + ".hangs").close();
+        std::this_thread::sleep_for(std::chrono::hours(1));
+      }
       if (mode_ == "unreadable" && path.string().find(argument_) != std::string::npos) {
         throw DamageError(cat("cannot read ", path, ": ", system_message(EIO)));
       }
@@ -44,6 +51,9 @@ class BadDisk {
       std::cerr << "saving\n";
       std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(argument_)));
     }
+    if (mode_ == "stuck" && path.filename() == "manifest.json" &&
+        path.string().find(argument_) != std::string::npos)
+      std::this_thread::sleep_for(std::chrono::hours(1));
     // The logs' lines are the only changes that overlap a save's.
     const bool is_log = path.filename() == "metrics.jsonl" || path.extension() == ".cairn";
     if (power_ && (operation != "append" || !is_log)) {

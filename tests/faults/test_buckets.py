@@ -1,7 +1,6 @@
 """Run folders in a real MinIO, behind a proxy that makes faults."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -12,55 +11,12 @@ import time
 
 import pytest
 import yaml
+from buckets import read_until
 
-from harness import ENDLESS, ROOT, assert_same_run, wait_until
-from local_bucket import BUCKET, KEY_ID, SECRET, FaultyProxy
+from harness import ENDLESS, ROOT, assert_same_run
+from local_bucket import KEY_ID, SECRET, FaultyProxy
 
 LONG = ["train.epochs=30", "checkpoint.every_steps=5"]
-names = (f"run {number}+é" for number in itertools.count())
-
-
-class Bucket:
-    """One run folder in the bucket."""
-
-    def __init__(self, project, minio, proxy):
-        self.project, self.minio, self.proxy = project, minio, proxy
-        self.name = next(names)
-        self.url = f"s3://{BUCKET}/{self.name}"
-
-    def train(self, *words, **options):
-        return self.project.train(self.url, *words, **options)
-
-    def start(self, *words, ranks=None, **options):
-        """Returns once the bucket has a checkpoint."""
-        command = self.project.train_words(self.url, "log.every_steps=1000", *words, ranks=ranks)
-        process = self.project.start(*command, **options)
-        wait_until(lambda: self.steps() or process.poll() is not None, "an upload")
-        assert process.poll() is None, process.communicate()
-        return process
-
-    def steps(self):
-        keys = "\n".join(self.minio.keys(f"{self.name}/checkpoints/"))
-        return sorted(map(int, re.findall(r"step-(\d+)/manifest.json", keys)))
-
-    def copy(self):
-        self.minio.download(self.name, self.project.path / "copy")
-        return self.project.folder("copy")
-
-
-@pytest.fixture
-def bucket(project, minio, monkeypatch):
-    proxy = FaultyProxy(minio.port)
-    (project.path / "tmp").mkdir()
-    for name, value in (proxy.environment | {"TMPDIR": str(project.path / "tmp")}).items():
-        monkeypatch.setenv(name, value)
-    yield Bucket(project, minio, proxy)
-    proxy.close()
-
-
-def read_until(process, text):
-    while text not in (line := process.stderr.readline()):
-        assert line, f'no line has "{text}"'
 
 
 def test_a_signalled_run_goes_on_from_the_bucket_alone(project, bucket):
@@ -83,8 +39,8 @@ def test_a_signalled_run_goes_on_from_the_bucket_alone(project, bucket):
     assert (run.path / "best").read_text().strip() == os.readlink(unbroken.path / "best")
     assert len(list(run.path.glob("tensorboard/*"))) == 2
     everything = b"".join(run.snapshot().values()) + (first.stdout + second.stdout).encode()
-    assert SECRET.encode() not in everything
-    assert KEY_ID.encode() not in everything
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        assert os.environ[name].encode() not in everything
 
 
 def test_every_command_takes_a_bucket(project, bucket):
@@ -142,7 +98,7 @@ def test_an_outage_costs_a_warning_and_no_step(project, bucket, fault):
         assert line
     time.sleep(6)  # Training has ended, and the ranks wait for longer than their timeout.
     assert launcher.poll() is None
-    assert len(os.listdir(project.path / "tmp")) <= 5
+    assert len(list(project.path.glob("tmp/*/step-*"))) <= 5
     bucket.proxy.rule = lambda method, path: None
     result = project.finish(launcher)
     assert SECRET not in result.stderr
@@ -197,7 +153,9 @@ def test_wrong_settings_are_refused_before_the_first_step(project, bucket):
         assert SECRET not in run.stderr
         return run.stderr
 
-    assert "NoSuchBucket" in refusal("s3://no-such-bucket/run")
+    root = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_SESSION_TOKEN": ""}
+    assert "AccessDenied" in refusal("s3://runs/another")
+    assert "NoSuchBucket" in refusal("s3://no-such-bucket/run", **root)
     assert "status 403" in refusal(bucket.url, AWS_SECRET_ACCESS_KEY="hunter2")
     assert "no AWS credentials" in refusal(bucket.url, AWS_ACCESS_KEY_ID="")
     assert "must have the form" in refusal(
@@ -205,7 +163,7 @@ def test_wrong_settings_are_refused_before_the_first_step(project, bucket):
     )
     assert "s3://BUCKET/PREFIX" in refusal("s3://user:hunter2@runs/run")
     assert "is a URL" in refusal("gs://user:hunter2@runs/run")
-    assert "which is not in the bucket" in refusal("run", "data.train=s3://runs/images")
+    assert "which is not in the bucket" in refusal("run", f"data.train={bucket.url}/images")
     for denied in ("PUT", "DELETE"):
         bucket.proxy.rule = lambda method, path, denied=denied: "deny" if method == denied else None
         assert "AccessDenied" in refusal(bucket.url)

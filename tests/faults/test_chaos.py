@@ -12,8 +12,8 @@ from harness import CAIRN, ROOT
     [
         ["--seed=1", "--flip-bits"],
         ["--seed=4", "--bucket", "--flip-bits"],
-        ["--seed=2", "--any-layout"],
-        ["--seed=3", "--any-layout", "--set=train.precision=fp16"],
+        ["--seed=2", "--shards"],
+        ["--seed=3", "--set=train.precision=fp16"],
     ],
     ids=" ".join,
 )
@@ -24,5 +24,5 @@ def test_a_dozen_faults_change_no_bit(project, flags):
 
 
 def test_a_few_faults_change_no_bit(project):
-    words = [ROOT / "scripts/chaos.py", f"--cairn={CAIRN}", "--faults=3", "--any-layout"]
+    words = [ROOT / "scripts/chaos.py", f"--cairn={CAIRN}", "--faults=3"]
     assert "are bit-identical" in project.cairn(*words, program=sys.executable).stdout

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 
 import pytest
@@ -82,3 +83,25 @@ def test_a_loss_that_explodes_but_stays_finite_prunes_no_good_checkpoint(project
     assert "the run is diverging" in run.stderr
     assert None not in run.column("loss")
     assert run.steps() == [6, 8, 34, 36]
+
+
+def test_verify_names_damage_to_the_metrics(project):
+    run = project.train("run", "--stop-at-step", 6)
+    log = run.path / "metrics.jsonl"
+    lines = log.read_text().splitlines(keepends=True)
+    third = next(n for n, line in enumerate(lines) if '"step","step":3,' in line)
+    for damaged, message in [
+        ([*lines[:third], "\0\0\0\n", *lines[third + 1 :]], f"line {third + 1} is no event"),
+        (lines[:third] + lines[third + 1 :], "step 4 follows step 2"),
+        (lines[:third], "lacks the steps from 3 to 6"),
+    ]:
+        log.write_text("".join(damaged))
+        assert message in project.cairn("verify", "run", code=1).stdout
+    assert "lacks the steps from 3 to 6" in project.train("run", "--resume").stderr
+
+
+def test_a_best_checkpoint_that_is_lost_is_named(project):
+    run = project.train("run", "--stop-at-step", 5)
+    shutil.rmtree(run.checkpoint(4))
+    error = project.train("run", "--resume", "--stop-at-step", 6).stderr
+    assert "that of step 4, is no longer kept" in error

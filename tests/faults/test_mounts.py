@@ -69,9 +69,10 @@ def test_a_folder_of_format_1_is_resumed_there(project, mount):
 
 def test_without_renames_a_folder_that_lacks_its_manifest_is_only_unfinished(project):
     env = {"LD_PRELOAD": str(CAIRN.with_name("libcairn_mount.so")), "MOUNT_LACKS": "renames"}
-    run = project.train("mount/run", "--stop-at-step", 2, env=env)
+    run = project.train("mount/run", "checkpoint.every_steps=1", "--stop-at-step", 2, env=env)
     (run.checkpoint(2) / "manifest.json").unlink()
     run = project.train("mount/run", "--resume", env=env)
-    assert "no checkpoint yet" in run.stdout
+    assert "progress of step 1\n" in run.stdout
+    assert "damaged" not in run.stderr
     assert 2 not in run.steps()
     assert_same_run(run, project.train("unbroken"))

@@ -87,6 +87,8 @@ def test_a_run_continues_in_mlflow_and_makes_up_for_an_outage(project, server):
     project.cairn(*rollback, env={"MLFLOW_TRACKING_URI": server})
     assert [step for step, _ in history("train/loss")][8:] == [9, 10, 10, 11, 11, 12, 12]
     assert "nothing is logged to MLflow" in train("file:mlruns").stderr
+    ask(server, "experiments/delete", {"experiment_id": "1"})
+    assert "is deleted; restore it" in train(server).stderr
 
 
 def test_a_branch_has_its_own_run_in_mlflow_and_a_moved_folder_keeps_its_run(project, server):

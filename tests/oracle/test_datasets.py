@@ -131,7 +131,7 @@ def test_cifars_binary_files(project, hundred):
     files = {"data_batch_1": records[:4], "data_batch_2": records[4:], "test_batch": records[:2]}
     for name, part in ({"train": records, "test": records[:2]} if hundred else files).items():
         (folder / f"{name}.bin").write_bytes(b"".join(part))
-    names = [f"class {chr(200 - n)}" for n in range(100 if hundred else 10)]
+    names = [f"class {200 - n}" for n in range(100 if hundred else 10)]
     (folder / ("fine_label_names.txt" if hundred else "batches.meta.txt")).write_text(
         "\n".join(f"{n}!" for n in names) + "\n\n"
     )

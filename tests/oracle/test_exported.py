@@ -315,3 +315,19 @@ def test_a_file_that_cannot_be_run_is_refused_before_anything_is_written(project
     assert "cut short" in refusal()
     torch.export.save(torch.export.export(nn.Conv2d(3, 3, 1), (EXAMPLE,)), path)
     assert "write it with cairn.save_model" in refusal()
+
+
+def test_damage_to_the_file_or_to_the_runs_copy_is_named(project, awkward):
+    project.train("run", *EXPORTED, "--stop-at-step", 1)
+    with zipfile.ZipFile(awkward) as archive:
+        weights = max((archive.read(n) for n in archive.namelist() if "weight_" in n), key=len)
+    sound = (project.path / "model.pt2").read_bytes()
+    damaged = sound.replace(weights[:512], bytes(512))
+    (project.path / "bad.pt2").write_bytes(damaged)
+    error = project.train("new", *EXPORTED, "model.name=bad.pt2", code=2).stderr
+    assert "does not match its checksum" in error
+    kept = next(project.path.glob("run/architecture-*"))
+    kept.write_bytes(damaged)
+    assert kept.name in project.cairn("verify", "run", code=1).stdout
+    project.train("run", *EXPORTED, "--resume", "--stop-at-step", 2)
+    assert kept.read_bytes() == sound

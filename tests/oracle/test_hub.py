@@ -31,7 +31,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         server.requests.append((self.command, self.path, self.headers["Authorization"]))
         if server.busy:
             self.send_response(server.busy.pop())
-            self.send_header("Retry-After", 0)
+            for name, value in server.busy_headers.items():
+                self.send_header(name, value)
             self.end_headers()
             return None
         if self.path.startswith("/mirror/"):
@@ -79,6 +80,7 @@ def hub(project, monkeypatch):
         "model.safetensors": safetensors.torch.save(create_model("smallnet", 5).state_dict()),
     }
     server.requests, server.busy, server.sent = [], [], 0
+    server.busy_headers = {"Retry-After": 0}
     server.has_ranges, server.spoil = True, lambda body: body
     server.downloads = lambda: [
         r for r in server.requests if r[:2] == ("GET", "/storage/model.safetensors")
@@ -163,6 +165,31 @@ def test_a_cache_without_the_config_serves_offline_once_the_preprocessing_is_set
     assert "preprocessing is not known" in first_step(project, env=offline, code=2).stderr
     words = [f"data.{key}={value}" for key, value in PREPROCESSING.items()]
     assert_same_run(first_step(project, *words, env=offline), project.folder("online"))
+
+
+def test_the_pause_that_the_rate_limit_names_is_kept(project, hub):
+    hub.busy, hub.busy_headers = [429], {"RateLimit": '"resolvers";r=0;t=1'}
+    assert "trying again in 1 s" in first_step(project).stdout
+
+
+def test_a_gated_model_and_a_mirrors_password_are_handled(project, hub):
+    hub.busy, hub.busy_headers = [403], {"X-Error-Code": "GatedRepo"}
+    env = {"HF_ENDPOINT": f"http://me:hunter2@127.0.0.1:{hub.server_port}"}
+    error = first_step(project, env=env, code=2).stderr
+    assert "is gated; accept its terms" in error
+    assert "hunter2" not in error
+
+
+def test_a_blob_that_is_a_link_to_a_shared_one_serves_offline(project, hub):
+    online = first_step(project, name="online")
+    blob = next(project.path.glob("hf/hub/models--*/snapshots/*/model.safetensors")).resolve()
+    blob.symlink_to(blob.rename(project.path / ("ab" * 32)))
+    assert_same_run(first_step(project, env={"TRANSFORMERS_OFFLINE": "1"}), online)
+
+
+def test_the_token_stays_at_home_on_request(project, hub):
+    first_step(project, env={"HF_TOKEN": "secret", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
+    assert {token for _, _, token in hub.requests} == {None}
 
 
 def test_two_jobs_share_a_cache_on_storage_without_locks_or_links(project, hub):

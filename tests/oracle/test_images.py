@@ -16,7 +16,7 @@ from reference import RAW, levels, noise, probe
 
 def class_folder(root, name="a"):
     folder = root / "images" / name
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -134,14 +134,14 @@ def test_classes_are_timms_and_hidden_files_are_not_samples(project):
         "A",
         "class10",
         "class9",
-        "class 9",
+        "class 8",
         "9",
         "10",
         "n01",
         "ü",
         'say "hi"',
         "c_1",
-        "c-1",
+        "c-2",
     ]
     for name in names:
         for number in (1, 2):

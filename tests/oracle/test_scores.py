@@ -128,8 +128,6 @@ def test_several_labels_train_resume_and_score_as_in_scikit_learn(project):
     for table, *flags in [("flags",), ("pandas",), ("rows", "--set=data.label_separator=;")]:
         other = project.cairn("eval", "run", "--json", f"--data={table}.csv", *flags).stdout
         assert json.loads(other)["per_class"] == scores["per_class"]
-    assert (
-        "taking each word"
-        in project.train("bad", *words[:1], "data={train: rows.csv, val: null}").stderr
-    )
+    rows = project.train("bad", *words[:1], "data={train: rows.csv, val: null}", code=2)
+    assert "set data.label_separator" in rows.stderr
     assert "set task: multilabel" in project.train("one", "data.train=flags.csv", code=2).stderr

@@ -8,8 +8,6 @@
 namespace cairn {
 namespace {
 
-constexpr uint64_t kMaxManifestBytes = uint64_t{64} << 20U;
-
 // The manifest's first field is a checksum of all the text after it.
 constexpr std::string_view kSealStart = "{\n  \"checksum\": \"";
 constexpr size_t kSealDigits = 16;
@@ -24,6 +22,12 @@ std::string seal(const Manifest& manifest) {
   json.update(Json(manifest));
   json["format_version"] = kFormatVersion;
   std::string text = json.dump(2) + "\n";
+  if (text.size() > kMaxManifestBytes) {
+    throw UnsoundStateError(cat("step ", manifest.step,
+                                " was not saved, because its manifest would be over the limit of ",
+                                format_bytes(kMaxManifestBytes),
+                                "; the classes' names or a callback's state are too long"));
+  }
   return text.replace(kSealStart.size(), kSealDigits, seal_of(text));
 }
 
@@ -61,16 +65,18 @@ FileRecord write_tensor_file(FileSystem& files, const Path& path, const NamedTen
   return {.bytes = bytes, .xxh3 = hasher.hex()};
 }
 
-/// Empty if the file is as recorded.
-std::string find_damage(FileSystem& files, const Path& path, const FileRecord& record) {
+/// It is empty if the file is as recorded. What it reads also goes to `copy`, unless that is null.
+std::string find_damage(FileSystem& files, const Path& path, const FileRecord& record,
+                        WritableFile* copy) {
   if (!files.is_file(path)) return cat(path, " is missing");
   const auto file = files.open(path);
   if (file->size() != record.bytes) {
     return cat(path, " has ", file->size(), " bytes and should have ", record.bytes);
   }
   Hasher hasher;
-  for_each_block(*file, file->size(), [&hasher](std::string_view block) {
+  for_each_block(*file, file->size(), [&](std::string_view block) {
     hasher.add(block);
+    if (copy != nullptr) copy->append(block);
     kick_watchdog();
   });
   return hasher.hex() == record.xxh3 ? "" : cat(path, " does not match its checksum");
@@ -82,6 +88,10 @@ uint64_t Checkpoint::bytes() const {
   uint64_t total = 0;
   for (const auto& file : manifest.files) total += file.second.bytes;
   return total;
+}
+
+Path Checkpoint::path_of(const std::string& name) const {
+  return (download ? download->path() : folder) / Path(name).filename();
 }
 
 Config Checkpoint::config() const {
@@ -141,10 +151,13 @@ Checkpoint open_checkpoint(FileSystem& files, const Path& folder) {
 Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder,
                                     const std::string& only_file) {
   Checkpoint checkpoint = open_checkpoint(files, folder);
+  if (is_bucket_path(folder) && only_file.empty())
+    checkpoint.download = std::make_shared<TemporaryFolder>("cairn-download-");
   std::vector<std::string> damage;
   for (const auto& [name, record] : checkpoint.manifest.files) {
     if (!only_file.empty() && name != only_file) continue;
-    std::string problem = find_damage(files, folder / Path(name).filename(), record);
+    const auto copy = checkpoint.download ? files.write(checkpoint.path_of(name), 0) : nullptr;
+    std::string problem = find_damage(files, folder / Path(name).filename(), record, copy.get());
     if (!problem.empty()) damage.push_back(std::move(problem));
   }
   if (!damage.empty()) throw DamageError(join(damage, "; "));

@@ -10,6 +10,7 @@
 #include "cairn/core/error.h"
 #include "cairn/core/file_names.h"
 #include "cairn/core/file_system.h"
+#include "cairn/core/temporary_files.h"
 
 // One checkpoint's folder. docs/checkpoints.md describes the format.
 namespace cairn {
@@ -23,7 +24,11 @@ class UnsoundStateError : public Error {
 struct Checkpoint {
   Path folder;
   Manifest manifest;
+  /// What was downloaded to verify it, so that nothing need be downloaded again.
+  std::shared_ptr<const TemporaryFolder> download = nullptr;
 
+  /// Returns where one of its tensor files is best read.
+  Path path_of(const std::string& name) const;
   int64_t step() const { return manifest.step; }
   bool has_file(const std::string& name) const { return manifest.files.contains(name); }
   /// Returns the size of the tensor files.
@@ -45,7 +50,8 @@ void amend_checkpoint(FileSystem& files, const Path& folder, const StateList& pa
 /// `DamageError`, from this or the next, is reason to pass a checkpoint over.
 Checkpoint open_checkpoint(FileSystem& files, const Path& folder);
 
-/// Checks every byte of every file, or of the manifest and `only_file` if that is given.
+/// Checks every byte of every file, or of the manifest and `only_file` if that is given. A whole
+/// checkpoint from a bucket comes with its `download`.
 Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder,
                                     const std::string& only_file = "");
 

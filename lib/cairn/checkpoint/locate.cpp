@@ -1,5 +1,6 @@
 // Finds the checkpoint that a user's path stands for.
 #include "cairn/checkpoint/run_folder.h"
+#include "cairn/core/log.h"
 
 namespace cairn {
 namespace {
@@ -10,8 +11,11 @@ Path best_by_manifest(FileSystem& files, const RunFolder& run) {
   if (!best) refuse(run.root(), " has no best checkpoint, as it has no validation score");
   Path folder = run.checkpoint_path(best->step);
   if (files.exists(folder)) return folder;
-  // A rollback may have gone back to before the best that is still kept.
-  if (auto named = best_by_text(files, run.root())) return *named;
+  if (auto named = best_by_text(files, run.root())) {
+    log::warn("the best checkpoint, that of step ", best->step,
+              ", is not kept, so `best` stands for ", *named);
+    return *named;
+  }
   refuse("the best checkpoint, ", folder, ", does not exist");
 }
 

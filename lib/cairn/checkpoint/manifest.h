@@ -11,6 +11,8 @@ namespace cairn {
 
 // What a checkpoint's manifest.json says. docs/checkpoints.md describes the fields.
 
+inline constexpr uint64_t kMaxManifestBytes = uint64_t{64} << 20U;
+
 struct FileRecord {
   uint64_t bytes = 0;
   std::string xxh3;

@@ -72,7 +72,7 @@ bool restore_part(FileSystem& files, ProcessGroup& group, const Checkpoint& chec
   const bool has_scalars = checkpoint.manifest.scalars.contains(part.name);
   if (has_tensors) {
     const NamedTensors into = part.state->tensors();
-    restore_tensors(files, group, checkpoint.folder / part.file_name(), into,
+    restore_tensors(files, group, checkpoint.path_of(part.file_name()), into,
                     part.state->for_file(into));
   }
   if (has_scalars) part.state->restore_scalars(checkpoint.manifest.scalars.at(part.name));

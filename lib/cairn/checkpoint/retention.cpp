@@ -1,4 +1,5 @@
 // Which of a run's checkpoints stay, and the link to the best.
+#include <algorithm>
 #include <ranges>
 
 #include "cairn/checkpoint/run_folder.h"
@@ -29,14 +30,17 @@ void RunFolder::remove_old(int64_t keep, std::optional<int64_t> best) {
   if (std::ssize(all) <= keep) return;
   std::vector<int64_t> old;
   int64_t trusted = 0;
-  for (const int64_t step : std::views::reverse(all)) {
-    if (trusted < keep) {
+  // More would cost a request for each checkpoint that is kept.
+  const int64_t wanted = std::min<int64_t>(keep, 3);
+  for (int64_t place = 0; const int64_t step : std::views::reverse(all)) {
+    bool stays = place++ < keep || step == best;
+    if (trusted < wanted) {
       const auto checkpoint = peek(checkpoint_path(step));
-      const bool is_doubtful = checkpoint && !checkpoint->manifest.is_trusted();
-      if (!is_doubtful) ++trusted;
-      if (!is_doubtful || step >= all[all.size() - static_cast<size_t>(keep)]) continue;
+      const bool is_trusted = !checkpoint || checkpoint->manifest.is_trusted();
+      trusted += is_trusted ? 1 : 0;
+      stays = stays || is_trusted;
     }
-    if (step != best) old.push_back(step);
+    if (!stays) old.push_back(step);
   }
   if (old.empty()) return;
   // What was just written may not be what the disk now holds. A bucket has checked each upload.

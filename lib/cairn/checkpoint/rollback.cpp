@@ -3,6 +3,7 @@
 
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/core/file_names.h"
+#include "cairn/core/file_parts.h"
 #include "cairn/core/log.h"
 
 namespace cairn {
@@ -14,6 +15,7 @@ void RunFolder::rewind_to(int64_t step) {
   }
   files_.sync_folder(checkpoints());
   if (const Path own = checkpoint_path(step) / kMetricsName; files_.exists(own)) {
+    keep_parts(files_, root_ / kMetricsName, 1);
     move(own, root_ / kMetricsName);
     files_.sync_folder(root_);
   }
@@ -35,7 +37,7 @@ void RunFolder::roll_back_to(const Checkpoint& target) {
     const Path folder = checkpoint_path(step);
     const bool was_best = files_.resolve(folder) == best_before;
     if (files_.exists(root_ / kMetricsName)) {
-      const auto metrics = files_.open(root_ / kMetricsName);
+      const auto metrics = open_parts(files_, root_ / kMetricsName);
       replace_file(files_, folder / kMetricsName,
                    [&](WritableFile& copy) { append_file(*metrics, metrics->size(), copy); });
     }
@@ -64,9 +66,6 @@ void RunFolder::bring_back_best(const BestScore& best) {
     bring_back(aside / name, step);
     return;
   }
-  const auto link = linked_best();
-  log::warn("the best checkpoint up to here, that of step ", step, ", is no longer kept",
-            link ? cat("; until there is a better score, `best` points to ", *link) : "");
 }
 
 std::optional<Path> RunFolder::pending_rollback() const {

@@ -9,13 +9,10 @@
 #include "cairn/core/stopwatch.h"
 
 namespace cairn {
-namespace {
 
 std::string step_name(int64_t step) {
   return cat("step-", std::setfill('0'), std::setw(8), step);
 }
-
-}  // namespace
 
 std::optional<int64_t> step_of_name(const std::string& name) {
   const auto step = parse_integer(name.substr(name.find('-') + 1));
@@ -28,14 +25,13 @@ Path RunFolder::checkpoint_path(int64_t step) const {
 
 std::vector<int64_t> RunFolder::steps() const {
   std::vector<int64_t> found;
-  if (!files_.is_folder(checkpoints())) return found;
-  const std::vector<std::string> names = files_.list(checkpoints());
-  const bool all_are_whole = std::ranges::count(names, kManifestLastName) == 0;
-  for (const std::string& name : names) {
-    const auto step = step_of_name(name);
-    if (step && (all_are_whole || files_.exists(checkpoints() / name / kManifestName))) {
-      found.push_back(*step);
-    }
+  const bool is_bucket = is_bucket_path(root_);
+  if (!is_bucket && !files_.is_folder(checkpoints())) return found;
+  const bool all_are_whole = !is_bucket && !files_.exists(checkpoints() / kManifestLastName);
+  for (const std::string& name : all_are_whole
+                                     ? files_.list(checkpoints())
+                                     : files_.folders_with(checkpoints(), kManifestName)) {
+    if (const auto step = step_of_name(name)) found.push_back(*step);
   }
   std::ranges::sort(found);
   return found;
@@ -72,6 +68,11 @@ void RunFolder::lock(double patience_s) {
   if (!storage_.has_locks && !is_bucket_path(root_)) {
     log::warn(root_, ": this file system has no locks, so a second job would take the run over");
   }
+  if (!storage_.has_conditional_writes && is_bucket_path(root_)) {
+    log::warn(root_,
+              ": this store has no conditional writes, so only the claim keeps a replaced job from "
+              "writing there");
+  }
   if (!storage_.renames_folders && !files_.exists(checkpoints() / kManifestLastName)) {
     write_file(files_, checkpoints() / kManifestLastName, "");
   }
@@ -85,8 +86,11 @@ bool RunFolder::try_lock() {
 void RunFolder::publish(int64_t step, const std::function<void(const Path&)>& fill) {
   claim_.require();
   const Path target = checkpoint_path(step);
+  // Without the lock, this is a survivor, and a silent rank 0 may yet wake up in the same save.
   const Path partial =
-      storage_.renames_folders ? checkpoints() / cat(kPartialPrefix, step_name(step)) : target;
+      storage_.renames_folders
+          ? checkpoints() / cat(kPartialPrefix, lock_ ? "" : "rescued-", step_name(step))
+          : target;
   if (storage_.renames_folders) files_.remove(partial);
   if (files_.exists(target)) discard(step);
   files_.make_folders(partial);
@@ -120,7 +124,7 @@ void RunFolder::adopt(const Checkpoint& checkpoint) {
   publish(checkpoint.step(), [&](const Path& partial) {
     for (const auto& file : checkpoint.manifest.files) {
       const Path name = Path(file.first).filename();
-      copy_if_claimed(checkpoint.folder / name, partial / name);
+      copy_if_claimed(checkpoint.path_of(name), partial / name);
     }
     copy_if_claimed(checkpoint.folder / kManifestName, partial / kManifestName);
   });

@@ -75,9 +75,12 @@ class RunFolder {
 
   // This is in retention.cpp.
 
+  /// Returns the checkpoint that `best` points to, if there is one.
+  std::optional<Path> linked_best() const;
+
   /// Points `best`, which is a text file where there are no links, at that checkpoint, and removes
-  /// all but it, the newest `keep`, the newest `keep` that are agreed and not diverged, and the
-  /// newest that reads back intact. If the best step has no checkpoint, the link and its target
+  /// all but it, the newest `keep`, as many but at most three that are agreed and not diverged, and
+  /// the newest that reads back intact. If the best step has no checkpoint, the link and its target
   /// stay.
   void retain(int64_t keep, std::optional<int64_t> best);
 
@@ -95,7 +98,6 @@ class RunFolder {
   std::optional<Checkpoint> peek(const Path& folder) const;
   void bring_back(const Path& folder, int64_t step);
   void bring_back_best(const BestScore& best);
-  std::optional<Path> linked_best() const;
   void link_best(const Path& target);
 
   FileSystem& files_;
@@ -105,7 +107,8 @@ class RunFolder {
   Claim claim_;
 };
 
-/// The step of a folder named "step-00000500".
+/// These two turn 500 into "step-00000500", and back.
+std::string step_name(int64_t step);
 std::optional<int64_t> step_of_name(const std::string& name);
 
 /// What a user's PATH names: a run folder, or one checkpoint.

@@ -10,6 +10,8 @@ struct StorageAbilities {
   bool has_links = true;
   bool appends = true;
   bool has_locks = true;
+  /// Whether a bucket refuses a write to a file that has changed since it was opened.
+  bool has_conditional_writes = false;
 
   /// Whether the lock on the folder tells that its holder is alive. A mounted bucket, which shows
   /// itself by the renames, has locks only within one host.

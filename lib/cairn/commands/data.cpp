@@ -89,7 +89,7 @@ double time_loader(FileSystem& files, const ConfigSource& source, double seconds
   const auto device = make_cpu_device();
   SampleSequence sequence(config, *data.train);
   Loader loader(task->source(*data.train, Split::kTraining), *device,
-                loader_options(config.data, kBatch, usable_cores()));
+                loader_options(config, kBatch, usable_cores()));
   loader.start(INT64_MAX,
                [&](int64_t number) { return sequence.take(0, number * kBatch, kBatch); });
   // The first batches wait for the first blocks of shards, and the others are loaded meanwhile.

@@ -1,5 +1,6 @@
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/commands/commands.h"
+#include "cairn/core/file_parts.h"
 #include "cairn/report/metrics_log.h"
 #include "cairn/report/status_file.h"
 
@@ -9,8 +10,7 @@ namespace {
 /// Returns the last `step` event near the end of the log, or null.
 Json last_step_event(FileSystem& files, const Path& log) {
   constexpr uint64_t kTailBytes = uint64_t{1} << 18U;
-  if (!files.is_file(log)) return nullptr;
-  const auto file = files.open(log);
+  const auto file = open_parts(files, log);
   std::string tail(std::min(file->size(), kTailBytes), '\0');
   file->read(file->size() - tail.size(), tail);
   Json last;

@@ -195,6 +195,7 @@ struct CheckpointConfig {
   bool pinned{};
   int64_t max_failures{};
   double max_outage_minutes{};
+  double grace_period_s{};
 };
 
 struct MemoryConfig {
@@ -207,6 +208,7 @@ struct DistConfig {
   std::string backend;
   double bucket_mb{};
   double timeout_s{};
+  double silence_s{};
 };
 
 struct LogConfig {

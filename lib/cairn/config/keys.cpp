@@ -502,8 +502,11 @@ std::vector<Key> bind_keys(Config& config) {
       "warning, and is made again.")
       .within(1, 1e9).on_resume(kFree);
   key("checkpoint.max_outage_minutes", c.checkpoint.max_outage_minutes, 60,
-      "The run fails when uploads to its bucket have failed for this long. Until then it trains on.")
+      "The run fails when a bucket has been out for this long. Until then it trains on, or waits for its data.")
       .within(0, 1e9).on_resume(kFree);
+  key("checkpoint.grace_period_s", c.checkpoint.grace_period_s, 30.0,
+      "The seconds between a signal to stop and the end of the machine. Cairn plans a stop to fit them, and "
+      "saves more often if a save would not.").within(0, 1e6).on_resume(kFree);
   key("checkpoint.background", c.checkpoint.background, true,
       "Whether checkpoints are written from a snapshot in rank 0's host memory while training goes "
       "on. If the snapshot does not fit, training waits for each save.").on_resume(kFree);
@@ -530,6 +533,9 @@ std::vector<Key> bind_keys(Config& config) {
   key("dist.timeout_s", c.dist.timeout_s, 600.0,
       "The longest wait for other ranks, joining included. A launched rank that makes no progress "
       "for this long counts as frozen.").within(1, 1e6).on_resume(kFree);
+  key("dist.silence_s", c.dist.silence_s, 20.0,
+      "One of several ranks counts as lost if it gives no sign of life for this long. A rank that is only slow "
+      "still gives one.").within(1, 1e6).on_resume(kFree);
 
   key("log.every_steps", c.log.every_steps, 10,
       "The number of steps between progress lines when the output is not a terminal. "

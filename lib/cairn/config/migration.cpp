@@ -50,7 +50,8 @@ constexpr const char* kFormat1Defaults = R"({
     "milestones": null, "noise": null},
   "ema": {"ramp_steps": null},
   "checkpoint": {"max_failures": 10, "max_outage_minutes": 60, "background": true,
-    "pinned": false},
+    "pinned": false, "grace_period_s": 30},
+  "dist": {"silence_s": 20},
   "log": {"tensorboard": true, "mlflow_experiment": null}})";
 
 void rename_keys(Json& config) {

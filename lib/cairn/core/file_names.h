@@ -24,7 +24,7 @@ inline constexpr const char* kLockName = ".lock";
 inline constexpr const char* kClaimName = ".claim";
 /// It holds the target's path within the run folder while a rollback is under way.
 inline constexpr const char* kRollbackName = ".rollback";
-/// Rank 0 leaves its mark here when it saves after a failure, where no lock shows that it is alive.
+/// Rank 0 leaves its mark here when it saves after a failure, which shows that it is alive.
 inline constexpr const char* kRescueName = ".rescue";
 /// It is in `checkpoints/` if folders there may be unfinished.
 inline constexpr const char* kManifestLastName = ".manifest-last";

@@ -41,6 +41,15 @@ std::vector<FolderEntry> FileSystem::entries(const Path& folder) {
   return found;
 }
 
+std::vector<std::string> FileSystem::folders_with(const Path& folder, const std::string& file) {
+  std::vector<std::string> found;
+  for (const auto& [name, entry] : entries(folder)) {
+    if (entry.kind == FileInfo::Kind::kFolder && exists(folder / name / file))
+      found.push_back(name);
+  }
+  return found;
+}
+
 std::string read_file(FileSystem& files, const Path& path, uint64_t limit) {
   const auto file = files.open(path);
   if (file->size() > limit) {
@@ -131,8 +140,7 @@ Path absolute_path(const std::string& text) {
            "s3://BUCKET/PREFIX; mount the storage, or write ./", scheme, "/ if you mean a folder");
   }
   Path given = text;
-  const auto home = environment_variable("HOME");
-  if (home && (text == "~" || text.starts_with("~/"))) given = *home + text.substr(1);
+  if (text == "~" || text.starts_with("~/")) given = home_folder() + text.substr(1);
   // ".." stays: after a symbolic link it is not the lexical parent.
   Path path;
   for (const Path& part : std::filesystem::current_path() / given) {

@@ -28,6 +28,12 @@ class UnsupportedError : public Error {
   explicit UnsupportedError(const std::string& message) : Error(ExitCode::kFailed, message) {}
 };
 
+/// The storage does not answer, or refuses for a reason that may pass. A later attempt may work.
+class OutageError : public Error {
+ public:
+  explicit OutageError(const std::string& message) : Error(ExitCode::kFailed, message) {}
+};
+
 /// An open file. Several threads may read it at once.
 class ReadableFile {
  public:
@@ -85,6 +91,9 @@ class FileSystem {
   virtual std::vector<std::string> list(const Path& folder) = 0;
   /// Returns what `list` does, with the `info` of each. A bucket answers this in few requests.
   virtual std::vector<FolderEntry> entries(const Path& folder);
+  /// Returns those of a folder's subfolders that have a file of that name. A bucket answers this in
+  /// one request for each thousand files.
+  virtual std::vector<std::string> folders_with(const Path& folder, const std::string& file);
   /// Opens a file for reading. The caller owns the result.
   virtual std::unique_ptr<ReadableFile> open(const Path& path) = 0;
   /// Fills all of `into` with the file's bytes from `offset` on. In a bucket that is one request.

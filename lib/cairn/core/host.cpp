@@ -1,9 +1,11 @@
 #include "cairn/core/host.h"
 
+#include <pwd.h>
 #include <sched.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
@@ -46,6 +48,16 @@ int usable_cores(const std::filesystem::path& root) {
     if (quota > 0 && period > 0) cores = std::min(cores, (quota + period - 1) / period);
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+std::string home_folder() {
+  if (auto home = environment_variable("HOME")) return *home;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> texts{};
+  getpwuid_r(getuid(), &entry, texts.data(), texts.size(), &found);
+  if (found == nullptr) refuse("this user has no home folder; set HOME");
+  return entry.pw_dir;
 }
 
 std::string host_name() {

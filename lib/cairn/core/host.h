@@ -17,6 +17,9 @@ int usable_cores(const std::filesystem::path& root = "/");
 
 std::string host_name();
 
+/// Returns `HOME`, or else the user database's entry. It refuses if there is neither.
+std::string home_folder();
+
 /// The processor's maker and design, and those of its instructions that math libraries choose
 /// their kernels by.
 std::string describe_processor(const std::filesystem::path& cpuinfo = "/proc/cpuinfo");

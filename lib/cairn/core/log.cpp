@@ -95,7 +95,7 @@ std::string printable(std::string_view text, bool keeps_lines) {
 void write(Level level, const std::string& text) {
   std::string message;
   // Further lines are indented, so that none can pass for a message of its own.
-  for (const char character : printable(text, /*keeps_lines=*/true)) {
+  for (const char character : printable(without_passwords(text), /*keeps_lines=*/true)) {
     if (message.ends_with('\n') && character != ' ') message += "  ";
     message += character;
   }

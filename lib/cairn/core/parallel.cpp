@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -33,6 +34,14 @@ void for_each_in_parallel(int64_t count, int64_t threads,
     take_turns();
   }
   if (error) std::rethrow_exception(error);
+}
+
+bool sleep_unless_stopped(const std::stop_token& stop, double seconds) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds),
+                                         [] { return false; });
+  return !stop.stop_requested();
 }
 
 }  // namespace cairn

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -19,18 +20,6 @@ Path temporary_root() {
 [[noreturn]] void fail_in_temporary_folder(const char* action, int error_number = errno) {
   fail("cannot ", action, " a file in ", temporary_root(), ": ", system_message(error_number),
        "; TMPDIR chooses that folder");
-}
-
-/// Removes the folders of processes that were killed, whose locks have gone with them.
-void remove_abandoned(const std::string& prefix) {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(temporary_root(), ignored)) {
-    if (!entry.path().filename().string().starts_with(prefix)) continue;
-    const FileDescriptor mark(::open((entry.path() / ".in-use").c_str(), O_RDWR | O_CLOEXEC));
-    if (mark.is_open() && ::flock(mark.number(), LOCK_EX | LOCK_NB) == 0) {
-      std::filesystem::remove_all(entry.path(), ignored);
-    }
-  }
 }
 
 }  // namespace
@@ -60,15 +49,31 @@ void Spool::read(uint64_t offset, std::span<char> into) const {
   if (got != std::ssize(into)) fail_in_temporary_folder("read", got < 0 ? errno : EIO);
 }
 
+std::vector<Path> TemporaryFolder::abandoned(const std::string& prefix) {
+  std::vector<Path> found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(temporary_root(), ignored)) {
+    struct stat status{};
+    if (!entry.path().filename().string().starts_with(prefix) ||
+        ::lstat(entry.path().c_str(), &status) != 0 || status.st_uid != ::geteuid())
+      continue;
+    // A process's lock ends with it.
+    const FileDescriptor mark(::open((entry.path() / ".in-use").c_str(), O_RDWR | O_CLOEXEC));
+    if (mark.is_open() && ::flock(mark.number(), LOCK_EX | LOCK_NB) == 0)
+      found.push_back(entry.path());
+  }
+  return found;
+}
+
 TemporaryFolder::TemporaryFolder(const std::string& prefix) {
-  remove_abandoned(prefix);
+  std::error_code ignored;
+  for (const Path& folder : abandoned(prefix)) std::filesystem::remove_all(folder, ignored);
   std::string name = temporary_root() / (prefix + "XXXXXX");
   if (::mkdtemp(name.data()) == nullptr) fail_in_temporary_folder("create");
   path_ = name;
   // The mark gets its name once it is locked, so that nobody takes this folder for abandoned.
   in_use_ = FileDescriptor(::open((path_ / ".new").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (::flock(in_use_.number(), LOCK_EX) == 0) {
-    std::error_code ignored;
     std::filesystem::rename(path_ / ".new", path_ / ".in-use", ignored);
   }
 }
@@ -76,7 +81,7 @@ TemporaryFolder::TemporaryFolder(const std::string& prefix) {
 TemporaryFolder::~TemporaryFolder() {
   in_use_ = FileDescriptor();
   std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+  if (!stays_) std::filesystem::remove_all(path_, ignored);
 }
 
 }  // namespace cairn

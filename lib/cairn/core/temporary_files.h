@@ -26,16 +26,23 @@ class Spool final : public ReadableFile {
 /// A new folder in the temporary folder, which is removed with this object.
 class TemporaryFolder {
  public:
+  /// Returns this user's folders of that prefix which no process holds any more.
+  static std::vector<Path> abandoned(const std::string& prefix);
+
+  /// It removes the abandoned folders of that prefix.
   explicit TemporaryFolder(const std::string& prefix);
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
 
   const Path& path() const { return path_; }
+  /// Leaves the folder behind as an abandoned one.
+  void leave_behind() { stays_ = true; }
 
  private:
   Path path_;
   FileDescriptor in_use_;
+  bool stays_ = false;
 };
 
 }  // namespace cairn

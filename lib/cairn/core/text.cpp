@@ -130,4 +130,16 @@ std::string suggest(std::string_view word, const std::vector<std::string>& candi
   return cat("choose from ", join(candidates, ", "));
 }
 
+std::string without_passwords(std::string text) {
+  constexpr std::string_view kMark = "://";
+  constexpr size_t kLongestLogin = 4096;
+  for (size_t at = text.find(kMark); at != std::string::npos; at = text.find(kMark, at)) {
+    at += kMark.size();
+    const std::string_view rest = std::string_view(text).substr(at, kLongestLogin);
+    const size_t end = rest.substr(0, rest.find_first_of("/ \n")).rfind('@');
+    if (end != std::string_view::npos) text.erase(at, end + 1);
+  }
+  return text;
+}
+
 }  // namespace cairn

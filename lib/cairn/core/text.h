@@ -75,4 +75,7 @@ std::optional<std::string> closest(std::string_view word,
 /// Returns `did you mean "x"?` if a candidate is near `word`, and otherwise the list of candidates.
 std::string suggest(std::string_view word, const std::vector<std::string>& candidates);
 
+/// Returns the text without the user and the password of any URL in it.
+std::string without_passwords(std::string text);
+
 }  // namespace cairn

@@ -2,22 +2,30 @@
 
 #include <algorithm>
 
+#include "cairn/core/file_system.h"
+#include "cairn/core/log.h"
+#include "cairn/core/parallel.h"
+#include "cairn/core/stopwatch.h"
+#include "cairn/launch/watchdog.h"
+
 namespace cairn {
 
-Loader::Options loader_options(const DataConfig& data, int64_t capacity, int cores) {
+Loader::Options loader_options(const Config& config, int64_t capacity, int cores) {
   constexpr int kMaxAutoWorkers = 32;
   return {.capacity = capacity,
-          .workers = data.workers.value_or(std::clamp(cores, 1, kMaxAutoWorkers)),
-          .prefetch = data.prefetch};
+          .workers = config.data.workers.value_or(std::clamp(cores, 1, kMaxAutoWorkers)),
+          .prefetch = config.data.prefetch,
+          .outage_s = 60 * config.checkpoint.max_outage_minutes};
 }
 
 Loader::Loader(std::unique_ptr<SampleSource> source, Device& device, const Options& options)
     : source_(std::move(source)),
       device_(device),
       capacity_(options.capacity),
+      options_(options),
       slots_(static_cast<size_t>(options.prefetch) + 1) {
   for (Slot& slot : slots_) slot.buffers = source_->allocate(device, capacity_);
-  for (int64_t i = 0; i < options.workers; ++i) {
+  for (int64_t i = 0; i < std::max<int64_t>(options.workers, 1); ++i) {
     workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
   }
 }
@@ -30,7 +38,10 @@ void Loader::start(int64_t count, Plan plan) {
   {
     std::unique_lock lock(mutex_);
     scheduled_ = claiming_ = 0;
-    has_loaded_.wait(lock, [this] { return busy_threads_ == 0; });
+    awaited_ = -1;
+    is_dropping_ = true;
+    wait_until(lock, [this] { return busy_threads_ == 0; });
+    is_dropping_ = false;
   }
   plan_ = std::move(plan);
   count_ = count;
@@ -52,8 +63,9 @@ void Loader::upload_ahead() {
   if (delivered_ == count_ || slot.upload) return;
   {
     std::unique_lock lock(mutex_);
-    while (workers_.empty() && slot.claimed < slot.samples.size()) load_some(lock);
-    has_loaded_.wait(lock, [&slot] { return slot.loaded == slot.samples.size(); });
+    awaited_ = delivered_;
+    if (options_.workers == 0) has_work_.notify_all();
+    wait_until(lock, [&slot] { return slot.loaded == slot.samples.size(); });
   }
   if (slot.error) return;
   Batch rows;
@@ -79,7 +91,28 @@ void Loader::schedule_up_to(int64_t end) {
   }
 }
 
-void Loader::load_some(std::unique_lock<std::mutex>& lock) {
+void Loader::wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_ready) {
+  while (!has_loaded_.wait_for(lock, std::chrono::milliseconds(100), is_ready))
+    give_up_if_overdue();
+}
+
+void Loader::load_through_outages(const Slot& slot, size_t row, const std::stop_token& stop) {
+  const Stopwatch trying;
+  for (bool has_failed = false;; has_failed = true) {
+    try {
+      source_->load(slot.samples[row], slot.buffers, static_cast<int64_t>(row));
+      if (has_failed && is_in_outage_.exchange(false)) log::info("the data can be read again");
+      return;
+    } catch (const OutageError& error) {
+      if (trying.seconds() >= options_.outage_s || is_dropping_) throw;
+      if (!is_in_outage_.exchange(true))
+        log::warn_for_node(error.what(), "; training waits for it");
+      if (!sleep_unless_stopped(stop, std::clamp(trying.seconds() / 10, 0.2, 5.0))) throw;
+    }
+  }
+}
+
+void Loader::load_some(std::unique_lock<std::mutex>& lock, const std::stop_token& stop) {
   constexpr size_t kSamplesPerClaim = 4;
   Slot& slot = slot_of(claiming_);
   const size_t first = slot.claimed;
@@ -93,7 +126,7 @@ void Loader::load_some(std::unique_lock<std::mutex>& lock) {
   try {
     device_.bind_thread();
     for (size_t row = first; row < end; ++row) {
-      source_->load(slot.samples[row], slot.buffers, static_cast<int64_t>(row));
+      load_through_outages(slot, row, stop);
     }
   } catch (...) {
     error = std::current_exception();
@@ -110,9 +143,11 @@ void Loader::load_some(std::unique_lock<std::mutex>& lock) {
 
 void Loader::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (has_work_.wait(lock, stop, [this] { return claiming_ < scheduled_; }) &&
-         !stop.stop_requested()) {
-    load_some(lock);
+  const auto has_work = [this] {
+    return claiming_ < scheduled_ && (options_.workers > 0 || claiming_ <= awaited_);
+  };
+  while (has_work_.wait(lock, stop, has_work) && !stop.stop_requested()) {
+    load_some(lock, stop);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -36,8 +37,10 @@ class Loader {
 
   struct Options {
     int64_t capacity = 1;
-    int64_t workers = 0;  ///< With none, `next` does the loading.
+    int64_t workers = 0;  ///< With none, a batch is loaded only while `next` waits for it.
     int64_t prefetch = 1;
+    /// For how long a sample is tried again after an `OutageError`.
+    double outage_s = 0;
   };
 
   Loader(std::unique_ptr<SampleSource> source, Device& device, const Options& options);
@@ -50,7 +53,8 @@ class Loader {
   /// Drops whatever was under way, and begins a sequence of `count` batches.
   void start(int64_t count, Plan plan);
 
-  /// The next batch, on the device. It is valid until `next` or `start` is called again.
+  /// The next batch, on the device. It is valid until `next` or `start` is called again. Each
+  /// wait for the threads ends as `give_up_if_overdue` says, since a read may hang for good.
   Batch next();
 
   /// Starts uploading the batch that `next` will return, if there is one. Call it when the device
@@ -70,12 +74,15 @@ class Loader {
 
   Slot& slot_of(int64_t number) { return slots_[static_cast<size_t>(number) % slots_.size()]; }
   void schedule_up_to(int64_t end);
-  void load_some(std::unique_lock<std::mutex>& lock);
+  void wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_ready);
+  void load_through_outages(const Slot& slot, size_t row, const std::stop_token& stop);
+  void load_some(std::unique_lock<std::mutex>& lock, const std::stop_token& stop);
   void work(const std::stop_token& stop);
 
   std::unique_ptr<SampleSource> source_;
   Device& device_;
   int64_t capacity_;
+  Options options_;
   std::vector<Slot> slots_;  ///< A ring.
   Plan plan_;
   int64_t count_ = 0;
@@ -86,11 +93,14 @@ class Loader {
   std::condition_variable has_loaded_;
   int64_t scheduled_ = 0;
   int64_t claiming_ = 0;  ///< The first batch with a sample that no thread has claimed.
+  int64_t awaited_ = -1;  ///< The last batch that has been asked for.
   int busy_threads_ = 0;
+  std::atomic<bool> is_dropping_ = false;
+  std::atomic<bool> is_in_outage_ = false;
   std::vector<std::jthread> workers_;
 };
 
 /// The options for a rank that may use that many cores.
-Loader::Options loader_options(const DataConfig& data, int64_t capacity, int cores);
+Loader::Options loader_options(const Config& config, int64_t capacity, int cores);
 
 }  // namespace cairn

@@ -1,11 +1,10 @@
 #include "cairn/dist/abort_monitor.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 
 #include "cairn/core/error.h"
 #include "cairn/core/log.h"
+#include "cairn/core/parallel.h"
 
 namespace cairn {
 
@@ -20,12 +19,8 @@ bool AbortMonitor::has_aborted() const {
 }
 
 void AbortMonitor::watch(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::condition_variable_any sleeper;
-  std::unique_lock lock(mutex);
   while (!has_aborted() && std::ranges::none_of(peers_, &PeerProcess::has_ended)) {
-    sleeper.wait_for(lock, stop, std::chrono::milliseconds(100), [] { return false; });
-    if (stop.stop_requested()) return;
+    if (!sleep_unless_stopped(stop, 0.1)) return;
   }
   has_aborted_ = true;
   try {

@@ -1,10 +1,17 @@
+#include <sys/socket.h>
+
+#include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <optional>
 
+#include "cairn/core/log.h"
 #include "cairn/device/device.h"
 #include "cairn/dist/abort_monitor.h"
 #include "cairn/dist/rendezvous.h"
 #include "cairn/dist/transport.h"
+#include "cairn/launch/peer_watch.h"
+#include "cairn/launch/sockets.h"
 #include "cairn/launch/watchdog.h"
 
 namespace cairn {
@@ -22,7 +29,10 @@ class C10dTransport final : public Transport {
     const WaitingForPeers waiting;
     store_ = rendezvous(env_, as_duration(timeout_s));
     kick_watchdog();
+    const auto before = connected_sockets();
     gloo_ = join_gloo(store_, env_, as_duration(timeout_s));
+    std::ranges::set_difference(connected_sockets(), before, std::back_inserter(gloo_sockets_));
+    if (env_.world_size > 1) watch_peers(std::min(timeout_s, Config().dist.silence_s));
   }
 
   Completion all_reduce_async(const at::Tensor& tensor) override {
@@ -85,6 +95,7 @@ class C10dTransport final : public Transport {
     const std::chrono::milliseconds timeout = as_duration(config.dist.timeout_s);
     store_->setTimeout(timeout);
     gloo_->setTimeout(timeout);
+    if (watch_) watch_->set_silence(std::min(config.dist.timeout_s, config.dist.silence_s));
     {
       const WaitingForPeers waiting;
       device_ = device.join_collectives({.store = store_,
@@ -99,16 +110,58 @@ class C10dTransport final : public Transport {
     for (const std::string& process : processes) {
       if (const auto found = PeerProcess::find(process)) nearby.push_back(*found);
     }
+    const std::scoped_lock lock(mutex_);
     monitor_.emplace(device_, std::move(nearby));
   }
 
   void disconnect_device() override {
-    monitor_.reset();
+    {
+      const std::scoped_lock lock(mutex_);
+      monitor_.reset();
+    }
     if (device_ && device_ != gloo_) device_->shutdown();
     device_.reset();
   }
 
  private:
+  void watch_peers(double silence_s) {
+    FileDescriptor socket;
+    if (env_.rank == 0) {
+      const std::string host =
+          env_.is_single_node() ? kLoopback : local_address_towards(env_.master_addr);
+      Listener listener = listen_on(host, 0);
+      store_->set("watch", json_text({host, listener.port}));
+      socket = std::move(listener.socket);
+    }
+    // One second is too short for a host that many ranks connect to at once.
+    constexpr int kAttempts = 5;
+    for (int attempt = 1; !socket.is_open(); ++attempt) {
+      const Json place = Json::parse(store_->get_to_str("watch"));
+      try {
+        socket = connect_to(place.at(0), place.at(1));
+      } catch (const Error& error) {
+        if (attempt < kAttempts) continue;
+        log::warn_for_node("cannot reach rank 0 at ", place.at(0), " for signs of life (",
+                           error.what(), "), so a lost node shows only after dist.timeout_s");
+        return;
+      }
+    }
+    watch_.emplace(env_.rank, std::move(socket), silence_s,
+                   [this](const std::string& cause) { give_up(cause); });
+  }
+
+  /// Ends every collective with an error. Gloo has no abort, and merely ceasing to wait would leave
+  /// it free to write into buffers that are gone, so this closes its connections.
+  void give_up(const std::string& cause) {
+    const std::scoped_lock lock(mutex_);
+    cause_ = cause;
+    if (monitor_) monitor_->abort_soon();
+    const auto open = connected_sockets();
+    for (const auto& [number, inode] : gloo_sockets_) {
+      if (open.contains(number) && open.at(number) == inode) ::shutdown(number, SHUT_RDWR);
+    }
+  }
+
   const BackendPtr& backend_for(const at::Tensor& tensor) const {
     return tensor.is_cpu() ? gloo_ : device_;
   }
@@ -123,10 +176,11 @@ class C10dTransport final : public Transport {
       throw;
     } catch (const std::exception&) {
       // Otherwise a save would wait behind kernels that wait for a peer on another node.
+      const std::scoped_lock lock(mutex_);
       if (monitor_) monitor_->abort_soon();
       throw LostContact(ExitCode::kFailed,
                         cat("rank ", env_.rank, " lost contact with the other ranks: ",
-                            describe_failure(std::current_exception()).message));
+                            cause_.value_or(describe_failure(std::current_exception()).message)));
     }
   }
 
@@ -141,7 +195,11 @@ class C10dTransport final : public Transport {
   StorePtr store_;
   BackendPtr gloo_;
   BackendPtr device_;  ///< It may be `gloo_` too.
+  std::vector<std::pair<int, uint64_t>> gloo_sockets_;
+  std::mutex mutex_;  ///< It guards `cause_`, and the making and the end of `monitor_`.
+  std::optional<std::string> cause_;
   std::optional<AbortMonitor> monitor_;
+  std::optional<PeerWatch> watch_;  ///< Its thread uses the members above.
 };
 
 }  // namespace

@@ -60,7 +60,10 @@ std::string ProcessGroup::connect_device(const Config& config, const Device& dev
   const bool uses_library = !any(library.empty() || config.dist.backend == "gloo");
   const std::vector<std::string> processes = gather(PeerProcess::describe_own());
   leader_ = PeerProcess::find(processes.front());
-  if (watchdog_) watchdog_->set_timeout(config.dist.timeout_s);
+  // A lone rank keeps nobody waiting, and may be stopped for a debugger.
+  const double silence_s = size() > 1 ? config.dist.silence_s : config.dist.timeout_s;
+  if (watchdog_)
+    watchdog_->set_limits(config.dist.timeout_s, std::min(silence_s, config.dist.timeout_s));
   transport_->connect_device(config, device, uses_library, processes);
   if (uses_library) warm_up_collectives(device.where(), config.train.is_any_layout());
   return uses_library ? library : "gloo";
@@ -185,7 +188,11 @@ void ProcessGroup::shutdown() {
   // NCCL's watchdog polls the store, so it stops before rank 0, which serves the store, can exit.
   const WaitingForPeers waiting;
   transport_->disconnect_device();
-  any(false);
+  try {
+    any(false);
+  } catch (const LostContact&) {
+    return;  // All work is done, so it does not matter who has left first.
+  }
   transport_.reset();
 }
 

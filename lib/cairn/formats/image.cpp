@@ -4,20 +4,6 @@
 
 namespace cairn {
 
-namespace {
-
-template <class Decode>
-auto decode_file(FileSystem& files, const Path& path, const Decode& decode) {
-  const std::string bytes = read_image_file(files, path);
-  try {
-    return decode(bytes);
-  } catch (const Error& error) {
-    throw BadImage(path, error.what());
-  }
-}
-
-}  // namespace
-
 void Image::check_size(int64_t columns, int64_t rows) {
   if (columns < 1 || rows < 1 || columns > kMostPixels / rows) {
     fail("it has ", columns, "x", rows, " pixels, and the limit is ", kMostPixels / 1'000'000,
@@ -56,14 +42,8 @@ std::string read_image_file(FileSystem& files, const Path& path) {
 }
 
 Image read_image(FileSystem& files, const Path& path, WhiteLevel white) {
-  return decode_file(files, path,
-                     [&](std::string_view bytes) { return decode_image(bytes, white); });
-}
-
-Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request,
-                     WhiteLevel white) {
-  return decode_file(files, path,
-                     [&](std::string_view bytes) { return decode_excerpt(bytes, request, white); });
+  const std::string bytes = read_image_file(files, path);
+  return decode_file(path, [&] { return decode_image(bytes, white); });
 }
 
 }  // namespace cairn

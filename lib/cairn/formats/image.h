@@ -40,6 +40,8 @@ struct Image {
 
   /// For the checks on data: whether the file had more than eight bits a channel.
   bool was_deep = false;
+  /// Whether the file had a further channel that was dropped, and that is no transparency.
+  bool has_lost_band = false;
 };
 
 /// Which part of an image is wanted, so that the rest need not be decoded.
@@ -104,9 +106,16 @@ std::string read_image_file(FileSystem& files, const Path& path);
 /// the functions here, it is safe from any thread.
 Image read_image(FileSystem& files, const Path& path, WhiteLevel white = {});
 
-/// Does what `read_image` does for a part of the image.
-Excerpt read_excerpt(FileSystem& files, const Path& path, const CropRequest& request,
-                     WhiteLevel white = {});
+/// Returns what `decode` does. It turns an `Error` into a `BadImage` that names the file.
+template <class Decode>
+auto decode_file(const Path& path, const Decode& decode) {
+  try {
+    return decode();
+  } catch (const Error& error) {
+    throw BadImage(path, error.what());
+  }
+}
+
 /// Decodes a part of a JPEG file that is in memory.
 Excerpt decode_jpeg_excerpt(std::string_view bytes, const CropRequest& request);
 

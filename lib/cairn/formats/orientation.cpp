@@ -35,6 +35,7 @@ Image turn_upright(Image stored, int orientation) {
   Image upright =
       transposes ? Image(stored.height, stored.width) : Image(stored.width, stored.height);
   upright.was_deep = stored.was_deep;
+  upright.has_lost_band = stored.has_lost_band;
   uint8_t* out = upright.pixels.data();
   for (int y = 0; y < upright.height; ++y) {
     for (int x = 0; x < upright.width; ++x) {

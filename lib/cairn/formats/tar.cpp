@@ -114,8 +114,10 @@ class TarSamples {
     while (members.advance()) {
       const std::string path = members.path();
       const size_t name = path.rfind('/') + 1;
-      // Such as the "._1.jpg" that a Mac's tar adds.
-      if (path[name] == '.' || path.starts_with("__MACOSX/")) continue;
+      // Such as the "._1.jpg" that a Mac's tar adds, and WebDataset's "__meta__".
+      const std::string top = path.substr(0, path.find('/'));
+      if (path[name] == '.' || top == "__MACOSX" || (top.starts_with("__") && top.ends_with("__")))
+        continue;
       const size_t dot = std::min(path.find('.', name), path.size());
       if (path.substr(0, dot) != key_ && finish_sample()) at_boundary(members.offset());
       key_ = path.substr(0, dot);

@@ -74,10 +74,23 @@ class TiffDecoder {
     }
     Image image = without_alpha(width_, height_, rgba_);
     image.was_deep = bits > 8;
+    image.has_lost_band = has_further_band();
     return turn_upright(std::move(image), orientation >= 1 && orientation <= 8 ? orientation : 1);
   }
 
  private:
+  /// Many programs mark a band such as infrared as alpha, so its values must tell. Real
+  /// transparency is mostly all or nothing.
+  bool has_further_band() const {
+    size_t extremes = 0;
+    bool varies = false;
+    for (size_t at = 3; at < rgba_.size(); at += 4) {
+      extremes += rgba_[at] == 0 || rgba_[at] == UINT8_MAX ? 1 : 0;
+      varies = varies || rgba_[at] != rgba_[3];
+    }
+    return varies && 2 * extremes < rgba_.size() / 4;
+  }
+
   /// A file of a few bytes can claim any size, and would take that memory before it proves damaged.
   tmsize_t most_bytes() const {
     return std::min(tmsize_t{500} << 20, (tmsize_t{32} << 20) + 20'000 * std::ssize(bytes_));

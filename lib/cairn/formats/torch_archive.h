@@ -25,7 +25,7 @@ class TorchArchive {
 
   /// It refuses a record that claims to be far larger than the archive.
   uint64_t size_of(const std::string& name) const;
-  /// `whole` must have the record's size.
+  /// `whole` must have the record's size. It throws if the bytes do not match the record's CRC-32.
   void read(const std::string& name, std::span<char> whole) const;
 
   /// Returns a record of at most `limit` bytes.
@@ -34,7 +34,10 @@ class TorchArchive {
  private:
   uint64_t claimed_size(const std::string& name) const;
 
-  uint64_t file_bytes_;
+  /// Returns 0 if it is not known.
+  uint32_t checksum_of(const std::string& name) const;
+
+  std::shared_ptr<ReadableFile> file_;
   std::unique_ptr<caffe2::serialize::PyTorchStreamReader> reader_;
 };
 

@@ -25,13 +25,13 @@ class Transfer {
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, long{request.timeout_s});
     set(CURLOPT_ERRORBUFFER, message_.data());
-    if (!request.token.empty()) {
+    if (!request.login.empty()) {
+      set(CURLOPT_USERPWD, request.login.c_str());
+    } else if (!request.token.empty()) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
     }
-    if (request.token.empty() && !request.login.empty()) {
-      set(CURLOPT_USERPWD, request.login.c_str());
-    }
+    for (const std::string& header : request.headers) add_header(header);
     if (request.should_abort) {
       set(CURLOPT_XFERINFOFUNCTION, &Transfer::check_abort);
       set(CURLOPT_XFERINFODATA, &request);
@@ -47,6 +47,16 @@ class Transfer {
     for (const char* name : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
       if (const auto bundle = environment_variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
     }
+    if (!request.ca_bundle.empty()) set(CURLOPT_CAINFO, request.ca_bundle.c_str());
+    if (!request.client_certificate.empty())
+      set(CURLOPT_SSLCERT, request.client_certificate.c_str());
+    set(CURLOPT_SSL_VERIFYPEER, request.verifies_server ? 1L : 0L);
+    set(CURLOPT_SSL_VERIFYHOST, request.verifies_server ? 2L : 0L);
+  }
+
+  void add_header(const std::string& header) {
+    headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
+    set(CURLOPT_HTTPHEADER, headers_.get());
   }
 
   template <class Value>
@@ -114,6 +124,8 @@ class Transfer {
   }
 
   std::array<char, CURL_ERROR_SIZE> message_{};
+  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr,
+                                                                       curl_slist_free_all};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_;
   std::exception_ptr error_;
 };
@@ -143,16 +155,23 @@ HttpReply http_get(const HttpRequest& request, const std::function<void(std::str
   });
 }
 
-HttpReply http_post(const HttpRequest& request, const std::string& json, std::string& answer) {
+HttpReply http_call(const HttpRequest& request, const std::string& json, std::string& answer) {
   constexpr size_t kMaxAnswerBytes = size_t{16} << 20U;
-  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
-      curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
   Transfer transfer(request);
-  transfer.set(CURLOPT_HTTPHEADER, headers.get());
-  transfer.set(CURLOPT_POSTFIELDS, json.c_str());
+  if (!json.empty()) {
+    transfer.add_header("Content-Type: application/json");
+    transfer.set(CURLOPT_POSTFIELDS, json.c_str());
+  }
   return transfer.run([&answer](std::string_view piece) {
     if (answer.append(piece).size() > kMaxAnswerBytes) fail("the answer is too long");
   });
+}
+
+std::string escape_for_url(const std::string& text) {
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
+  if (!escaped) throw std::bad_alloc();
+  return escaped.get();
 }
 
 std::optional<std::string> sha256_of(const ReadableFile& file) {

@@ -7,6 +7,7 @@
 
 #include "cairn/core/log.h"
 #include "cairn/core/stopwatch.h"
+#include "cairn/core/text_file.h"
 
 namespace cairn {
 namespace {
@@ -32,6 +33,15 @@ class DownloadBar {
   int64_t total_;
   std::optional<Stopwatch> drawn_;
 };
+
+/// The header `RateLimit` ends with the seconds that are left of the Hub's window, as in ";t=55".
+std::optional<double> pause_asked_by(HttpReply& reply) {
+  const std::string& limit = reply.headers["ratelimit"];
+  const size_t field = limit.rfind("t=");
+  if (reply.status != 429 || field == std::string::npos)
+    return parse_real(reply.headers["retry-after"]);
+  return parse_real(trimmed(limit.substr(field + 2, limit.find(';', field) - field - 2)));
+}
 
 /// Appends the rest of the file to `partial`. A try that has brought some bytes does not count.
 void fetch_rest(FileSystem& files, const Download& download, const Path& partial) {
@@ -79,9 +89,8 @@ bool move_if_there(FileSystem& files, const Path& from, const Path& to) {
   return true;
 }
 
-HttpReply with_retries(const std::function<HttpReply()>& send) {
+HttpReply with_retries(const std::function<HttpReply()>& send, double most_s) {
   constexpr int kRetries = 5;
-  constexpr double kMaxWaitSeconds = 60;
   double wait_s = 0.25;
   for (int retry = 0;; ++retry, wait_s *= 2) {
     std::string problem;
@@ -89,8 +98,9 @@ HttpReply with_retries(const std::function<HttpReply()>& send) {
       HttpReply reply = send();
       if (retry == kRetries || (reply.status != 429 && reply.status / 100 != 5)) return reply;
       problem = cat("status ", reply.status);
-      wait_s = std::clamp(parse_real(reply.headers["retry-after"]).value_or(wait_s), 0.0,
-                          kMaxWaitSeconds);
+      const auto asked_s = pause_asked_by(reply);
+      if (asked_s > most_s + 1) return reply;
+      wait_s = std::clamp(asked_s.value_or(wait_s), 0.0, kHubWindowSeconds + 1);
     } catch (const BrokenTransfer& error) {
       if (retry == kRetries) throw;
       problem = error.what();

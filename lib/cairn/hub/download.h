@@ -4,8 +4,11 @@
 
 namespace cairn {
 
-/// Makes a request, and makes it again a few times if it breaks off or the server is busy.
-HttpReply with_retries(const std::function<HttpReply()>& send);
+inline constexpr double kHubWindowSeconds = 300;
+
+/// Makes a request, and makes it again a few times if it breaks off or the server is busy. It gives
+/// up if the server asks for a longer pause than `most_s`.
+HttpReply with_retries(const std::function<HttpReply()>& send, double most_s = kHubWindowSeconds);
 
 /// Renames a file, or copies it on storage without renames. Returns false if `from` is not there.
 bool move_if_there(FileSystem& files, const Path& from, const Path& to);

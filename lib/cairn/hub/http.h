@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cairn/core/file_system.h"
 
@@ -17,7 +18,11 @@ struct HttpRequest {
   int timeout_s = 10;  ///< For connecting, and for a transfer that stalls.
   uint64_t first_byte = 0;
   // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
-  std::string login = {};  ///< "USER:PASSWORD", for a server that takes no token.
+  std::string login = {};                 ///< "USER:PASSWORD". It comes before a token.
+  std::vector<std::string> headers = {};  ///< Each is "NAME: VALUE".
+  std::string ca_bundle = {};
+  std::string client_certificate = {};
+  bool verifies_server = true;
   /// It is asked about once a second, and the transfer fails if it says so.
   std::function<bool()> should_abort = {};
   // NOLINTEND(readability-redundant-member-init)
@@ -43,8 +48,12 @@ HttpReply http_head(const HttpRequest& request);
 /// error.
 HttpReply http_get(const HttpRequest& request, const std::function<void(std::string_view)>& take);
 
-/// Posts the JSON text, and leaves the body of the reply in `answer`, whatever its status.
-HttpReply http_post(const HttpRequest& request, const std::string& json, std::string& answer);
+/// Posts the JSON text, or makes a GET if that is empty. It leaves the body of the reply in
+/// `answer`, whatever its status.
+HttpReply http_call(const HttpRequest& request, const std::string& json, std::string& answer);
+
+/// Returns the text as it may stand in a URL's query.
+std::string escape_for_url(const std::string& text);
 
 /// Returns the SHA-256 of a file in hex digits, or nothing in a build that cannot download.
 std::optional<std::string> sha256_of(const ReadableFile& file);

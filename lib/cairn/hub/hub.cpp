@@ -31,15 +31,6 @@ std::string hub_endpoint() {
   return url;
 }
 
-/// Without the user and the password that it may have.
-std::string shown_endpoint() {
-  std::string url = hub_endpoint();
-  const size_t start = url.find("://") == std::string::npos ? 0 : url.find("://") + 3;
-  if (const size_t at = url.rfind('@'); at != std::string::npos && at >= start)
-    url.erase(start, at + 1 - start);
-  return url;
-}
-
 bool is_switched_on(const char* name) {
   return std::set<std::string>{"1", "on", "yes", "true"}.contains(
       lowercase(environment_variable(name).value_or("")));
@@ -86,25 +77,27 @@ HubRepository::HubRepository(FileSystem& files, const std::string& name)
   folder_ = hub_cache() /
             cat("models--", repository_.substr(0, slash), "--", repository_.substr(slash + 1));
   const Path token_file = environment_variable("HF_TOKEN_PATH").value_or(hub_home() / "token");
-  token_ =
-      trimmed(environment_variable("HF_TOKEN")
-                  .value_or(files.is_file(token_file) ? read_file(files, token_file, 4096) : ""));
-  if (is_switched_on("HF_HUB_OFFLINE")) why_offline_ = "HF_HUB_OFFLINE is set";
+  token_ = files.is_file(token_file) ? trimmed(read_file(files, token_file, 4096)) : "";
+  for (const char* variable : {"HUGGING_FACE_HUB_TOKEN", "HF_TOKEN"}) {
+    if (const auto token = environment_variable(variable)) token_ = trimmed(*token);
+  }
+  if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) token_.clear();
+  for (const char* variable : {"TRANSFORMERS_OFFLINE", "HF_HUB_OFFLINE"}) {
+    if (is_switched_on(variable)) why_offline_ = cat(variable, " is set");
+  }
 }
 
 std::string HubRepository::url_of(const std::string& file, const std::string& revision) const {
-  std::string escaped;
-  for (const char character : revision) {
-    escaped += character == '/' ? "%2F" : std::string(1, character);
-  }
-  return cat(hub_endpoint(), "/", repository_, "/resolve/", escaped, "/", file);
+  return cat(hub_endpoint(), "/", repository_, "/resolve/", escape_for_url(revision), "/", file);
 }
 
 std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string& file) const {
   HttpRequest request{.url = url_of(file, revision_),
                       .token = token_,
                       .timeout_s = timeout_from("HF_HUB_ETAG_TIMEOUT")};
-  const auto ask = [&request] { return with_retries([&request] { return http_head(request); }); };
+  // The Hub's limits run for five minutes, which is worth waiting for unless the cache can serve.
+  const double most_s = cached(file) ? 0 : kHubWindowSeconds;
+  const auto ask = [&] { return with_retries([&request] { return http_head(request); }, most_s); };
   HttpReply reply = ask();
   // A redirect within the hub leads to the facts, unless it comes with them.
   for (int hop = 0;
@@ -118,11 +111,15 @@ std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string&
       reply.headers["x-error-code"] != "RevisionNotFound") {
     return std::nullopt;
   }
+  if (reply.headers["x-error-code"] == "GatedRepo") {
+    refuse(name_, " is gated; accept its terms at ", hub_endpoint(), "/", repository_,
+           ", and set HF_TOKEN to that account's token");
+  }
   if (reply.status == 401 || reply.status == 403 || reply.status == 404) {
-    refuse(shown_endpoint(), " answered ", reply.status,
+    refuse(hub_endpoint(), " answered ", reply.status,
            "; check the name, and for a private model HF_TOKEN");
   }
-  if (reply.status >= 400) fail(shown_endpoint(), " answered ", reply.status);
+  if (reply.status >= 400) fail(hub_endpoint(), " answered ", reply.status);
   const bool is_linked = reply.headers.contains("x-linked-etag");
   Remote remote{.commit = reply.headers["x-repo-commit"],
                 .etag = reply.headers[is_linked ? "x-linked-etag" : "etag"],
@@ -131,7 +128,7 @@ std::optional<HubRepository::Remote> HubRepository::ask_about(const std::string&
   if (remote.etag.starts_with("W/")) remote.etag.erase(0, 2);
   std::erase(remote.etag, '"');
   if (!is_plain_word(remote.commit) || !is_plain_word(remote.etag)) {
-    fail(shown_endpoint(), " did not answer as the hub does");
+    fail(hub_endpoint(), " did not answer as the hub does");
   }
   return remote;
 }
@@ -196,8 +193,11 @@ std::optional<Path> HubRepository::fetch_offline(const std::string& file) {
     throw Error(offline_code_, cat("cannot get ", name_, ", which is not in ", hub_cache(), ": ",
                                    why_offline_.value()));
   }
-  // A blob is named by its ETag.
-  if (path && !matches_etag(files_, *path, files_.resolve(*path).filename())) {
+  // The link names the blob by its ETag. That may be a link again, to a file with another hash as
+  // its name.
+  std::error_code is_no_link;
+  if (path &&
+      !matches_etag(files_, *path, std::filesystem::read_symlink(*path, is_no_link).filename())) {
     fail(*path, " is damaged, and cannot be fetched again: ", why_offline_.value());
   }
   return path;

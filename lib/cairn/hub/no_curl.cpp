@@ -12,9 +12,13 @@ HttpReply http_get(const HttpRequest& request,
   return http_head(request);
 }
 
-HttpReply http_post(const HttpRequest& request, const std::string& /*json*/,
+HttpReply http_call(const HttpRequest& request, const std::string& /*json*/,
                     std::string& /*answer*/) {
   return http_head(request);
+}
+
+std::string escape_for_url(const std::string& text) {
+  return text;  // No request is ever made.
 }
 
 std::optional<std::string> sha256_of(const ReadableFile& /*file*/) {

@@ -86,6 +86,8 @@ DistEnv read_dist_env() {
   if (env.rank >= env.world_size) {
     refuse("RANK is ", env.rank, ", which is not below WORLD_SIZE (", env.world_size, ")");
   }
+  // Whatever name the launcher has for this node, its ranks need no other interface.
+  if (env.launched && env.is_single_node() && !env.agent_has_store) env.master_addr = kLoopback;
   if (env.master_port > 65535) refuse("MASTER_PORT is ", env.master_port, ", above 65535");
   return env;
 }

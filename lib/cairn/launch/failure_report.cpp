@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cerrno>
 
 #include "cairn/core/host.h"
@@ -15,6 +16,8 @@ namespace {
 // report follows: one byte for the exit code, one for `caused_by_peer`, and the message.
 constexpr off_t kTrainingByte = sizeof(Heartbeat);
 constexpr off_t kReportStart = kTrainingByte + 1;
+
+std::atomic<bool> is_training{false};
 
 bool tell_launcher(const void* bytes, size_t count, off_t at) {
   // Read once, by the time of the first heartbeat: another thread may be setting variables later.
@@ -34,7 +37,12 @@ Heartbeat read_heartbeat(const FileDescriptor& file) {
 }
 
 void announce_training() {
+  is_training = true;
   tell_launcher("y", 1, kTrainingByte);
+}
+
+bool has_begun_training() {
+  return is_training;
 }
 
 bool has_announced_training(const FileDescriptor& file) {

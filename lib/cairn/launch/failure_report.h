@@ -18,12 +18,15 @@ void report_failure(const Failure& failure);
 struct Heartbeat {
   uint64_t count = 0;
   double timeout_s = 0;
+  double silence_s = 0;
 };
 
 void send_heartbeat(const Heartbeat& beat);
 
 /// Tells the launcher that this rank now has steps that it will try to save if another rank fails.
 void announce_training();
+/// Whether this process has made that call.
+bool has_begun_training();
 
 /// A file in memory, to share with ranks.
 FileDescriptor make_memory_file();

@@ -59,8 +59,7 @@ Variables rank_variables(const LaunchOptions& options, int local_rank, const std
 std::list<RankProcess> start_ranks(const LaunchOptions& options,
                                    const std::vector<std::string>& command,
                                    const FileDescriptor& note, int restarts) {
-  const std::string address =
-      options.standalone ? kLoopback : options.master_addr.value_or(kLoopback);
+  const std::string address = options.nodes == 1 ? kLoopback : options.master_addr.value();
   Listener store{.socket = FileDescriptor(),
                  .port = options.master_port.value_or(kDefaultMasterPort)};
   if (options.nodes == 1) {
@@ -83,6 +82,7 @@ ExitCode launch(const LaunchOptions& options, const std::vector<std::string>& co
   check_launch_options(options);
   Supervisor supervisor(options.grace_period_s);
   const FileDescriptor note = make_memory_file();
+  double pause_s = 0;
   for (int restarts = 0;; ++restarts) {
     try {
       std::list<RankProcess> ranks = start_ranks(options, command, note, restarts);
@@ -92,8 +92,16 @@ ExitCode launch(const LaunchOptions& options, const std::vector<std::string>& co
           supervisor.is_stopping()) {
         throw;
       }
-      log::warn(error.what(), "\nrestarting from the newest checkpoint (restart ", restarts + 1,
+      // What keeps a job from starting, such as an outage, will hardly have passed at once.
+      constexpr double kFirstPause = 10;
+      constexpr double kLongestPause = 300;
+      pause_s = supervisor.has_failed_to_start()
+                    ? std::clamp(4 * pause_s, kFirstPause, kLongestPause)
+                    : 0;
+      log::warn(error.what(), "\nrestarting from the newest checkpoint",
+                pause_s > 0 ? " in " + format_duration(pause_s) : "", " (restart ", restarts + 1,
                 " of ", options.max_restarts, ")");
+      if (!supervisor.pause(pause_s)) throw;
     }
   }
 }

@@ -89,11 +89,20 @@ bool RankProcess::is_training() {
   return !has_ended() && has_announced_training(report_) && !read_report(report_);
 }
 
-double RankProcess::listen(double elapsed_s) {
+bool RankProcess::has_stopped_safely() const {
+  return WIFEXITED(status_) && was_interrupted() && has_announced_training(report_);
+}
+
+bool RankProcess::has_failed_to_start() const {
+  const auto report = read_report(report_);
+  return report && !report->caused_by_peer && !has_announced_training(report_);
+}
+
+Heartbeat RankProcess::listen(double elapsed_s) {
   const Heartbeat beat = read_heartbeat(report_);
   silent_s_ = beat.count == last_beat_ ? silent_s_ + elapsed_s : 0;
   last_beat_ = beat.count;
-  return beat.timeout_s;
+  return beat;
 }
 
 bool RankProcess::was_interrupted() const {

@@ -9,6 +9,7 @@
 
 #include "cairn/core/error.h"
 #include "cairn/core/file_descriptor.h"
+#include "cairn/launch/failure_report.h"
 
 namespace cairn {
 
@@ -41,13 +42,20 @@ class RankProcess {
   /// error may not have ended yet, as when a thread of it is stuck in the kernel.
   std::optional<Failure> failure() const;
 
+  /// Whether it has been seen to end on a signal after it had begun to train, which it does only
+  /// once the run folder has the last step.
+  bool has_stopped_safely() const;
+  /// Whether it has reported an error of its own before it began to train.
+  bool has_failed_to_start() const;
+
   /// Whether it has begun to train, and has neither failed nor ended.
   bool is_training();
 
-  /// Looks for a heartbeat, `elapsed_s` after the last look. Returns the rank's timeout, or 0 if it
-  /// has not given one yet.
-  double listen(double elapsed_s);
+  /// Looks for a heartbeat, `elapsed_s` after the last look. Returns it, with zeros if there has
+  /// been none.
+  Heartbeat listen(double elapsed_s);
   double silent_seconds() const { return silent_s_; }
+  bool has_beaten() const { return last_beat_ > 0; }
 
  private:
   int rank_;

@@ -2,9 +2,11 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <memory>
 
 #include "cairn/core/error.h"
@@ -62,31 +64,50 @@ Listener listen_on(const std::string& host, int port) {
     error = errno;
   }
   fail("cannot listen on ", host, " port ", port, ": ", system_message(error),
-       "; on one node, leave out --master-addr and --master-port to get a free port");
+       "; on one node, leave out --master-port to get a free port");
+}
+
+FileDescriptor connect_to(const std::string& host, int port) {
+  const Addresses addresses = resolve_host(host, port, SOCK_STREAM);
+  int error = 0;
+  for (const addrinfo* at = addresses.get(); at != nullptr; at = at->ai_next) {
+    FileDescriptor socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const timeval patience{.tv_sec = 1, .tv_usec = 0};
+    setsockopt(socket.number(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (connect(socket.number(), at->ai_addr, at->ai_addrlen) == 0) return socket;
+    error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+  }
+  fail(system_message(error));
 }
 
 std::optional<std::string> try_connecting(const std::string& host, int port) {
   try {
-    const Addresses addresses = resolve_host(host, port, SOCK_STREAM);
-    int error = 0;
-    for (const addrinfo* at = addresses.get(); at != nullptr; at = at->ai_next) {
-      const FileDescriptor socket(::socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-      const timeval patience{.tv_sec = 1, .tv_usec = 0};
-      setsockopt(socket.number(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-      if (connect(socket.number(), at->ai_addr, at->ai_addrlen) == 0) return std::nullopt;
-      error = errno == EINPROGRESS ? ETIMEDOUT : errno;
-    }
-    return system_message(error);
-  } catch (const Error& unknown) {
-    return unknown.what();  // A container's name may appear only when it has started.
+    connect_to(host, port);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();  // A container's name may appear only when it has started.
   }
+}
+
+std::map<int, uint64_t> connected_sockets() {
+  std::map<int, uint64_t> found;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int number = std::stoi(entry.path().filename());
+    sockaddr_storage peer{};
+    socklen_t length = sizeof peer;
+    struct stat status{};
+    if (getpeername(number, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
+        fstat(number, &status) == 0)
+      found[number] = status.st_ino;
+  }
+  return found;
 }
 
 bool is_own_address(const std::string& host) {
   try {
     const std::string bound = own_end(listen_on(host, 0).socket).host;
     // A machine often knows its own name as a loopback address, which the others do not.
-    return bound == host || !(bound.starts_with("127.") || bound == "::1");
+    return bound == host || host == "localhost" || !(bound.starts_with("127.") || bound == "::1");
   } catch (const Error&) {
     return false;
   }

@@ -3,16 +3,23 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdio>
 
 #include "cairn/core/error.h"
 #include "cairn/core/host.h"
+#include "cairn/core/parallel.h"
+#include "cairn/core/stopwatch.h"
+#include "cairn/launch/failure_report.h"
 
 namespace cairn {
 namespace {
 
-std::atomic<bool> stop_flag{false};
+std::atomic<double> stopped_at_s{0};
+std::atomic<double> stop_grace_s{30};
+std::atomic<double> stop_patience_s{5};
 std::atomic<int64_t> launched_at_ms{0};
 bool keeps_handlers = false;
 
@@ -52,7 +59,7 @@ SignalScope::~SignalScope() {
     for (const auto& [signal, found] : handlers_) sigaction(signal, &found, nullptr);
     pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
   }
-  stop_flag = false;
+  stopped_at_s = 0;
   launched_at_ms = 0;
 }
 
@@ -74,13 +81,49 @@ void become_rank() {
 void catch_stop_signals() {
   for (const int signal : stop_signals()) {
     set_handler(
-        signal, [](int /*signal*/) { stop_flag = true; }, signal == SIGINT ? SA_RESETHAND : 0);
+        signal, [](int /*signal*/) { request_stop(); }, signal == SIGINT ? SA_RESETHAND : 0);
   }
 }
 
-bool stop_requested() {
-  return stop_flag;
+void request_stop() {
+  double never = 0;
+  stopped_at_s.compare_exchange_strong(never, monotonic_seconds());
 }
+
+bool stop_requested() {
+  return stopped_at_s > 0;
+}
+
+double seconds_since_stop() {
+  return stop_requested() ? monotonic_seconds() - stopped_at_s : 0;
+}
+
+void plan_stop(double grace_s, double patience_s) {
+  stop_grace_s = grace_s;
+  stop_patience_s = patience_s;
+}
+
+bool stop_is_overdue(double by_s) {
+  return seconds_since_stop() > stop_patience_s + by_s;
+}
+
+bool grace_period_is_over() {
+  return seconds_since_stop() > stop_grace_s;
+}
+
+double seconds_to_spare(double most) {
+  constexpr double kLeast = 1.5;
+  if (!stop_requested()) return most;
+  return std::min(most, std::max((stop_grace_s - seconds_since_stop()) / 3, kLeast));
+}
+
+PromptExit::PromptExit(Failure outcome)
+    : thread_([outcome = std::move(outcome)](const std::stop_token& stop) {
+        if (!sleep_unless_stopped(stop, seconds_to_spare(3))) return;
+        if (!outcome.message.empty()) report_failure(outcome);
+        std::fflush(nullptr);
+        std::_Exit(static_cast<int>(outcome.code));
+      }) {}
 
 int64_t launch_time_ms() {
   if (launched_at_ms == 0) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ctime>
 
+#include "cairn/core/log.h"
+
 namespace cairn {
 namespace {
 
@@ -23,21 +25,30 @@ std::optional<Failure> most_telling_failure(const std::list<RankProcess>& ranks)
   return chosen;
 }
 
-/// Returns for how many seconds a rank may be silent.
-double listen_to_all(std::list<RankProcess>& ranks, double elapsed_s) {
-  double timeout_s = 0;
-  for (RankProcess& rank : ranks) timeout_s = std::max(timeout_s, rank.listen(elapsed_s));
-  return timeout_s == 0 ? kMaxLoadSeconds : timeout_s;
-}
-
-void listen_for_heartbeats(std::list<RankProcess>& ranks, double elapsed_s) {
-  const double timeout_s = listen_to_all(ranks, elapsed_s);
+/// Returns the ranks that have been silent for too long, each with what to say of it.
+std::vector<std::pair<RankProcess*, std::string>> find_frozen(std::list<RankProcess>& ranks,
+                                                              double elapsed_s, bool is_stopping) {
+  Heartbeat limits;
+  bool has_saver = false;
   for (RankProcess& rank : ranks) {
-    if (!rank.has_ended() && rank.silent_seconds() > timeout_s) {
-      fail("rank ", rank.rank(), " froze: it gave no sign of life for ", timeout_s,
-           " s (dist.timeout_s)");
-    }
+    const Heartbeat beat = rank.listen(elapsed_s);
+    limits.timeout_s = std::max(limits.timeout_s, beat.timeout_s);
+    limits.silence_s = std::max(limits.silence_s, beat.silence_s);
+    has_saver =
+        has_saver || rank.has_stopped_safely() || (rank.is_training() && rank.silent_seconds() < 1);
   }
+  if (limits.timeout_s == 0) limits.timeout_s = kMaxLoadSeconds;
+  if (is_stopping && has_saver) limits.silence_s = std::min(limits.silence_s, kSilenceAfterStop);
+  std::vector<std::pair<RankProcess*, std::string>> frozen;
+  for (RankProcess& rank : ranks) {
+    // A rank cannot beat before it has loaded its libraries.
+    const double limit_s = rank.has_beaten() ? limits.silence_s : limits.timeout_s;
+    if (rank.has_ended() || rank.silent_seconds() <= limit_s) continue;
+    frozen.emplace_back(
+        &rank, cat("rank ", rank.rank(), " froze: it gave no sign of life for ", limit_s,
+                   limit_s < limits.timeout_s ? " s (dist.silence_s)" : " s (dist.timeout_s)"));
+  }
+  return frozen;
 }
 
 }  // namespace
@@ -67,6 +78,12 @@ bool Supervisor::is_stopping() {
   return since_stop_.has_value();
 }
 
+bool Supervisor::pause(double seconds) {
+  for (const Stopwatch paused; paused.seconds() < seconds && !since_stop_;)
+    take_signal(100'000'000);
+  return !since_stop_;
+}
+
 bool Supervisor::has_lost_patience() const {
   return interrupts_ > 1 ||
          (since_stop_ && grace_period_s_ && since_stop_->seconds() > *grace_period_s_);
@@ -83,26 +100,33 @@ void Supervisor::check_patience() const {
 ExitCode Supervisor::supervise(std::list<RankProcess>& ranks) {
   try {
     return watch(ranks);
-  } catch (const Error&) {
+  } catch (const Error& error) {
     wait_for_survivors(ranks);
-    throw;
+    has_failed_to_start_ = std::ranges::any_of(ranks, &RankProcess::has_failed_to_start);
+    if (std::ranges::none_of(ranks, &RankProcess::has_stopped_safely)) throw;
+    log::warn(error.what(), "; the last whole step was saved all the same");
+    return ExitCode::kInterrupted;
   }
 }
 
 void Supervisor::wait_for_survivors(std::list<RankProcess>& ranks) {
   if (std::ranges::any_of(ranks, &RankProcess::was_interrupted_twice)) return;
   for (double elapsed_s = 0; !has_lost_patience();) {
-    const double timeout_s = listen_to_all(ranks, elapsed_s);
+    const auto frozen = find_frozen(ranks, elapsed_s, since_stop_.has_value());
     bool has_survivor = false;
     for (RankProcess& rank : ranks) {
-      const bool survives = rank.is_training() && rank.silent_seconds() <= timeout_s;
+      const bool survives =
+          rank.is_training() &&
+          std::ranges::none_of(frozen, [&rank](const auto& one) { return one.first == &rank; });
       // The survivors learn of the failure when its connections close.
       if (!survives) rank.send(SIGKILL);
       has_survivor = has_survivor || survives;
     }
     if (!has_survivor) return;
     const Stopwatch pause;
-    take_signal(100'000'000);
+    if (take_signal(100'000'000)) {
+      for (RankProcess& rank : ranks) rank.send(SIGTERM);
+    }
     elapsed_s = std::min(pause.seconds(), 0.5);
   }
 }
@@ -122,6 +146,7 @@ ExitCode Supervisor::watch(std::list<RankProcess>& ranks) {
         std::ranges::any_of(ranks, &RankProcess::was_interrupted)) {
       if (all_ended) return ExitCode::kInterrupted;
       passes_on = true;
+      if (!since_stop_) since_stop_.emplace();
     } else if (!failure) {
       if (all_ended) return ExitCode::kDone;
       since_all_was_well.restart();
@@ -137,7 +162,8 @@ ExitCode Supervisor::watch(std::list<RankProcess>& ranks) {
       for (RankProcess& rank : ranks) rank.send(SIGTERM);
     }
     // A longer pause means that the launcher was suspended, and its ranks with it.
-    listen_for_heartbeats(ranks, std::min(pause.seconds(), 0.5));
+    const auto frozen = find_frozen(ranks, std::min(pause.seconds(), 0.5), since_stop_.has_value());
+    if (!frozen.empty()) fail(frozen.front().second);
   }
 }
 

@@ -23,6 +23,10 @@ class Supervisor {
 
   /// Whether a signal to stop has come.
   bool is_stopping();
+  /// Waits that long. Returns false as soon as a signal to stop comes.
+  bool pause(double seconds);
+  /// Whether the last ranks that it watched failed with an error before they began to train.
+  bool has_failed_to_start() const { return has_failed_to_start_; }
 
  private:
   /// Waits for a signal, for at most that long. Returns whether it asks to stop.
@@ -38,6 +42,7 @@ class Supervisor {
   sigset_t signals_{};
   std::optional<Stopwatch> since_stop_;
   int interrupts_ = 0;
+  bool has_failed_to_start_ = false;
 };
 
 }  // namespace cairn

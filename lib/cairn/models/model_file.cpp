@@ -41,8 +41,19 @@ Path checked_model_file(const Config& config) {
   return config.model.script.value();
 }
 
+std::string find_damage_in_model_file(FileSystem& files, const Config& config, const Path& folder) {
+  if (!config.model.script) return "";
+  const Path kept = kept_model_file(folder, config);
+  if (!files.is_file(kept)) return cat(kept, " is missing");
+  return hash_file(*files.open(kept)) == config.model.script_hash
+             ? ""
+             : cat(kept, " does not match its checksum");
+}
+
 void keep_model_file(FileSystem& files, const Config& config, const Path& folder) {
-  if (!config.model.script || files.exists(kept_model_file(folder, config))) return;
+  const std::string damage = find_damage_in_model_file(files, config, folder);
+  if (damage.empty()) return;
+  if (files.exists(kept_model_file(folder, config))) log::warn(damage, ", so it is copied again");
   const auto original = files.open(checked_model_file(config));
   replace_file(files, kept_model_file(folder, config),
                [&](WritableFile& copy) { append_file(*original, original->size(), copy); });

@@ -34,4 +34,8 @@ void keep_model_file(FileSystem& files, const Config& config, const Path& folder
 /// the file that it names is gone or has changed.
 void recover_model_file(FileSystem& files, Config& config, const Path& folder);
 
+/// Says what is wrong with the copy in that folder. It is empty if that is sound, or if the model
+/// is built in.
+std::string find_damage_in_model_file(FileSystem& files, const Config& config, const Path& folder);
+
 }  // namespace cairn

@@ -1,30 +1,62 @@
 #include "cairn/report/metrics_log.h"
 
 #include <string>
+#include <utility>
+
+#include "cairn/core/file_parts.h"
+#include "cairn/core/findings.h"
+#include "cairn/core/log.h"
 
 namespace cairn {
 namespace {
 
-/// Calls `use(event, line, end)` for each whole line that has a step. `end` is its end in the file.
+/// Calls `use(event, line, end)` for each whole line that begins after `from`, or all if that is 0.
+/// `event` is null unless the line has a step, and `end` is the line's end in the file.
 template <class Use>
-void for_each_logged_event(const ReadableFile& file, const Use& use) {
+void for_each_logged_line(const ReadableFile& file, uint64_t from, const Use& use) {
   constexpr size_t kMaxLineLength = size_t{1} << 20U;
-  uint64_t offset = 0;
   std::string line;
-  for_each_block(file, file.size(), [&](std::string_view block) {
+  bool is_whole = from == 0;
+  for (uint64_t offset = from; offset < file.size();) {
+    std::string block(std::min<uint64_t>(file.size() - offset, kMaxLineLength), '\0');
+    file.read(offset, block);
     for (const char byte : block) {
       ++offset;
-      if (byte == '\n') {
-        const Json event = parse_json(line);
-        if (event.contains("step") && event.at("step").is_number_integer()) {
-          use(event, line, offset);
-        }
-        line.clear();
-      } else if (line.size() < kMaxLineLength) {
-        line += byte;
+      if (byte != '\n') {
+        if (line.size() < kMaxLineLength) line += byte;
+        continue;
       }
+      if (std::exchange(is_whole, true)) {
+        const Json event = parse_json(line);
+        const bool has_step = event.contains("step") && event.at("step").is_number_integer();
+        use(has_step ? event : Json(), line, offset);
+      }
+      line.clear();
     }
-  });
+  }
+}
+
+bool is_step_event(const Json& event) {
+  return !event.is_null() && event.value("event", Json()) == "step";
+}
+
+struct LoggedStep {
+  int64_t step = 0;
+  uint64_t end = 0;  ///< That of its line in the file.
+};
+
+/// Returns the last `step` event that is not after `most`. It reads only as far back as it must.
+LoggedStep find_last_step(const ReadableFile& file, int64_t most) {
+  LoggedStep found;
+  for (uint64_t span = uint64_t{1} << 18U; true; span *= 4) {
+    const uint64_t from = file.size() - std::min(span, file.size());
+    for_each_logged_line(file, from,
+                         [&](const Json& event, const std::string& /*line*/, uint64_t end) {
+                           if (is_step_event(event) && event.at("step") <= most)
+                             found = {.step = event.at("step"), .end = end};
+                         });
+    if (found.end > 0 || from == 0) return found;
+  }
 }
 
 }  // namespace
@@ -34,10 +66,18 @@ struct MetricsLog::Kept {
   std::string late;     ///< The lines after that which stay.
 
   Kept(FileSystem& files, const Path& path, int64_t last_step, const std::string& redone) {
-    if (last_step == 0 || !files.exists(path)) return;
+    if (last_step == 0) return;
+    const auto file = open_parts(files, path);
+    const LoggedStep logged = find_last_step(*file, last_step);
+    if (logged.step < last_step && logged.step > 0) {
+      log::warn(path, " is damaged: it lacks the steps from ", logged.step + 1, " to ", last_step);
+    }
+    length = logged.end;
     bool cut = false;
-    for_each_logged_event(
-        *files.open(path), [&](const Json& event, const std::string& line, uint64_t end) {
+    for_each_logged_line(
+        *file, length == 0 ? 0 : length - 1,
+        [&](const Json& event, const std::string& line, uint64_t end) {
+          if (event.is_null()) return;
           const auto step = event.at("step").get<int64_t>();
           if (step > last_step || (step == last_step && event.value("event", Json()) == redone)) {
             cut = true;
@@ -66,11 +106,10 @@ void MetricsLog::write(const Json& event) {
 
 void for_each_event(FileSystem& files, const Path& path,
                     const std::function<void(const Json&)>& use) {
-  if (!files.exists(path)) return;
-  for_each_logged_event(*files.open(path),
-                        [&use](const Json& event, const std::string& /*line*/, uint64_t /*end*/) {
-                          if (event.contains("event")) use(event);
-                        });
+  for_each_logged_line(*open_parts(files, path), 0,
+                       [&use](const Json& event, const std::string& /*line*/, uint64_t /*end*/) {
+                         if (event.contains("event")) use(event);
+                       });
 }
 
 std::vector<Json> read_results(FileSystem& files, const Path& path, int64_t first, int64_t last) {
@@ -86,11 +125,26 @@ std::vector<Json> read_results(FileSystem& files, const Path& path, int64_t firs
 }
 
 int64_t last_logged_step(FileSystem& files, const Path& path) {
-  int64_t last = 0;
-  for_each_event(files, path, [&last](const Json& event) {
-    if (event.at("event") == "step") last = event.at("step").get<int64_t>();
-  });
-  return last;
+  return find_last_step(*open_parts(files, path), INT64_MAX).step;
+}
+
+std::string find_damage_in_log(FileSystem& files, const Path& path, int64_t last_step) {
+  Findings damage;
+  int64_t number = 0;
+  int64_t reached = 0;
+  for_each_logged_line(*open_parts(files, path), 0,
+                       [&](const Json& event, const std::string& /*line*/, uint64_t /*end*/) {
+                         ++number;
+                         if (!event.contains("event")) damage.add("line ", number, " is no event");
+                         if (!is_step_event(event)) return;
+                         const int64_t before =
+                             std::exchange(reached, event.at("step").get<int64_t>());
+                         // A run that was imported, or copied without its folder, begins later.
+                         if (before > 0 && reached - 1 != before)
+                           damage.add("step ", reached, " follows step ", before);
+                       });
+  if (reached < last_step) damage.add("it lacks the steps from ", reached + 1, " to ", last_step);
+  return damage.count() == 0 ? "" : cat(path, ": ", damage.list());
 }
 
 }  // namespace cairn

@@ -39,4 +39,8 @@ std::vector<Json> read_results(FileSystem& files, const Path& path, int64_t firs
 /// The step of the last `step` event in the file, or 0.
 int64_t last_logged_step(FileSystem& files, const Path& path);
 
+/// Says which lines are no events, and which steps up to `last_step` are missing or come twice. It
+/// is empty for a sound log.
+std::string find_damage_in_log(FileSystem& files, const Path& path, int64_t last_step);
+
 }  // namespace cairn

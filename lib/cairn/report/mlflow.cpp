@@ -1,16 +1,21 @@
 #include "cairn/report/mlflow.h"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "cairn/config/key.h"
 #include "cairn/core/host.h"
 #include "cairn/core/log.h"
 #include "cairn/hub/http.h"
+#include "cairn/launch/errand.h"
+#include "cairn/launch/stop_signal.h"
 #include "cairn/report/metrics_log.h"
 
 namespace cairn {
@@ -28,13 +33,22 @@ struct MlflowPoint {
       : is_step(event.at("event") == "step"), step(event.at("step").get<int64_t>()) {
     for (const auto& [name, value] : event.items()) {
       if (value.is_number_float() && std::isfinite(value.get<double>())) {
-        values.emplace_back((is_step ? "train/" : "val/") + name, value.get<double>());
+        std::string key = (is_step ? "train/" : "val/") + name;
+        // The server refuses a whole batch for one such name.
+        std::ranges::replace_if(
+            key,
+            [](unsigned char one) {
+              return one < 0x80 && std::isalnum(one) == 0 && one != '-' && one != '/';
+            },
+            '_');
+        values.emplace_back(std::move(key), value.get<double>());
       }
     }
   }
 
-  /// The tag in which the server's run keeps the last step of this kind that it has been sent.
-  const char* tag() const { return is_step ? "cairn.sent_step" : "cairn.sent_eval"; }
+  /// The tags in which the server's run keeps the last step of each kind that it has been sent.
+  static constexpr const char* kStepTag = "cairn.sent_step";
+  static constexpr const char* kEvalTag = "cairn.sent_eval";
 
   bool is_step;
   int64_t step;
@@ -54,12 +68,17 @@ std::string value_in(const Json& run, const char* list, const std::string& key) 
   return "";
 }
 
+constexpr size_t kMaxMetrics = 900;
+
 class MlflowSink final : public MetricSink {
  public:
   MlflowSink(SinkContext context, std::string server)
       : context_(std::move(context)),
         server_(std::move(server)),
-        thread_([this](const std::stop_token& stop) { work(stop); }) {}
+        thread_([this](const std::stop_token& stop) {
+          const std::stop_callback cancel(stop, [this] { errand_.cancel_after(0); });
+          errand_.run([&] { work(stop); });
+        }) {}
 
   void write(const Json& event) override {
     // Beyond this, the later steps wait for the next start.
@@ -71,19 +90,27 @@ class MlflowSink final : public MetricSink {
   }
 
   void end(const std::string& state) override {
-    constexpr std::chrono::seconds kPatience(5);
+    constexpr double kPatienceSeconds = 5;
     std::unique_lock lock(mutex_);
     last_state_ = state;
     changed_.notify_all();
-    changed_.wait_for(lock, kPatience, [this] { return is_done_ || is_down_; });
-    if (!is_done_ || has_dropped_) {
+    // It waits for as long as batches arrive, unless the run was told to stop.
+    for (int64_t seen = -1; seen != batches_ && !is_done_ && !is_down_;) {
+      seen = batches_;
+      changed_.wait_for(lock, std::chrono::duration<double>(seconds_to_spare(kPatienceSeconds)),
+                        [this] { return is_done_ || is_down_; });
+      if (stop_requested() || state == "failed") break;
+    }
+    if ((!is_done_ || has_dropped_) && !is_refused_) {
       log::warn(
           "MLflow lacks the last steps; `cairn train --resume` sends them, even after the end");
     }
   }
 
  private:
+  /// Without a body it is a GET, which gives null for what does not exist.
   Json call(const std::string& method, const Json& body, const std::stop_token& stop) const {
+    const auto workspace = environment_variable("MLFLOW_WORKSPACE");
     const auto user = environment_variable("MLFLOW_TRACKING_USERNAME");
     const HttpRequest request{
         .url = cat(server_, "/api/2.0/mlflow/", method),
@@ -91,9 +118,16 @@ class MlflowSink final : public MetricSink {
         .login =
             user ? cat(*user, ":", environment_variable("MLFLOW_TRACKING_PASSWORD").value_or(""))
                  : "",
+        .headers = workspace ? std::vector{"X-MLFLOW-WORKSPACE: " + *workspace}
+                             : std::vector<std::string>(),
+        .ca_bundle = environment_variable("MLFLOW_TRACKING_SERVER_CERT_PATH").value_or(""),
+        .client_certificate = environment_variable("MLFLOW_TRACKING_CLIENT_CERT_PATH").value_or(""),
+        .verifies_server = !std::set<std::string>{"true", "1"}.contains(
+            lowercase(environment_variable("MLFLOW_TRACKING_INSECURE_TLS").value_or(""))),
         .should_abort = [&stop] { return stop.stop_requested(); }};
     std::string text;
-    const long status = http_post(request, json_text(body), text).status;
+    const long status = http_call(request, body.is_null() ? "" : json_text(body), text).status;
+    if (body.is_null() && status != 200) return nullptr;
     Json answer = parse_json(text);
     if (status != 200 || !answer.is_object()) {
       fail(method, " gave ", status, " ", text.substr(0, 300));
@@ -103,14 +137,15 @@ class MlflowSink final : public MetricSink {
 
   std::string find_experiment(const std::stop_token& stop) const {
     const std::string name = context_.config.log.mlflow_experiment.value();
-    Json query = {{"max_results", 1000}};
-    do {
-      const Json page = call("experiments/search", query, stop);
-      for (const Json& experiment : page.value("experiments", Json::array())) {
-        if (experiment.value("name", "") == name) return experiment.at("experiment_id");
+    const Json found =
+        call("experiments/get-by-name?experiment_name=" + escape_for_url(name), nullptr, stop);
+    if (found.contains("experiment")) {
+      if (found.at("experiment").value("lifecycle_stage", "") == "deleted") {
+        refuse("the experiment ", in_quotes(name),
+               " is deleted; restore it, or choose another log.mlflow_experiment");
       }
-      query["page_token"] = page.value("next_page_token", "");
-    } while (!query["page_token"].get<std::string>().empty());
+      return found.at("experiment").at("experiment_id");
+    }
     return call("experiments/create", {{"name", name}}, stop).at("experiment_id");
   }
 
@@ -160,32 +195,40 @@ class MlflowSink final : public MetricSink {
     send_config(run, stop);
     const auto id = run.at("info").at("run_id").get<std::string>();
     call("runs/update", {{"run_id", id}, {"status", "RUNNING"}}, stop);
-    // What earlier starts could not send is in the run's own log.
-    std::vector<MlflowPoint> missed;
-    for_each_event(context_.files, context_.folder / kMetricsName, [&](const Json& event) {
-      if (event.at("event") != "step" && event.at("event") != "eval") return;
-      const MlflowPoint point(event);
-      const int64_t last = context_.step - (!point.is_step && context_.repeats_validation ? 1 : 0);
-      if (point.step <= last &&
-          point.step > parse_integer(value_in(run, "tags", point.tag())).value_or(0)) {
-        missed.push_back(point);
-      }
-    });
-    const std::scoped_lock lock(mutex_);
-    waiting_.insert(waiting_.begin(), missed.begin(), missed.end());
+    // What earlier starts could not send is in the run's own log, which may be long.
+    const auto sent = [&run](const char* tag) {
+      return parse_integer(value_in(run, "tags", tag)).value_or(0);
+    };
+    const std::array sent_before{sent(MlflowPoint::kEvalTag), sent(MlflowPoint::kStepTag)};
+    std::deque<MlflowPoint> missed;
+    // A validation goes out with its step, unless a start has ended between the two.
+    if (sent_before[1] < context_.step || run.at("info").value("status", "") == "RUNNING") {
+      for_each_event(context_.files, context_.folder / kMetricsName, [&](const Json& event) {
+        if (event.at("event") != "step" && event.at("event") != "eval") return;
+        const MlflowPoint point(event);
+        const int64_t last =
+            context_.step - (!point.is_step && context_.repeats_validation ? 1 : 0);
+        if (point.step <= last && point.step > sent_before.at(point.is_step ? 1 : 0))
+          missed.push_back(point);
+        if (missed.size() >= kMaxMetrics) send_some(id, missed, stop);
+      });
+    }
+    while (send_some(id, missed, stop)) {
+    }
     id_ = id;
   }
 
-  /// Returns whether there was anything to send.
-  bool send_some(const std::stop_token& stop) {
-    constexpr size_t kMaxMetrics = 900;
-    Json batch = {{"run_id", id_}, {"metrics", Json::array()}};
+  /// Sends and removes the first points. Returns whether there were any.
+  bool send_some(const std::string& id, std::deque<MlflowPoint>& points,
+                 const std::stop_token& stop) {
+    Json batch = {{"run_id", id}, {"metrics", Json::array()}};
     std::map<std::string, int64_t> reached;
     size_t count = 0;
     for (const std::scoped_lock lock(mutex_);
-         count < waiting_.size() && batch["metrics"].size() < kMaxMetrics; ++count) {
-      const MlflowPoint& point = waiting_[count];
-      reached[point.tag()] = point.step;
+         count < points.size() && (batch["metrics"].size() < kMaxMetrics || !points[count].is_step);
+         ++count) {
+      const MlflowPoint& point = points[count];
+      reached[point.is_step ? MlflowPoint::kStepTag : MlflowPoint::kEvalTag] = point.step;
       for (const auto& [key, value] : point.values) {
         batch["metrics"].push_back(
             {{"key", key}, {"value", value}, {"timestamp", point.time}, {"step", point.step}});
@@ -195,7 +238,8 @@ class MlflowSink final : public MetricSink {
     for (const auto& [tag, step] : reached) batch["tags"].push_back(key_value(tag, cat(step)));
     call("runs/log-batch", batch, stop);
     const std::scoped_lock lock(mutex_);
-    waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<ptrdiff_t>(count));
+    points.erase(points.begin(), points.begin() + static_cast<ptrdiff_t>(count));
+    ++batches_;
     return true;
   }
 
@@ -204,7 +248,7 @@ class MlflowSink final : public MetricSink {
     static const std::map<std::string, std::string> kStates{
         {"finished", "FINISHED"}, {"stopped", "KILLED"}, {"failed", "FAILED"}};
     if (id_.empty()) connect(stop);
-    while (send_some(stop)) {
+    while (send_some(id_, waiting_, stop)) {
     }
     if (state.empty()) return;
     call("runs/update",
@@ -217,12 +261,19 @@ class MlflowSink final : public MetricSink {
       const std::string state = last_state_;
       lock.unlock();
       std::string problem;
+      std::string refusal;
       try {
-        catch_up(state, stop);
+        refusal = refusal_of([&] { catch_up(state, stop); });
       } catch (const std::exception& error) {
         problem = error.what();
       }
       lock.lock();
+      if (!refusal.empty()) {
+        log::warn("nothing is logged to MLflow, because ", refusal);
+        is_refused_ = is_down_ = has_dropped_ = true;
+        changed_.notify_all();
+        return;
+      }
       if (!problem.empty() && !is_down_ && !stop.stop_requested()) {
         log::warn("cannot log to MLflow: ", problem,
                   "; training goes on, and the steps are sent later");
@@ -246,6 +297,9 @@ class MlflowSink final : public MetricSink {
   bool has_dropped_ = false;
   bool is_down_ = false;
   bool is_done_ = false;
+  bool is_refused_ = false;
+  int64_t batches_ = 0;
+  Errand errand_;
   std::jthread thread_;
 };
 

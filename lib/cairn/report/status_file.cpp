@@ -7,12 +7,14 @@
 
 #include "cairn/core/host.h"
 #include "cairn/core/log.h"
+#include "cairn/core/parallel.h"
 #include "cairn/launch/peer_process.h"
+#include "cairn/launch/stop_signal.h"
 
 namespace cairn {
 namespace {
 
-constexpr std::chrono::seconds kHeartbeat(10);
+constexpr double kHeartbeatSeconds = 10;
 constexpr int64_t kSecondsUntilLost = 120;
 constexpr size_t kMaxStarts = 2000;
 
@@ -60,6 +62,8 @@ StatusFile::StatusFile(const Json& earlier, const Start& start,
              {"updated", 0},
              {"step", start.step},
              {"last_step", start.last_step},
+             {"saved_step", start.step},
+             {"stopping", false},
              {"samples_per_s", nullptr},
              {"seconds_left", nullptr},
              {"best", start.best},
@@ -74,11 +78,14 @@ void StatusFile::save(bool has_run_failed) {
   {
     const std::scoped_lock lock(mutex_);
     status_["updated"] = unix_time();
+    status_["stopping"] = stop_requested();
     text = json_text(status_) + "\n";
   }
   try {
-    write_(text);
+    errand_.run([&] { write_(text); });
     has_failed_ = false;
+  } catch (const Errand::Cancelled&) {
+    return;
   } catch (const std::exception& error) {
     if (!std::exchange(has_failed_, true) && !has_run_failed) {
       log::warn(error.what(), "; `cairn status` may be out of date");
@@ -88,12 +95,15 @@ void StatusFile::save(bool has_run_failed) {
 
 void StatusFile::beat(const std::stop_token& stop) {
   // The first comes sooner, so that a new run soon shows its speed.
-  for (std::chrono::seconds pause(2);; pause = kHeartbeat) {
-    std::unique_lock lock(mutex_);
-    wake_.wait_for(lock, stop, pause, [] { return false; });
-    if (stop.stop_requested()) return;
-    lock.unlock();
+  double due_s = 2;
+  bool is_stopping = false;
+  for (Stopwatch silent; sleep_unless_stopped(stop, 0.2);) {
+    // A job that is to replace this one must hear of a stop at once.
+    if (stop_requested() == is_stopping && silent.seconds() < due_s) continue;
+    is_stopping = stop_requested();
     save();
+    silent.restart();
+    due_s = kHeartbeatSeconds;
   }
 }
 
@@ -118,13 +128,22 @@ void StatusFile::note_best(const Json& best) {
   status_["best"] = best;
 }
 
+void StatusFile::note_saved(int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  status_["saved_step"] = step;
+}
+
 void StatusFile::end(const std::string& state, const std::string& error) {
   constexpr size_t kMaxErrorLength = 2000;
+  errand_.cancel_after(0);
   thread_ = std::jthread();
+  errand_.cancel_after(seconds_to_spare(error.empty() ? kHeartbeatSeconds : 2));
+  std::unique_lock lock(mutex_);
   status_["state"] = state;
-  if (!error.empty()) status_["error"] = error.substr(0, kMaxErrorLength);
+  if (!error.empty()) status_["error"] = without_passwords(error).substr(0, kMaxErrorLength);
   const Json step = status_["step"];
   status_["starts"].back().update({{"ended", state}, {"end_step", step}});
+  lock.unlock();
   // Storage that is down must not hold up the exit of a run that has failed for it.
   if (!has_failed_ || error.empty()) save(!error.empty());
   // No heartbeat follows, and without this state the run would count as lost.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -9,6 +8,7 @@
 #include "cairn/core/file_system.h"
 #include "cairn/core/json.h"
 #include "cairn/core/stopwatch.h"
+#include "cairn/launch/errand.h"
 
 namespace cairn {
 
@@ -34,12 +34,18 @@ class StatusFile {
   StatusFile(const Json& earlier, const Start& start,
              std::function<void(const std::string&)> write);
 
+  StatusFile(const StatusFile&) = delete;
+  StatusFile& operator=(const StatusFile&) = delete;
+  ~StatusFile() { errand_.cancel_after(0); }
+
   const std::string& run_id() const { return run_id_; }
 
   /// Takes an event of the metrics.
   void note(const Json& event);
   void note_best(const Json& best);
-  /// Writes the last state, and waits for that.
+  /// Records that the run folder has that step's checkpoint. Any thread may call it.
+  void note_saved(int64_t step);
+  /// Writes the last state, and waits a few seconds for that.
   void end(const std::string& state, const std::string& error);
 
  private:
@@ -51,7 +57,7 @@ class StatusFile {
   int64_t first_step_;
   Stopwatch since_start_;
   std::mutex mutex_;
-  std::condition_variable_any wake_;
+  Errand errand_;
   Json status_;
   bool has_failed_ = false;  ///< Only the thread that writes uses it.
   std::jthread thread_;

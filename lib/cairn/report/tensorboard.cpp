@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <chrono>
+#include <ranges>
 #include <utility>
 
 #include "cairn/core/log.h"
@@ -109,24 +110,30 @@ uint64_t length_to_keep(const ReadableFile& file, const Goes& goes) {
 TensorBoardLog::TensorBoardLog(FileSystem& files, const Path& folder, int64_t last_step,
                                bool redoes_validation, bool can_append) {
   constexpr std::string_view kSuffix = ".cairn";
+  bool has_earlier_step = false;
   const auto goes = [&](int64_t step, std::string_view event) {
+    has_earlier_step = has_earlier_step || (step > 0 && step < last_step);
     return step > last_step ||
            (redoes_validation && step == last_step && event.find("val/") != std::string_view::npos);
   };
   files.make_folders(folder);
   // TensorBoard reads the files in the order of their names, and clocks differ between nodes.
   auto time = static_cast<int64_t>(seconds_since_1970());
-  for (const std::string& name : files.list(folder)) {
-    if (!name.starts_with(kEventFilePrefix) || !name.ends_with(kSuffix)) continue;
+  const std::vector<std::string> names = files.list(folder);
+  for (const std::string& name : std::views::reverse(names)) {
+    const size_t suffix = name.find(kSuffix);
+    if (!name.starts_with(kEventFilePrefix) || suffix == std::string::npos) continue;
     time = std::max(
-        time,
-        parse_integer(Path(name).stem().string().substr(kEventFilePrefix.size())).value_or(0) + 1);
+        time, parse_integer(name.substr(kEventFilePrefix.size(), suffix - kEventFilePrefix.size()))
+                      .value_or(0) +
+                  1);
     const uint64_t kept = last_step == 0 ? 0 : length_to_keep(*files.open(folder / name), goes);
     if (kept == 0) {
       files.remove(folder / name);
     } else if (kept < files.info(folder / name).bytes) {
       LogFile(files, folder / name, kept, can_append).sync();
     }
+    if (has_earlier_step) break;  // The older files have only steps before that one.
   }
   file_ = std::make_unique<LogFile>(files, folder / cat(kEventFilePrefix, time, kSuffix), 0,
                                     can_append);

@@ -4,7 +4,11 @@
 #include "cairn/core/log.h"
 #include "cairn/data/sources/formats.h"
 #include "cairn/models/model_file.h"
+#include "cairn/report/metrics_log.h"
+#include "cairn/report/status_file.h"
+#include "cairn/setup/handover.h"
 #include "cairn/setup/restart_guard.h"
+#include "cairn/setup/staging.h"
 #include "cairn/tasks/tasks.h"
 
 namespace cairn {
@@ -75,6 +79,30 @@ void use_kept_model_file(FileSystem& files, const RunFolder& run, Config& config
   if (files.is_file(kept)) config.model.script = kept;
 }
 
+/// For a folder without checkpoints. It refuses one whose metrics are of a run that had some.
+void require_no_lost_run(FileSystem& files, const Path& run) {
+  const Path metrics = run / kMetricsName;
+  if (!files.is_file(metrics)) return;
+  Json saved = 0;
+  if (const Json status = read_status(files, run); !status.is_null()) {
+    const bool has_ended_well = status.at("state") == "stopped" || status.at("state") == "finished";
+    saved = has_ended_well
+                ? status.at("step")
+                : status.value("saved_step", status.at("starts").back().value("step", saved));
+  }
+  // In a bucket, that event means only that the checkpoint was staged.
+  if (!is_bucket_path(run)) {
+    for_each_event(files, metrics, [&saved](const Json& event) {
+      if (event.at("event") == "checkpoint") saved = event.at("step");
+    });
+  }
+  if (saved.is_number() && saved > 0) {
+    refuse(run, " has the metrics of a run that had saved step ", saved,
+           ", but its checkpoints are gone; ",
+           "restore them, choose another --output, or remove the folder to start again");
+  }
+}
+
 RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const RestartGuard& guard,
                         double timeout_s) {
   std::optional<Config> config;
@@ -100,7 +128,11 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
   // killed holds its lock until the system has freed its memory.
   constexpr double kTeardownSeconds = 2;
   folder->lock(guard.is_restart(*folder) ? timeout_s / 2 : kTeardownSeconds);
+  if (!folder->storage().has_shared_locks()) wait_for_stopping_job(files, folder->root());
+  upload_left_checkpoints(files, *folder);
+  const std::vector<int64_t> steps = folder->steps();
   StartKind kind = choose_kind();
+  if (steps.empty() && !folder->pending_rollback()) require_no_lost_run(files, folder->root());
   if (kind == StartKind::kRefused) {
     refuse(folder->root(), " already holds checkpoints; continue that run with --resume",
            request.resume ? " and no path" : "", ", or choose another --output");
@@ -122,7 +154,8 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
           .checkpoint = std::move(checkpoint),
           .folder = std::move(folder),
           .job = job,
-          .is_requeued = is_requeued};
+          .is_requeued = is_requeued,
+          .newest_step_seen = steps.empty() ? 0 : steps.back()};
 }
 
 /// Runs `open` on rank 0 and gives its outcome, or its error, to all.

@@ -21,6 +21,8 @@ struct RunSetup {
   std::string job = {};  // NOLINT(readability-redundant-member-init)
   /// Whether it was told to resume, or was restarted. A start at step 0 is then the same run again.
   bool is_requeued = false;
+  /// The last step that the folder had a checkpoint of, intact or not, when it was looked at.
+  int64_t newest_step_seen = 0;
 };
 
 /// `dist.timeout_s` as far as this rank can tell by itself, for joining the others. `run` is a run

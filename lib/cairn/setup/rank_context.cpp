@@ -101,6 +101,16 @@ RankContext set_up_single_process(const Config& config, const DistEnv& job, Gpus
   return context;
 }
 
+void follow_checkpoint(RankContext& context, ProcessGroup& group, const Config& config,
+                       const std::optional<Checkpoint>& saved) {
+  const Layout layout = group.broadcast(
+      choose_layout(config, group.env(), *context.device,
+                    saved ? std::optional(saved->manifest.run.layout) : std::nullopt));
+  context.layout.threads = layout.threads;
+  context.layout.micro_batch = layout.micro_batch;
+  group.all_or_none([&] { prepare_kernels(context, config); });
+}
+
 RankContext set_up_device(ProcessGroup& group, const Config& config, Gpus& gpus,
                           const std::optional<Checkpoint>& saved) {
   const DistEnv& env = group.env();

@@ -36,4 +36,8 @@ RankContext set_up_single_process(const Config& config, const DistEnv& job, Gpus
 RankContext set_up_device(ProcessGroup& group, const Config& config, Gpus& gpus,
                           const std::optional<Checkpoint>& saved);
 
+/// For a start that has chosen another checkpoint since it set up its devices. It is collective.
+void follow_checkpoint(RankContext& context, ProcessGroup& group, const Config& config,
+                       const std::optional<Checkpoint>& saved);
+
 }  // namespace cairn

@@ -165,6 +165,11 @@ TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& giv
 TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
                                 const DataUser& run) {
   TrainingData data = open_data(files, group, given, run);
+  if (json_text(data.splits.classes).size() > kMaxManifestBytes / 2) {
+    given.refuse_key("data.train", "has classes whose names take over ",
+                     format_bytes(kMaxManifestBytes / 2),
+                     ", which a checkpoint cannot hold; check data.label_column");
+  }
   if (given.train.global_batch > data.splits.train->size()) {
     given.refuse_key("train.global_batch", "is ", given.train.global_batch, ", but ",
                      given.data.train, " has only ", counted(data.splits.train->size(), "image"),

@@ -8,7 +8,8 @@ namespace cairn {
 ///
 /// A folder exists as long as an object is below it. There are no links and no renames, and every
 /// lock is granted. A file is uploaded whole by each `sync`, which fails if somebody else has
-/// written the object since the file was opened or last synced.
+/// written the object since the file was opened or last synced, unless the store lacks conditional
+/// writes.
 FileSystem& bucket_file_system();
 
 }  // namespace cairn

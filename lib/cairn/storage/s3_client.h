@@ -12,7 +12,8 @@ namespace cairn {
 using HttpFields = std::map<std::string, std::string>;
 
 struct S3Request {
-  enum class Kind : uint8_t { kHead, kGet, kPut, kDelete, kList };
+  /// `kPeek` is a GET in a single request, whose range may reach past the object's end.
+  enum class Kind : uint8_t { kHead, kGet, kPeek, kPut, kDelete, kList };
 
   Kind kind = Kind::kHead;
   std::string bucket;
@@ -32,14 +33,17 @@ struct S3Response {
   std::string body;
   uint64_t received = 0;
   std::string problem;  ///< Why it failed, without any secret. Empty after a success.
-  /// Whether the cause lies in the user's settings, so that waiting does not help.
-  bool is_refusal = false;
+  std::string code;     ///< The store's name for the error.
+  bool lacks_credentials = false;
+  /// `kRefused` means that the cause lies in the user's settings, so that waiting does not help.
+  enum class Outlook : uint8_t { kUnknown, kMayPass, kRefused };
+  Outlook outlook = Outlook::kUnknown;
 };
 
 /// An upload above this size goes in parts.
 inline constexpr uint64_t kS3PartBytes = uint64_t{8} << 20U;
 
-/// Waits for the answer. Any thread may call it.
+/// Waits for the answer. Any thread may call it. It throws `Errand::Cancelled`.
 S3Response send_to_s3(const S3Request& request);
 
 }  // namespace cairn

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <pugixml.hpp>
 #include <random>
@@ -30,8 +31,11 @@ S3Request request_for(Kind kind, const Path& path) {
 
 S3Response require_success(S3Response response, const char* action, const Path& path) {
   if (response.problem.empty()) return response;
-  throw Error(response.is_refusal ? ExitCode::kBadInput : ExitCode::kFailed,
-              cat("cannot ", action, " ", path, ": ", response.problem));
+  const std::string message = cat("cannot ", action, " ", path, ": ", response.problem);
+  if (response.outlook == S3Response::Outlook::kMayPass) throw OutageError(message);
+  throw Error(
+      response.outlook == S3Response::Outlook::kRefused ? ExitCode::kBadInput : ExitCode::kFailed,
+      message);
 }
 
 struct Object {
@@ -39,18 +43,6 @@ struct Object {
   std::string etag;
   std::string token;  ///< Of the upload that wrote it.
 };
-
-std::optional<Object> find_object(const Path& path) {
-  const S3Request request = request_for(Kind::kHead, path);
-  if (request.key.empty()) return std::nullopt;
-  S3Response response = send_to_s3(request);
-  if (response.status == 404) return std::nullopt;
-  HttpFields headers = require_success(std::move(response), "look at", path).headers;
-  return Object{
-      .bytes = static_cast<uint64_t>(parse_integer(headers["content-length"]).value_or(0)),
-      .etag = headers["etag"],
-      .token = headers[kTokenHeader]};
-}
 
 FileInfo info_of_object(uint64_t bytes, std::string etag) {
   std::erase(etag, '"');
@@ -90,15 +82,54 @@ std::vector<FolderEntry> list_objects(const Path& folder, Listing listing) {
   }
 }
 
+/// A policy that allows listing only below a prefix makes S3 deny a missing key. And the answer to
+/// a HEAD has no body that could name any other cause. So listings must tell.
+bool is_missing_despite_denial(const Path& path) {
+  if (!list_objects(path, Listing::kAnyOne).empty()) return true;
+  S3Request request = request_for(Kind::kList, path);
+  const std::string key = std::exchange(request.key, "");
+  request.query = {{"list-type", "2"}, {"prefix", key}, {"max-keys", "1"}};
+  S3Response response = send_to_s3(request);
+  if (response.status == 403) return true;  // It is the prefix's own name.
+  pugi::xml_document document;
+  document.load_string(require_success(std::move(response), "list", path).body.c_str());
+  return document.child("ListBucketResult").child("Contents").child_value("Key") != key;
+}
+
+std::optional<Object> find_object(const Path& path) {
+  const S3Request request = request_for(Kind::kHead, path);
+  if (request.key.empty()) return std::nullopt;
+  S3Response response = send_to_s3(request);
+  if (response.status == 404 ||
+      ((response.status == 403 || response.status == 400) && is_missing_despite_denial(path)))
+    return std::nullopt;
+  HttpFields headers = require_success(std::move(response), "look at", path).headers;
+  return Object{
+      .bytes = static_cast<uint64_t>(parse_integer(headers["content-length"]).value_or(0)),
+      .etag = headers["etag"],
+      .token = headers[kTokenHeader]};
+}
+
+/// How a bucket takes the conditions of a write. Ceph wants an ETag without its quotes, and B2
+/// takes no condition at all.
+enum class Conditions : uint8_t { kQuoted, kBare, kNone };
+
+std::atomic<Conditions>& conditions_of(const std::string& bucket) {
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::string, std::atomic<Conditions>>;
+  const std::scoped_lock lock(mutex);
+  return known[bucket];
+}
+
 /// With an ETag, it fails if the object has another.
 void get_range(const Path& path, uint64_t offset, std::span<char> into, const std::string& etag) {
   if (into.empty()) return;
   S3Request request = request_for(Kind::kGet, path);
   request.headers = {{"Range", cat("bytes=", offset, "-", offset + into.size() - 1)}};
-  if (!etag.empty()) request.headers["If-Match"] = etag;
   request.into = into;
   S3Response response = send_to_s3(request);
-  if (response.status == 412) fail("cannot read ", path, ": it has changed since it was opened");
+  if (!etag.empty() && response.problem.empty() && response.headers["etag"] != etag)
+    fail("cannot read ", path, ": it has changed since it was opened");
   const uint64_t received = require_success(std::move(response), "read", path).received;
   if (received != into.size()) {
     fail("cannot read ", path, ": the store sent ", received, " bytes for ", into.size());
@@ -108,7 +139,21 @@ void get_range(const Path& path, uint64_t offset, std::span<char> into, const st
 /// It reads ahead, and further for as long as the reads follow each other.
 class S3ReadableFile final : public ReadableFile {
  public:
-  S3ReadableFile(Path path, Object object) : path_(std::move(path)), object_(std::move(object)) {}
+  /// One request brings the size and the first bytes, which are all of most images.
+  explicit S3ReadableFile(Path path) : path_(std::move(path)) {
+    S3Request request = request_for(Kind::kPeek, path_);
+    request.headers = {{"Range", cat("bytes=0-", kLeast - 1)}};
+    request.into = {buffer_.get(), kLeast};
+    S3Response response = send_to_s3(request);
+    if (response.status == 416) return;  // It is empty.
+    if (response.status == 404) fail("cannot read ", path_, ": there is no such object");
+    response = require_success(std::move(response), "read", path_);
+    const std::string& range = response.headers["content-range"];
+    object_.bytes = static_cast<uint64_t>(
+        parse_integer(range.substr(range.find('/') + 1)).value_or(response.received));
+    object_.etag = response.headers["etag"];
+    window_ = {buffer_.get(), std::min(response.received, kLeast)};
+  }
 
   uint64_t size() const override { return object_.bytes; }
 
@@ -127,7 +172,6 @@ class S3ReadableFile final : public ReadableFile {
 
  private:
   void fetch(uint64_t offset, uint64_t wanted) const {
-    constexpr uint64_t kLeast = uint64_t{256} << 10U;
     const uint64_t ahead = offset == start_ + window_.size() ? 4 * window_.size() : 0;
     const uint64_t length = std::min({std::max({kLeast, wanted, ahead}), kMost, size() - offset});
     window_ = {};
@@ -136,6 +180,7 @@ class S3ReadableFile final : public ReadableFile {
     start_ = offset;
   }
 
+  static constexpr uint64_t kLeast = uint64_t{512} << 10U;
   /// Two parts, which travel side by side.
   static constexpr uint64_t kMost = 2 * kS3PartBytes;
 
@@ -162,7 +207,7 @@ class S3ReadableFile final : public ReadableFile {
 class S3WritableFile final : public WritableFile {
  public:
   S3WritableFile(Path path, uint64_t keep) : path_(std::move(path)), seen_(find_object(path_)) {
-    if (keep > 0) append_file(S3ReadableFile(path_, seen_.value_or(Object())), keep, *this);
+    if (keep > 0) append_file(S3ReadableFile(path_), keep, *this);
   }
 
   void append(std::string_view bytes) override { spool_.append(bytes); }
@@ -174,27 +219,45 @@ class S3WritableFile final : public WritableFile {
     request.length = spool_.size();
     const std::string token = cat(identity_, "-", request.length);
     if (seen_ && seen_->token == token) return;
-    request.headers[kTokenHeader] = token;
-    if (!seen_) {
-      request.headers["If-None-Match"] = "*";
-    } else if (request.length <= kS3PartBytes) {  // The library would send it with each part too.
-      request.headers["If-Match"] = seen_->etag;
-    }
-    S3Response response = send_to_s3(request);
-    if (response.problem.empty()) {
-      seen_ = {.bytes = request.length, .etag = response.headers["etag"], .token = token};
-      return;
-    }
-    if (response.status == 412 || response.status == 404) {
-      // An attempt whose answer was lost may have taken effect.
-      seen_ = find_object(path_);
+    std::atomic<Conditions>& known = conditions_of(request.bucket);
+    for (Conditions conditions = known;;) {
+      request.headers = condition_for(request.length, conditions);
+      request.headers[kTokenHeader] = token;
+      S3Response response = send_to_s3(request);
+      if (response.problem.empty()) {
+        seen_ = {.bytes = request.length, .etag = response.headers["etag"], .token = token};
+        if (conditions > known) known = conditions;
+        return;
+      }
+      if (response.status == 501 && conditions != Conditions::kNone) {
+        conditions = Conditions::kNone;
+        continue;
+      }
+      if (response.status != 412 && response.status != 404)
+        require_success(response, "write", path_);
+      // An attempt whose answer was lost, or that was called off, may have taken effect.
+      const std::optional<Object> before = std::exchange(seen_, find_object(path_));
       if (seen_ && seen_->token == token) return;
-      if (response.status == 412) response.problem = "it has changed meanwhile";
+      const bool is_unchanged = seen_ && before && seen_->etag == before->etag;
+      if (is_unchanged && conditions == Conditions::kQuoted) {
+        conditions = Conditions::kBare;
+      } else if (is_unchanged || !seen_ || !seen_->token.starts_with(identity_)) {
+        if (response.status == 412) response.problem = "it has changed meanwhile";
+        require_success(response, "write", path_);
+      }
     }
-    require_success(std::move(response), "write", path_);
   }
 
  private:
+  HttpFields condition_for(uint64_t length, Conditions conditions) const {
+    if (conditions == Conditions::kNone) return {};
+    if (!seen_) return {{"If-None-Match", "*"}};
+    if (length > kS3PartBytes) return {};  // The library would send it with each part too.
+    std::string etag = seen_->etag;
+    if (conditions == Conditions::kBare) std::erase(etag, '"');
+    return {{"If-Match", etag}};
+  }
+
   static std::string new_identity() {
     std::random_device random;
     return cat(std::hex, random(), random());
@@ -236,10 +299,18 @@ class S3FileSystem final : public FileSystem {
     return found;
   }
 
+  std::vector<std::string> folders_with(const Path& folder, const std::string& file) override {
+    std::vector<std::string> found;
+    for (const auto& [name, info] : list_objects(folder, Listing::kAllBelow)) {
+      const size_t slash = name.find('/');
+      if (slash != std::string::npos && name.substr(slash + 1) == file)
+        found.push_back(name.substr(0, slash));
+    }
+    return found;
+  }
+
   std::unique_ptr<ReadableFile> open(const Path& path) override {
-    auto object = find_object(path);
-    if (!object) fail("cannot read ", path, ": there is no such object");
-    return std::make_unique<S3ReadableFile>(path, std::move(*object));
+    return std::make_unique<S3ReadableFile>(path);
   }
 
   void read_range(const Path& path, uint64_t offset, std::span<char> into) override {

@@ -12,6 +12,9 @@ class StandardFileSystem final : public FileSystem {
   std::vector<FolderEntry> entries(const Path& folder) override {
     return of(folder).entries(folder);
   }
+  std::vector<std::string> folders_with(const Path& folder, const std::string& file) override {
+    return of(folder).folders_with(folder, file);
+  }
   std::unique_ptr<ReadableFile> open(const Path& path) override { return of(path).open(path); }
   void read_range(const Path& path, uint64_t offset, std::span<char> into) override {
     of(path).read_range(path, offset, into);

@@ -44,6 +44,8 @@ class AutoencoderTask final : public Task {
                                                     : at::mse_loss(outputs.front(), frames));
   }
 
+  std::string loss_name() const override { return "the mean squared error"; }
+
   EvalRows eval_step(Model& model, const Batch& batch) const override {
     const at::Tensor frames = levels_of(batch.front());
     const std::vector<at::Tensor> outputs = run(model, frames);

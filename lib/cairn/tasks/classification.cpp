@@ -26,6 +26,10 @@ class ClassificationTask final : public ImageClassifier {
     *row_of<int64_t>(batch[kLabels], row) = sample.data.label(sample.index);
   }
 
+  std::string loss_name() const override {
+    return config().train.loss == "bce" ? "binary cross-entropy" : "cross-entropy";
+  }
+
   EvalRows eval_step(Model& model, const Batch& batch) const override {
     const std::vector<at::Tensor> outputs = run(model, batch[kImages]);
     const at::Tensor scores = scores_in(outputs);

@@ -50,6 +50,8 @@ class MultiLabelTask final : public ImageClassifier {
     std::ranges::copy(marks_of(sample.data, sample.index), row_of<float>(batch[kLabels], row));
   }
 
+  std::string loss_name() const override { return "binary cross-entropy"; }
+
   EvalRows eval_step(Model& model, const Batch& batch) const override {
     const std::vector<at::Tensor> outputs = run(model, batch[kImages]);
     const at::Tensor scores = scores_in(outputs).narrow(1, 0, std::ssize(classes()));

@@ -110,6 +110,8 @@ class Task : public Presenter {
 
   /// Returns the loss of a batch on the device. It runs under autocast in mixed precision.
   virtual Loss loss(Model& model, const Batch& batch, const Draws& draws) const = 0;
+  /// Returns what the log calls that loss.
+  virtual std::string loss_name() const { return "the task's own loss"; }
   /// Returns the names under which the `step` event has the terms of the loss.
   virtual std::vector<std::string> loss_terms() const { return {}; }
   /// Returns what `loss` would draw from that key, always as the same number of floats. A task

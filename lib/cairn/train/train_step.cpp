@@ -53,9 +53,9 @@ void TrainStep::attach_sync() {
 void TrainStep::allocate_loader(int64_t micro_batch) {
   plan_ = BatchPlan(config_.train.global_batch, micro_batch);
   shard_ = plan_.shard(group_.rank(), group_.size());
-  loader_ = std::make_unique<Loader>(
-      task_.source(data_, Split::kTraining), device_,
-      loader_options(config_.data, plan_.largest(), group_.env().core_share()));
+  loader_ =
+      std::make_unique<Loader>(task_.source(data_, Split::kTraining), device_,
+                               loader_options(config_, plan_.largest(), group_.env().core_share()));
 }
 
 void TrainStep::enter_largest_stage() {
@@ -194,6 +194,7 @@ TrainStep::Votes TrainStep::accumulate_and_reduce(double loss_scale,
     if (round > 0) times_.time(Stage::kAllReduce, [this] { sync_->next_round(); });
     if (round >= std::ssize(shard_)) continue;
     unless_failed([&] {
+      give_up_if_overdue();
       Batch batch;
       times_.time(Stage::kData, [&] { batch = loader_->next(); });
       run_passes(batch, shard_[static_cast<size_t>(round)], loss_scale,

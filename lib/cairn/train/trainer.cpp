@@ -18,7 +18,8 @@ bool is_out_of_time(const Config& config) {
 }
 
 bool wants_to_stop(const Config& config) {
-  return stop_requested() || is_out_of_time(config);
+  if (is_out_of_time(config)) request_stop();
+  return stop_requested();
 }
 
 }  // namespace
@@ -55,8 +56,10 @@ void Trainer::allocate(const Inputs& inputs) {
   group_.on_leader([this] { replica_->allocate_snapshot(); });
   log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
             " parameters, ", config_.optimizer.name, " at a rate of ", config_.optimizer.lr.value(),
-            ", ", config_.train.precision, state().ema ? ", EMA" : "",
-            state().model.has(Function::kLoss) ? ", the model's own loss" : "");
+            ", ", config_.train.precision, state().ema ? ", EMA" : "");
+  log::info(
+      "task: ", config_.task, ", with ",
+      state().model.has(Function::kLoss) ? "the model's own loss" : replica_->task().loss_name());
   if (config_.train.freeze_epochs > 0 || config_.optimizer.backbone_lr_scale != 1) {
     log::info("head: ", state().model.head(), "; the rest is the backbone, and model.head can ",
               "name another module");
@@ -117,7 +120,7 @@ void Trainer::announce_plan() const {
   log::info(
       "schedule: ", config_.schedule.name, ", ", counted(config_.total_epochs(), "epoch"), " of ",
       counted(progress().steps_per_epoch(), "step"), ", ", progress().steps_left(), " to go, with ",
-      counted(loader_options(config_.data, 1, group_.env().core_share()).workers, "loader thread"));
+      counted(loader_options(config_, 1, group_.env().core_share()).workers, "loader thread"));
 }
 
 void Trainer::compare_rates(const Checkpoint& checkpoint) const {
@@ -144,8 +147,19 @@ ExitCode Trainer::run() {
     events().end(has_more || code != ExitCode::kDone ? "stopped" : "finished");
     return code;
   } catch (...) {
-    if (state().is_consistent) checkpointer_->rescue(std::current_exception());
-    events().end("failed", describe_failure(std::current_exception()).message);
+    const Failure failure = describe_failure(std::current_exception());
+    const bool is_saved = checkpointer_->rescue(std::current_exception(), state().is_consistent);
+    // A stop has all that it asks for, whatever has become of the other ranks.
+    if (is_saved && stop_requested() && failure.caused_by_peer &&
+        failure.code != ExitCode::kBadInput) {
+      log::warn_for_node(failure.message);
+      announce_end(/*interrupted=*/true);
+      events().end("stopped");
+      return ExitCode::kInterrupted;
+    }
+    events().end("failed", failure.message);
+    // That code would say that the last step is saved.
+    if (failure.code == ExitCode::kInterrupted) fail(failure.message);
     throw;
   }
 }
@@ -153,11 +167,24 @@ ExitCode Trainer::run() {
 ExitCode Trainer::train_to_end() {
   group_.expect_progress();
   train_step().start();
-  since_save_.restart();
   const int64_t last_step = progress().last_step();
   const int64_t end = std::min(last_step, request_.stop_at_step.value_or(last_step));
   const auto is_done = [&] { return progress().step() >= end || early_stop(); };
+  try {
+    train_until(is_done);
+  } catch (const Error& error) {
+    if (error.code() != ExitCode::kInterrupted) throw;
+    // All ranks have given up a step or a validation, for which the stop had no time.
+    if (checkpointer_->has_unsaved_steps()) checkpointer_->save();
+  }
+  speed_->finish(progress().step());
+  checkpointer_->finish();
+  const bool interrupted = !is_done() || progress().validation_pending();
+  announce_end(interrupted);
+  return interrupted ? ExitCode::kInterrupted : ExitCode::kDone;
+}
 
+void Trainer::train_until(const std::function<bool()>& is_done) {
   if (progress().validation_pending()) {
     validate();
     if (!progress().validation_pending()) {
@@ -187,7 +214,6 @@ ExitCode Trainer::train_to_end() {
     if (saves) {
       tracker_.enter(Phase::kSave);
       checkpointer_->save();
-      since_save_.restart();
       is_due = false;
     }
     if (saves || progress().at_epoch_end()) {
@@ -195,11 +221,6 @@ ExitCode Trainer::train_to_end() {
       reporter_->write_bad_images(gather_bad_images(group_, replica_->task()));
     }
   }
-  speed_->finish(progress().step());
-  checkpointer_->finish();
-  const bool interrupted = !is_done() || progress().validation_pending();
-  announce_end(interrupted);
-  return interrupted ? ExitCode::kInterrupted : ExitCode::kDone;
 }
 
 StepOutcome Trainer::step_until_it_fits(double lr) {
@@ -234,10 +255,7 @@ bool Trainer::release_snapshot(const SharedOutOfMemory& oom) {
 
 StepRequests Trainer::own_requests() {
   checkpointer_->poll();  // Here, a save's error fails the step on all ranks.
-  const double minutes = config_.checkpoint.every_minutes;
-  return {.stop = wants_to_stop(config_),
-          .save = checkpointer_->wants_retry() ||
-                  (minutes > 0 && since_save_.seconds() >= 60 * minutes)};
+  return {.stop = wants_to_stop(config_), .save = checkpointer_->wants_save()};
 }
 
 void Trainer::end_step(const StepOutcome& outcome, double lr, double seconds) {

@@ -3,7 +3,6 @@
 #include <memory>
 #include <optional>
 
-#include "cairn/core/stopwatch.h"
 #include "cairn/optim/schedule.h"
 #include "cairn/train/batch_size_finder.h"
 #include "cairn/train/best_metric.h"
@@ -50,6 +49,8 @@ class Trainer {
   void compare_rates(const Checkpoint& checkpoint) const;
 
   ExitCode train_to_end();
+  /// Makes steps and saves them, until the run is done or is to stop.
+  void train_until(const std::function<bool()>& is_done);
 
   /// Repeats the step for as long as it runs out of memory and something can be given up: first
   /// the snapshot and the activations, which change no bit, and then the micro-batch size.
@@ -92,7 +93,6 @@ class Trainer {
   std::unique_ptr<Checkpointer> checkpointer_;
   std::unique_ptr<Schedule> schedule_;
   std::unique_ptr<SpeedReport> speed_;
-  Stopwatch since_save_;
 };
 
 }  // namespace cairn

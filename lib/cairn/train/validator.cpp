@@ -42,7 +42,7 @@ int64_t Validator::batch_size_for(int64_t micro_batch) const {
 void Validator::allocate_loader(int64_t micro_batch) {
   loader_ = std::make_unique<Loader>(
       task_.source(data_, Split::kValidation), device_,
-      loader_options(config_.data, batch_size_for(micro_batch), group_.env().core_share()));
+      loader_options(config_, batch_size_for(micro_batch), group_.env().core_share()));
 }
 
 EvalRows Validator::eval_step(Model& model, const Batch& batch) const {

@@ -74,6 +74,7 @@ class PictureAudit {
   std::mutex mutex_;
   std::vector<HashedSample> hashes_;
   std::vector<int64_t> blank_;
+  std::vector<int64_t> banded_;
   std::vector<int64_t> deep_;
   int brightest_deep_ = 0;
   int brightest_ = 0;

@@ -2,9 +2,9 @@
 
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
-#include "cairn/core/parallel.h"
 #include "cairn/data/audit/audit.h"
 #include "cairn/data/split/copies.h"
+#include "cairn/launch/watchdog.h"
 
 namespace cairn {
 
@@ -26,6 +26,7 @@ void PictureAudit::see(int64_t sample, const Image& image) {
   const std::scoped_lock lock(mutex_);
   hashes_.push_back({.hash = hash, .sample = sample});
   if (is_blank) blank_.push_back(sample);
+  if (image.has_lost_band) banded_.push_back(sample);
   if (image.was_deep) {
     deep_.push_back(sample);
     brightest_deep_ = std::max(brightest_deep_, brightest);
@@ -42,6 +43,10 @@ std::vector<HashedSample> PictureAudit::finish() {
     for (const int64_t sample : samples) found.add(data_.at(sample));
     return found;
   };
+  among(banded_).doubt(
+      data_.is_under_way,
+      "these images have a further channel, such as infrared, that Cairn cannot use",
+      "save them as grey or RGB");
   if (!deep_.empty() && brightest_deep_ <= kTopOf14Bits) {
     among(deep_).doubt(
         data_.is_under_way || data_.config.data.white_level,
@@ -67,7 +72,7 @@ void audit_data(const AuditedData& data) {
   // Each image of a shard that is far from the last costs a whole block.
   const bool is_spread = !sees_all && data.at(0).data->blocks().empty();
   PictureAudit pictures(data);
-  for_each_in_parallel(count, usable_cores(), [&](int64_t number) {
+  for_each_watched(count, usable_cores(), [&](int64_t number) {
     const int64_t sample = is_spread ? number * data.size() / count : number;
     const SamplePlace place = data.at(sample);
     data.bind_thread();

@@ -4,6 +4,7 @@
 #include "cairn/data/dataset.h"
 #include "cairn/data/sources/change_watch.h"
 #include "cairn/data/sources/formats.h"
+#include "cairn/launch/watchdog.h"
 
 namespace cairn {
 namespace {
@@ -28,7 +29,10 @@ class FileDataset final : public Dataset {
   int64_t size() const override { return list_.size(); }
 
   FieldValue read(int64_t index, const Field& field) const override {
-    if (field.kind == Field::Kind::kImage) return read_image(files_, path_of(index), white_);
+    if (field.kind == Field::Kind::kImage) {
+      const std::string bytes = image_file(index);
+      return decode_file(sample_origin(index), [&] { return decode_image(bytes, white_); });
+    }
     if (field.kind == Field::Kind::kText) return groups_.at(static_cast<size_t>(index));
     if (sets_.empty()) return class_of_[list_.at(index).label];
     std::vector<int64_t> set = sets_[list_.at(index).label];
@@ -42,12 +46,24 @@ class FileDataset final : public Dataset {
   }
 
   Excerpt excerpt(int64_t index, const CropRequest& request) const override {
-    return read_excerpt(files_, path_of(index), request, white_);
+    const std::string bytes = image_file(index);
+    return decode_file(sample_origin(index),
+                       [&] { return decode_excerpt(bytes, request, white_); });
   }
 
   std::string sample_origin(int64_t index) const override { return root_ / list_.at(index).path; }
   std::string image_file(int64_t index) const override {
-    return read_image_file(files_, path_of(index));
+    const FileList::File file = list_.at(index);
+    const Path path = root_ / file.path;
+    // A bucket has no times to compare, and asking it would cost a request.
+    const bool asks = !is_bucket_path(path) || file.bytes == 0;
+    FileInfo found = asks ? files_.info(path) : FileInfo{.kind = FileInfo::Kind::kFile};
+    if (file.bytes == 0 && found.kind != FileInfo::Kind::kFile)
+      throw BadImage(path, "there is no such file");
+    std::string bytes = read_image_file(files_, path);
+    found.bytes = bytes.size();
+    changes_.check(path, file.bytes, found);
+    return bytes;
   }
   uint32_t stored_bytes(int64_t index) const override { return list_.at(index).bytes; }
   uint64_t content_hash(int64_t index) const override { return hash_number(image_file(index)); }
@@ -65,6 +81,7 @@ class FileDataset final : public Dataset {
   bool has_image_stamps() const override { return true; }
   std::string image_stamp(int64_t index) const override {
     const Path path = root_ / list_.at(index).path;
+    if (is_bucket_path(path)) return cat(path, ' ', stored_stamp(index));
     const FileInfo file = files_.info(path);
     changes_.check(path, list_.at(index).bytes, file);
     return cat(path, ' ', file.bytes, ' ', file.modified, ' ', file.changed, ' ', file.version);
@@ -77,19 +94,20 @@ class FileDataset final : public Dataset {
     constexpr uint64_t kBytesRead = 16 << 10;
     const int64_t stride = (size() + kFilesRead - 1) / kFilesRead;
     Hasher hasher;
-    for (int64_t i = 0; i < size(); ++i) {
+    for_each_watched(size(), /*threads=*/1, [&](int64_t i) {
       const FileList::File file = list_.at(i);
       hasher.add(file.path);
       hasher.add_number(file.bytes);
       // In class folders, the path already has the class.
       const std::string name = label_text(file);
       if (file.path.substr(0, file.path.find('/')) != name) hasher.add(name);
-      if (i % stride != 0 || file.bytes == 0) continue;
+      if (i % stride != 0 || file.bytes == 0) return;
       const Path path = root_ / file.path;
-      const FileInfo here = files_.info(path);  // The list is rank 0's.
-      if (here.bytes != file.bytes) hasher.add_number(static_cast<int64_t>(here.bytes));
-      if (here.bytes > 0) hasher.add(read_start(*files_.open(path), kBytesRead));
-    }
+      // The list is rank 0's, but all see the same bucket.
+      const uint64_t here = is_bucket_path(path) ? file.bytes : files_.info(path).bytes;
+      if (here != file.bytes) hasher.add_number(static_cast<int64_t>(here));
+      if (here > 0) hasher.add(read_start(*files_.open(path), kBytesRead));
+    });
     return hasher.hex();
   }
 
@@ -101,17 +119,6 @@ class FileDataset final : public Dataset {
     for (const int64_t number : sets_[file.label])
       names.push_back(list_.classes()[static_cast<size_t>(number)]);
     return join(names, "\x1f") + "\x1f";
-  }
-
-  Path path_of(int64_t index) const {
-    const FileList::File file = list_.at(index);
-    Path path = root_ / file.path;
-    const FileInfo found = files_.info(path);
-    if (file.bytes == 0 && found.kind != FileInfo::Kind::kFile) {
-      throw BadImage(path, "there is no such file");
-    }
-    changes_.check(path, file.bytes, found);
-    return path;
   }
 
   FileSystem& files_;

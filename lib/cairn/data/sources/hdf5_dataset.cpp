@@ -15,7 +15,7 @@ namespace {
 
 /// The HDF5 file that the path names, or goes on into, as "frames.h5/images" does.
 std::optional<Path> hdf5_file_of(FileSystem& files, Path path) {
-  while (path.has_relative_path() && path.parent_path() != "s3:" && !files.exists(path)) {
+  while (path.has_relative_path() && !is_bucket_path(path) && !files.exists(path)) {
     path = path.parent_path();
   }
   if (!files.is_file(path)) return std::nullopt;

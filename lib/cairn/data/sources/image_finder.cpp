@@ -28,8 +28,9 @@ ImageFinder::ImageFinder(const DatasetSource& source, const std::vector<std::str
     source.config.refuse_key(source.images_key(), "is ", *named, ", which is not a folder");
   }
   if (named) usual = {*named};
-  const auto first =
-      std::ranges::find_if(usual, [&](const Path& one) { return source.files.is_folder(one); });
+  const auto first = std::ranges::find_if(usual, [&](const Path& one) {
+    return info_if_possible(source.files, one).kind == FileInfo::Kind::kFolder;
+  });
   rule_.folder = first == usual.end() ? usual.front() : *first;
   if (!choose_as_written(usual)) choose_best(std::move(usual), /*searches=*/!named);
   namesakes_ = {};

@@ -47,9 +47,10 @@ FileInfo info_if_possible(FileSystem& files, const Path& path) {
   constexpr size_t kMaxNameLength = 255;
   constexpr size_t kMaxPathLength = 4000;
   const auto is_too_long = [](const Path& part) { return part.native().size() > kMaxNameLength; };
-  return path.native().size() > kMaxPathLength || std::ranges::any_of(path, is_too_long)
-             ? FileInfo()
-             : files.info(path);
+  if (path.native().size() > kMaxPathLength || std::ranges::any_of(path, is_too_long)) return {};
+  FileInfo found;
+  refusal_of([&] { found = files.info(path); });  // A bucket's policy may end below that path.
+  return found;
 }
 
 bool is_hidden(const std::string& name) {

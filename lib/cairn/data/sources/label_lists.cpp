@@ -73,6 +73,7 @@ std::vector<std::string> split_label(const std::string& label, std::string_view 
   if (auto parts = parse_label_list(label)) return std::move(*parts);
   // pandas writes a list as ['cat', 'dog'].
   const std::string_view marks = label.starts_with('[') ? "[]'\" " : " ";
+  if (label.starts_with("['") && label.find("', '") != std::string::npos) separators = ",";
   std::vector<std::string> parts;
   for (size_t start = 0, end = 0; start < label.size(); start = end + 1) {
     end = std::min(label.find_first_of(separators, start), label.size());

@@ -6,7 +6,6 @@
 
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
-#include "cairn/core/parallel.h"
 #include "cairn/data/audit/audit.h"
 #include "cairn/data/bad_images.h"
 #include "cairn/data/sources/image_listing.h"
@@ -26,8 +25,7 @@ bool has_at_most(const std::vector<const Dataset*>& datasets, int64_t images, in
 
 std::vector<uint64_t> hash_pixels(const Dataset& data) {
   std::vector<uint64_t> hashes(static_cast<size_t>(data.size()));
-  for_each_in_parallel(data.size(), usable_cores(), [&](int64_t index) {
-    kick_watchdog();
+  for_each_watched(data.size(), usable_cores(), [&](int64_t index) {
     try {
       hashes[static_cast<size_t>(index)] = hash_of_pixels(data.image(index));
     } catch (const BadImage&) {

@@ -6,7 +6,6 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
 #include "cairn/core/log.h"
-#include "cairn/core/parallel.h"
 #include "cairn/core/stopwatch.h"
 #include "cairn/data/bad_images.h"
 #include "cairn/data/sources/image_listing.h"
@@ -58,9 +57,8 @@ std::vector<uint64_t> HashLedger::hashes_of(const Dataset& data,
   Stopwatch since_save;
   for (size_t first = 0; first < unknown.size(); first += kAtOnce) {
     const auto part = std::span(unknown).subspan(first, std::min(kAtOnce, unknown.size() - first));
-    for_each_in_parallel(std::ssize(part), listing_threads(), [&](int64_t number) {
+    for_each_watched(std::ssize(part), listing_threads(), [&](int64_t number) {
       const size_t i = part[static_cast<size_t>(number)];
-      kick_watchdog();
       try {
         hashes[i] = data.content_hash(samples[i]);
       } catch (const BadImage&) {

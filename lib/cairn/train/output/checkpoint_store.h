@@ -16,13 +16,25 @@ struct SaveRequest {
   bool prunes = true;
 };
 
+/// How far the run folder is behind what its store was given.
+struct Backlog {
+  bool lacks_newest = false;
+  bool lacks_best = false;
+  /// For how long the storage has failed, or has not answered.
+  double stalled_s = 0;
+  /// How long the last upload took.
+  double upload_s = 0;
+  Path staging = {};  // NOLINT(readability-redundant-member-init): it may be left out
+};
+
 /// Puts checkpoints and lesser files into the run folder. Only the rank that writes has one, and no
 /// method is collective.
 class CheckpointStore {
  public:
   virtual ~CheckpointStore() = default;
 
-  /// Commits the state, after the events so far. Any thread may call it, but only one at a time.
+  /// Commits the state, after the events so far. Any thread may call it. A second call may overtake
+  /// one that hangs, if it does not prune.
   virtual Checkpoint commit(const SaveRequest& request, const StateList& state) = 0;
   /// Whether `commit` leaves the checkpoint on this machine, from where its upload follows.
   virtual bool stages() const = 0;
@@ -33,8 +45,7 @@ class CheckpointStore {
   /// Waits up to that long, and returns whether the run folder has all that it was given. It throws
   /// once the uploads have failed for good.
   virtual bool wait(double seconds) = 0;
-  /// Returns for how long the storage has not answered.
-  virtual double outage_seconds() const = 0;
+  virtual Backlog backlog() const = 0;
 };
 
 /// What a store works with. The references must outlive it.

@@ -7,6 +7,7 @@
 #include "cairn/checkpoint/restore.h"
 #include "cairn/checkpoint/state_hash.h"
 #include "cairn/core/log.h"
+#include "cairn/launch/stop_signal.h"
 #include "cairn/train/output/prepare_folder.h"
 #include "cairn/train/output/writer_election.h"
 
@@ -50,6 +51,22 @@ double seconds_before_retry(int64_t failures) {
   return std::min(kFirstPause * std::exp2(failures - 1), kLongestPause);
 }
 
+/// A save must take no more than this share of the grace period, which also has a step and the
+/// exit.
+constexpr double kShareForSaving = 5.0 / 6;
+
+constexpr double kLatestFirstSaveSeconds = 120;
+
+/// Saves this far apart keep up with their uploads, and cost training at most a tenth of its time.
+double bounding_interval(double lasting_s, double stall_s) {
+  return std::max(lasting_s, 10 * stall_s);
+}
+
+/// How long a stop waits for the step under way.
+double patience_for(double grace_s, double lasting_s) {
+  return std::max(std::min(grace_s * (1 - kShareForSaving), (grace_s - 2 * lasting_s) / 2), 1.0);
+}
+
 }  // namespace
 
 Checkpointer::Checkpointer(const CheckpointConfig& config, ProcessGroup& group, RunOutput& output,
@@ -58,16 +75,9 @@ Checkpointer::Checkpointer(const CheckpointConfig& config, ProcessGroup& group, 
       group_(group),
       output_(output),
       source_(std::move(source)),
-      saved_step_(source_.progress.step()) {}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): only if logging fails too
-Checkpointer::~Checkpointer() {
-  try {
-    collect(/*is_last=*/true);
-    if (!has_finished_) finish_alone();
-  } catch (...) {
-    log::warn("the last save failed too: ", describe_failure(std::current_exception()).message);
-  }
+      saved_step_(source_.progress.step()),
+      requested_step_(saved_step_) {
+  plan_stop(config_.grace_period_s, patience_for(config_.grace_period_s, 0));
 }
 
 bool Checkpointer::bring_to_agreement() {
@@ -105,52 +115,145 @@ void Checkpointer::save() {
   const Stopwatch stall;
   const bool agreed = bring_to_agreement();
   const double check_s = stall.seconds();
+  requested_step_ = source_.progress.step();
   group_.on_leader([&] {
-    collect();
+    const bool is_free = collect_unless_overdue();
     check_s_ = check_s;
+    if (!is_free) {
+      SaveRequest request = request_for(agreed);
+      request.prunes = false;
+      save_at_once(request, stall.seconds());
+      return;
+    }
     std::optional<Snapshot>& snapshot = source_.snapshot;
-    writing_ = std::async(snapshot ? std::launch::async : std::launch::deferred,
-                          [&store = output_.store(), request = request_for(agreed),
-                           state = snapshot ? snapshot->take() : [this] { return source_.state; }] {
-                            const Stopwatch writing;
-                            Checkpoint checkpoint = commit_or_retry(store, request, state());
-                            return Written{.checkpoint = std::move(checkpoint),
-                                           .seconds = writing.seconds()};
-                          });
-    if (!snapshot) writing_.wait();
+    auto write = [&store = output_.store(), request = request_for(agreed),
+                  state = snapshot ? snapshot->take() : [this] { return source_.state; }] {
+      const Stopwatch writing;
+      Checkpoint checkpoint = commit_or_retry(store, request, state());
+      return Written{.checkpoint = std::move(checkpoint), .seconds = writing.seconds()};
+    };
+    if (snapshot) {
+      writing_ = std::async(std::launch::async, [this, write = std::move(write)] {
+        Written written;
+        background_.run([&] { written = write(); });
+        return written;
+      });
+    } else {
+      writing_ = std::async(std::launch::deferred, std::move(write));
+      writing_.wait();
+    }
     stall_s_ = stall.seconds();
     poll();
   });
+  since_save_.restart();
+}
+
+void Checkpointer::save_at_once(const SaveRequest& request, double stalled_s) {
+  const Stopwatch writing;
+  Checkpoint checkpoint = commit_or_retry(output_.store(), request, source_.state);
+  stall_s_ = stalled_s + writing.seconds();
+  log_save({.checkpoint = std::move(checkpoint), .seconds = writing.seconds()},
+           /*in_background=*/false);
+}
+
+bool Checkpointer::is_still_writing() {
+  constexpr double kTickSeconds = 0.1;
+  if (!writing_.valid() ||
+      writing_.wait_for(std::chrono::duration<double>(kTickSeconds)) != std::future_status::timeout)
+    return false;
+  // Its progress is training's for as long as training waits for it.
+  if (background_.idle_seconds() < 2 * kTickSeconds) kick_watchdog();
+  return true;
+}
+
+bool Checkpointer::collect_unless_overdue() {
+  while (is_still_writing()) {
+    if (stop_is_overdue()) return false;
+  }
+  collect();
+  return true;
 }
 
 void Checkpointer::poll() {
+  if (!output_.is_writer()) return;
   try {
-    if (output_.is_writer()) output_.store().wait(0);
+    output_.store().wait(0);
   } catch (...) {
-    has_given_up_ = has_finished_ = true;
+    has_given_up_ = is_error_of_kind<LostClaimError>(std::current_exception());
+    has_finished_ = true;
     throw;
   }
   if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
     collect();
   }
+  plan_for_a_stop();
 }
 
-bool Checkpointer::wants_retry() const {
-  return failures_ > 0 && !writing_.valid() &&
-         since_failure_.seconds() >= seconds_before_retry(failures_);
+void Checkpointer::plan_for_a_stop() {
+  const double grace_s = config_.grace_period_s;
+  lasting_s_ = write_s_ + output_.store().backlog().upload_s;
+  if (stop_requested()) return;
+  plan_stop(grace_s, patience_for(grace_s, lasting_s_));
+  if (lasting_s_ <= kShareForSaving * grace_s || std::exchange(has_warned_of_grace_, true)) return;
+  log::warn(
+      "a save takes ", fixed(lasting_s_, 1), " s to last, which does not fit the grace period of ",
+      grace_s,
+      " s (checkpoint.grace_period_s); to bound what a stop loses, the run now saves about every ",
+      format_duration(std::ceil(bounding_interval(lasting_s_, stall_s_))));
+}
+
+bool Checkpointer::wants_save() const {
+  const double minutes = config_.every_minutes;
+  const double since_s = since_save_.seconds();
+  if (minutes > 0 && since_s >= 60 * minutes) return true;
+  if (!output_.is_writer() || writing_.valid()) return false;
+  if (failures_ > 0) return since_failure_.seconds() >= seconds_before_retry(failures_);
+  // An early first save measures how long one takes.
+  if (write_s_ == 0)
+    return minutes > 0 && since_s >= std::min(config_.grace_period_s, kLatestFirstSaveSeconds);
+  return lasting_s_ > kShareForSaving * config_.grace_period_s &&
+         since_s >= bounding_interval(lasting_s_, stall_s_) &&
+         !output_.store().backlog().lacks_newest;
+}
+
+bool Checkpointer::settle(double hurried_s) {
+  constexpr double kTickSeconds = 0.25;
+  const bool is_late = hurried_s > kShareForSaving * config_.grace_period_s;
+  const bool is_overtaken = saved_step_ == source_.progress.step();
+  if (!is_still_writing()) {
+    collect(/*is_last=*/!is_overtaken);
+  } else if (!is_overtaken || !is_late) {
+    return false;
+  }
+  if (output_.store().wait(kTickSeconds)) return true;
+  kick_watchdog();
+  if (!is_late) return false;
+  const Backlog left = output_.store().backlog();
+  if (!left.lacks_newest) {
+    if (left.lacks_best)
+      log::warn(
+          "there was no time to upload the best checkpoint; the next start on this machine takes "
+          "it from ",
+          left.staging);
+    return true;
+  }
+  // An upload that moves may go on, since whoever gave the signal may wait for it.
+  if (left.stalled_s < config_.grace_period_s / 2) return false;
+  fail("the bucket does not answer, so the last checkpoint is only in ", left.staging,
+       ", from where the next start on this machine takes it");
 }
 
 void Checkpointer::finish() {
-  group_.on_leader([this] {
-    collect(/*is_last=*/true);
-    has_given_up_ = has_given_up_ || failures_ > 0;
-    if (failures_ > 0) fail(failure_);
-  });
   try {
-    // The other ranks wait a second at a time, so that no timeout ends the wait for a bucket.
+    // The other ranks wait a moment at a time, so that no timeout ends the wait for a bucket.
     for (bool is_done = false; !is_done; is_done = group_.broadcast(is_done)) {
-      group_.on_leader([&] { is_done = output_.store().wait(1); });
-      kick_watchdog();
+      group_.on_leader([&] {
+        // A write that hangs must be left for the watchdog to see.
+        do {
+          is_done = settle(seconds_since_stop());
+        } while (!is_done && writing_.valid());
+        if (is_done && saved_step_ != requested_step_) fail(failure_);
+      });
     }
     group_.on_leader([this] { output_.events().sync_last_events(); });
   } catch (const LostContact&) {
@@ -163,11 +266,8 @@ void Checkpointer::finish() {
 }
 
 void Checkpointer::finish_alone() {
-  constexpr double kPatienceSeconds = 30;
-  if (!output_.is_writer()) return;
-  while (!output_.store().wait(1)) {
-    if (output_.store().outage_seconds() > kPatienceSeconds) fail("the bucket does not answer");
-    kick_watchdog();
+  const Stopwatch waited;
+  while (!settle(std::max(waited.seconds(), seconds_since_stop()))) {
   }
   output_.events().sync_last_events();
 }
@@ -182,6 +282,8 @@ void Checkpointer::amend(const StateList& parts) {
 }
 
 void Checkpointer::collect(bool is_last) {
+  while (is_still_writing()) {
+  }
   if (!writing_.valid()) return;
   std::optional<Written> written;
   try {
@@ -209,7 +311,8 @@ void Checkpointer::collect(bool is_last) {
 void Checkpointer::log_save(const Written& written, bool in_background) {
   const Checkpoint& checkpoint = written.checkpoint;
   failures_ = 0;
-  saved_step_ = checkpoint.step();
+  saved_step_ = std::max(saved_step_, checkpoint.step());
+  write_s_ = written.seconds;
   output_.events().write({{"event", "checkpoint"},
                           {"step", checkpoint.step()},
                           {"stall_s", stall_s_},
@@ -222,28 +325,33 @@ void Checkpointer::log_save(const Written& written, bool in_background) {
             in_background ? " s in the background)" : " s)");
 }
 
-void Checkpointer::rescue(const std::exception_ptr& error) {
+bool Checkpointer::rescue(const std::exception_ptr& error, bool is_whole) {
   const int64_t step = source_.progress.step();
   const bool is_alone = is_error_of_kind<LostContact>(error);
-  if (has_given_up_ || source_.progress.non_finite_in_a_row() > 0) return;
   try {
-    if (group_.is_leader() && group_.size() > 1) announce_rescue(output_.files(), output_.folder());
-    collect();
-    if (step == saved_step_ || !(group_.is_leader() || (is_alone && output_.take_over()))) return;
-    const Stopwatch writing;
-    SaveRequest request = request_for(/*agreed=*/group_.size() == 1);
-    request.prunes = request.run.agreed;
-    Checkpoint checkpoint = commit_or_retry(output_.store(), request, source_.state);
-    stall_s_ = writing.seconds();
-    check_s_ = 0;
-    log_save({.checkpoint = std::move(checkpoint), .seconds = stall_s_}, /*in_background=*/false);
+    if (is_whole && !has_given_up_ && source_.progress.non_finite_in_a_row() == 0) {
+      if (group_.is_leader() && group_.size() > 1 && !has_finished_)
+        announce_rescue(output_.files(), output_.folder());
+      const bool is_free = collect_unless_overdue();
+      const bool is_under_way = !is_free && step == requested_step_;
+      if (step != saved_step_ && !is_under_way &&
+          (group_.is_leader() || (is_alone && output_.take_over()))) {
+        SaveRequest request = request_for(/*agreed=*/group_.size() == 1);
+        request.prunes = request.run.agreed && is_free;
+        check_s_ = 0;
+        save_at_once(request, 0);
+      }
+    }
+    if (!output_.is_writer() || has_finished_) return false;
+    finish_alone();
+    return step == saved_step_;
   } catch (const LostClaimError& lost) {
-    has_finished_ = true;
     log::info(lost.what());
   } catch (...) {
     log::warn_for_node("step ", step, " could not be saved after the error: ",
                        describe_failure(std::current_exception()).message);
   }
+  return false;
 }
 
 }  // namespace cairn

@@ -4,6 +4,7 @@
 
 #include "cairn/checkpoint/snapshot.h"
 #include "cairn/core/stopwatch.h"
+#include "cairn/launch/errand.h"
 #include "cairn/train/output/run_output.h"
 
 namespace cairn {
@@ -28,10 +29,6 @@ class Checkpointer {
 
   Checkpointer(const CheckpointConfig& config, ProcessGroup& group, RunOutput& output,
                Source source);
-  Checkpointer(const Checkpointer&) = delete;
-  Checkpointer& operator=(const Checkpointer&) = delete;
-  /// Lets a save under way end, and shows its error.
-  ~Checkpointer();
 
   /// Checks that all ranks have the same state, waits for the save before, and starts a new one.
   void save();
@@ -39,8 +36,10 @@ class Checkpointer {
   /// Logs a save that has ended, or throws its error. It neither waits nor talks to other ranks.
   void poll();
 
-  /// Whether the last save failed, and long enough ago to make another.
-  bool wants_retry() const;
+  /// Whether a save is due by the clock. It talks to no other rank.
+  bool wants_save() const;
+  /// Whether the current step has yet to be given to `save`.
+  bool has_unsaved_steps() const { return source_.progress.step() != requested_step_; }
 
   /// Waits for the save under way and the uploads. If the last save failed, it throws that error on
   /// all ranks.
@@ -50,9 +49,10 @@ class Checkpointer {
   /// way.
   void amend(const StateList& parts);
 
-  /// After an error that has left the state whole, saves it if this rank can write the run folder.
-  /// It talks to no other rank, and only warns if it fails.
-  void rescue(const std::exception_ptr& error);
+  /// After an error, saves the state if that `is_whole` and this rank can write the run folder, and
+  /// waits for the uploads. Returns whether the folder then has the last step. It talks to no other
+  /// rank, and only warns if it fails.
+  bool rescue(const std::exception_ptr& error, bool is_whole = true);
 
   /// Waits for the save under way, which leaves the snapshot unused. It talks to no other rank.
   /// With `is_last`, a failure is no longer only a warning.
@@ -66,8 +66,21 @@ class Checkpointer {
 
   /// Returns whether the ranks had the same state. They have it afterwards, unless it throws.
   bool bring_to_agreement();
+  /// Waits a moment for the save under way, and returns whether it goes on.
+  bool is_still_writing();
+  /// Waits for the save under way, but not beyond an overdue stop. Returns whether none is under
+  /// way.
+  bool collect_unless_overdue();
+  /// Writes the live state while the caller waits.
+  void save_at_once(const SaveRequest& request, double stalled_s);
+  /// Waits a moment. Returns whether all is in the run folder that there is time for, counting the
+  /// grace period from `hurried_s` ago. It throws if that has passed and the bucket does not
+  /// answer.
+  bool settle(double hurried_s);
   /// Waits for the uploads without the other ranks, and gives up on a bucket sooner than `finish`.
   void finish_alone();
+  /// Follows the measured time that a save takes to last.
+  void plan_for_a_stop();
   SaveRequest request_for(bool agreed) const;
   void log_save(const Written& written, bool in_background);
 
@@ -75,15 +88,22 @@ class Checkpointer {
   ProcessGroup& group_;
   RunOutput& output_;
   Source source_;
+  Errand background_;
   std::future<Written> writing_;
+  Stopwatch since_save_;
+  /// How long the last save took to write, and to last. Both are 0 until they are measured.
+  double write_s_ = 0;
+  double lasting_s_ = 0;
+  bool has_warned_of_grace_ = false;
   double stall_s_ = 0;
   double check_s_ = 0;
   int64_t saved_step_;
+  int64_t requested_step_;
   /// The saves that have failed in a row, and the error of the last.
   int64_t failures_ = 0;
   std::string failure_;
   Stopwatch since_failure_;
-  // Both flags only ever turn true. The first stops a rescue, and the second the destructor's wait.
+  // Both flags only ever turn true. The first stops a rescue, and the second its wait.
   /// An error has shown that no further save can or should be made.
   bool has_given_up_ = false;
   /// Nothing more will reach the run folder by waiting.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "cairn/core/log.h"
+#include "cairn/launch/stop_signal.h"
 #include "cairn/report/metrics_log.h"
 #include "cairn/train/output/prepare_folder.h"
 
@@ -16,7 +18,7 @@ SinkContext EventLog::context_at(int64_t step, bool repeats_validation) const {
           .repeats_validation = repeats_validation,
           .last_step = progress_.last_step(),
           .can_append = storage_.appends,
-          .run_id = status_ ? status_->run_id() : ""};
+          .run_id = run_id()};
 }
 
 void EventLog::open(const RunSetup& setup, int64_t ranks) {
@@ -72,6 +74,7 @@ void EventLog::reopen(const RunFolder& folder) {
 
 void EventLog::write(const Json& event) {
   for (const auto& sink : sinks_) sink->write(event);
+  if (copy_) copy_->write(event);
   if (status_) status_->note(event);
   if (folder_ != nullptr || (event.at("event") != "step" && event.at("event") != "eval")) return;
   recent_.push_back(event);
@@ -81,6 +84,18 @@ void EventLog::write(const Json& event) {
 
 void EventLog::write_picture(const std::string& name, const std::string& png) {
   for (const auto& sink : sinks_) sink->write_picture(progress_.step(), name, png);
+}
+
+void EventLog::copy_to(const Path& file) {
+  copy_ = std::make_unique<MetricsLog>(files_, file, 0);
+}
+
+void EventLog::sync_copy() {
+  copy_->sync();
+}
+
+void EventLog::note_saved(int64_t step) {
+  if (status_) status_->note_saved(step);
 }
 
 void EventLog::note_best() {
@@ -99,7 +114,14 @@ void EventLog::sync() {
 
 void EventLog::sync_last_events() {
   if (sinks_.empty() || is_live()) return;
-  warn_if_it_fails([this] { sync(); }, "the logs end before the last save's event");
+  const char* const consequence = "the logs end before the last save's event";
+  Errand errand;
+  errand.cancel_after(seconds_to_spare(30));
+  try {
+    errand.run([&] { warn_if_it_fails([this] { sync(); }, consequence); });
+  } catch (const Errand::Cancelled& error) {
+    log::warn(error.what(), "; ", consequence);
+  }
 }
 
 }  // namespace cairn

@@ -26,6 +26,12 @@ class EventLog {
   /// Opens the logs in a folder that this rank has taken over, and adds what rank 0 did not write.
   /// It throws if that would leave a gap.
   void reopen(const RunFolder& folder);
+  /// From now on the events also go to that file, which must be on a disk. Call it before any other
+  /// thread uses the log.
+  void copy_to(const Path& file);
+  std::string run_id() const { return status_ ? status_->run_id() : ""; }
+  /// Shows in the status that the folder has that step's checkpoint. Any thread may call it.
+  void note_saved(int64_t step);
   /// Whether it has seen a step, without which it cannot be reopened.
   bool remembers_events() const { return !recent_.empty(); }
 
@@ -38,7 +44,10 @@ class EventLog {
 
   /// Makes the events so far last.
   void sync();
-  /// Does so where they would otherwise not reach the folder at all, and only warns if it fails.
+  /// Does so only for the file of `copy_to`.
+  void sync_copy();
+  /// Does so where they would otherwise not reach the folder at all. It waits only a few seconds,
+  /// and only warns if it fails.
   void sync_last_events();
 
  private:
@@ -54,6 +63,7 @@ class EventLog {
   const RunFolder* folder_ = nullptr;  ///< Null unless this rank writes.
   std::deque<Json> recent_;
   std::vector<std::unique_ptr<MetricSink>> sinks_;
+  std::unique_ptr<MetricSink> copy_;
   std::optional<StatusFile> status_;
 };
 

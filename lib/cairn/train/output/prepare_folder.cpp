@@ -2,6 +2,7 @@
 
 #include "cairn/config/migration.h"
 #include "cairn/config/print.h"
+#include "cairn/core/file_parts.h"
 #include "cairn/core/log.h"
 #include "cairn/models/model_file.h"
 
@@ -15,7 +16,9 @@ void adopt_run(FileSystem& files, RunFolder& folder, const Checkpoint& checkpoin
   const auto source = run_folder_of(files, checkpoint);
   Path metrics = checkpoint.folder / kMetricsName;  // One that was set aside has its own.
   if (source && !files.exists(metrics)) metrics = *source / kMetricsName;
-  if (files.exists(metrics)) copy_file(files, metrics, folder.root() / kMetricsName);
+  keep_parts(files, folder.root() / kMetricsName, 0);
+  for (size_t place = 0; const FilePart& part : parts_of(files, metrics))
+    copy_file(files, part.path, path_of_part(folder.root() / kMetricsName, place++));
   folder.adopt(checkpoint);
   if (!source || !best || best->step == checkpoint.step()) return;
   try {
@@ -41,14 +44,24 @@ void prepare_run_folder(FileSystem& files, const Config& config, const RunSetup&
                         const Progress& progress) {
   RunFolder& folder = *setup.folder;
   folder.claim().take(setup.job);
-  if (!folder.storage().has_shared_locks()) files.remove(folder.root() / kRescueName);
+  files.remove(folder.root() / kRescueName);
   if (setup.kind == StartKind::kRollback) folder.roll_back_to(setup.checkpoint.value());
   if (setup.kind == StartKind::kCopy)
     adopt_run(files, folder, setup.checkpoint.value(), progress.best());
   folder.rewind_to(progress.step());
   prune_checkpoints(folder, config.checkpoint.keep, progress.best());
+  warn_if_best_is_lost(files, folder, progress.best());
   write_config(files, folder, config);
   keep_model_file(files, config, folder.root());
+}
+
+void warn_if_best_is_lost(FileSystem& files, const RunFolder& folder,
+                          const std::optional<BestScore>& best) {
+  if (!best || files.exists(folder.checkpoint_path(best->step) / kManifestName)) return;
+  const auto link = folder.linked_best();
+  log::warn("the best checkpoint up to here, that of step ", best->step,
+            ", is no longer kept; until there is a better score, ",
+            link ? cat("`best` points to ", *link) : "there is no `best`");
 }
 
 void warn_if_it_fails(const std::function<void()>& write, const char* consequence) {

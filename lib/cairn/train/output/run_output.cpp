@@ -6,7 +6,8 @@
 
 namespace cairn {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StorageAbilities, renames_folders, has_links, appends, has_locks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StorageAbilities, renames_folders, has_links, appends, has_locks,
+                                   has_conditional_writes)
 
 RunOutput::RunOutput(FileSystem& files, ProcessGroup& group, const Config& config,
                      const RunSetup& setup, const Progress& progress)
@@ -33,7 +34,10 @@ StoreContext RunOutput::store_context() {
           .folder = *folder_,
           .events = events(),
           .config = config_.checkpoint,
-          .on_saved = [this](int64_t step) { leave_note(step); }};
+          .on_saved = [this](int64_t step) {
+            leave_note(step);
+            events().note_saved(step);
+          }};
 }
 
 void RunOutput::leave_note(int64_t saved_step) const {

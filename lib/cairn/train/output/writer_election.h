@@ -9,8 +9,7 @@ namespace cairn {
 // Which rank writes the run folder after a failure. At most one does, because writing needs the
 // folder's claim, and of the ranks that try to take that from rank 0's `mark`, one succeeds.
 
-/// For rank 0, before it saves after a failure. It keeps the others from taking over where no lock
-/// shows them that it is alive.
+/// For rank 0, before it saves after a failure. It keeps the others from taking over.
 void announce_rescue(FileSystem& files, RunFolder& folder);
 
 /// For another rank that has lost contact. Returns whether `folder` is now this rank's to write. It

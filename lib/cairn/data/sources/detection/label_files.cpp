@@ -97,11 +97,12 @@ ImageSet images_in_list(const DatasetSource& source) {
 }
 
 /// Those of the first label file, and then those above it, up to two above the data.
-std::vector<Path> folders_for_names(const Path& label_file, const Path& root) {
+std::vector<Path> folders_for_names(FileSystem& files, const Path& label_file, const Path& root) {
   const Path highest = root.parent_path().parent_path();
   std::vector folders{label_file.parent_path()};
   while (folders.back() != highest && folders.back().has_relative_path() &&
-         folders.back().parent_path() != "s3:") {
+         folders.back().parent_path() != "s3:" &&
+         info_if_possible(files, folders.back().parent_path()).kind == FileInfo::Kind::kFolder) {
     folders.push_back(folders.back().parent_path());
   }
   return folders;
@@ -114,9 +115,10 @@ std::string list_label_files(const DatasetSource& source) {
   find_label_files(source, set.root, set.annotations, images);
   const auto is_yolo = [](const ImageLabels& image) { return image.file.extension() == ".txt"; };
   const auto yolo = std::ranges::find_if(images, is_yolo);
-  const ClassFile classes = yolo == images.end()
-                                ? ClassFile()
-                                : find_class_file(source, folders_for_names(yolo->file, set.root));
+  const ClassFile classes =
+      yolo == images.end()
+          ? ClassFile()
+          : find_class_file(source, folders_for_names(source.files, yolo->file, set.root));
   for_each_in_parallel(std::ssize(images), listing_threads(), [&](int64_t i) {
     ImageLabels& image = images[static_cast<size_t>(i)];
     if (image.file.empty()) return;

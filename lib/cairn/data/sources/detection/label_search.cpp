@@ -122,7 +122,7 @@ class LabelSearch {
 
   std::map<std::string, bool>& listing_of(const Path& folder) const {
     const auto [listing, is_new] = listings_.try_emplace(folder);
-    if (is_new && source_.files.is_folder(folder)) {
+    if (is_new && info_if_possible(source_.files, folder).kind == FileInfo::Kind::kFolder) {
       for (const std::string& name : source_.files.list(folder)) {
         if (!rank_of_extension(source_.config.data, name)) listing->second.emplace(name, false);
       }

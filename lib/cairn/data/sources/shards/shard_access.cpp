@@ -3,15 +3,36 @@
 #include "cairn/data/sources/image_listing.h"
 
 namespace cairn {
+namespace {
+
+[[noreturn]] void explain_failed_read(FileSystem& files, const Path& path, uint64_t size,
+                                      const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const OutageError&) {
+    throw;
+  } catch (const Error&) {
+    // A file that is missing may be on a mount that is gone, which a restart can mend.
+    const FileInfo found = files.info(path);
+    if (found.kind != FileInfo::Kind::kFile || found.bytes == size) throw;
+    refuse(path, " is not as it was when the shard was indexed: it had ", size, " bytes and has ",
+           found.bytes, "; put it back");
+  }
+}
+
+}  // namespace
 
 void use_shard(FileSystem& files, const Config& config, Labels labels, const Path& path,
                uint64_t size,
                const std::function<void(const ShardReader&, const ShardFile&)>& work) {
-  bool is_reading = false;
+  std::exception_ptr unreadable;  // A reader may wrap it in an error of its own.
   const auto read = [&](uint64_t offset, std::span<char> into) {
-    is_reading = true;
-    files.read_range(path, offset, into);
-    is_reading = false;
+    try {
+      files.read_range(path, offset, into);
+    } catch (...) {
+      unreadable = std::current_exception();
+      throw;
+    }
   };
   try {
     work(extension_of(path.native()) == "parquet" ? parquet_reader() : tar_reader(),
@@ -25,8 +46,8 @@ void use_shard(FileSystem& files, const Config& config, Labels labels, const Pat
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    if (is_reading) throw;
-    refuse(path, ": ", error.what());
+    if (!unreadable) refuse(path, ": ", error.what());
+    explain_failed_read(files, path, size, unreadable);
   }
 }
 
