@@ -6,11 +6,13 @@ import signal
 
 import pytest
 from planted import plant
+from simulators import is_read_of_step
 
 from harness import ENDLESS, fashion, free_port, ranks_of, wait_until, write_idx
 
 MIB = 1 << 20
-UNSAVED = [*ENDLESS, "checkpoint.every_steps=0", "--resume"]
+# No tensor of this model has the size of a step's read.
+UNSAVED = [*ENDLESS, "checkpoint.every_steps=0", "model.width=5", "--resume"]
 
 
 def most_reserved(trace):
@@ -80,7 +82,7 @@ def stall(project, rank):
     """Holds up that rank's sums, and returns the last step whose sums it has had."""
     (project.path / f"stall-{rank}").touch()
     wait_until(lambda: any(e.kind == "stall" for e in project.trace(rank)), "the stall")
-    return sum(event[::2] == ("read", "12") for event in project.trace(rank)) - 1
+    return sum(map(is_read_of_step, project.trace(rank))) - 1
 
 
 @pytest.fixture
@@ -116,9 +118,7 @@ def test_sums_that_finish_here_but_not_on_another_rank_are_not_committed(stallin
     ranks = [stalling.start(*words, env=place | {"RANK": str(rank)}) for rank in range(3)]
     stalling.wait_for_step(ranks[0], "run", 3)
     whole = stall(stalling, 1)
-    wait_until(
-        lambda: sum(e[::2] == ("read", "12") for e in stalling.trace(0)) > whole, "rank 0's sums"
-    )
+    wait_until(lambda: sum(map(is_read_of_step, stalling.trace(0))) > whole, "rank 0's sums")
     ranks[1].kill()
     assert "lost contact" in stalling.finish(ranks[0], code=1).stderr
     assert stalling.folder("run").steps() == stalling.folder("run").column("step")[-1:] == [whole]

@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 from planted import ALLOWED, REFUSED, plant
-from simulators import StandInProject
+from simulators import StandInProject, is_read_of_step
 from tasks import predict, set_multilabel
 
 import cairn
@@ -29,9 +29,9 @@ def stop_and_resume(project, *words, **options):
 
 
 def count_in_last_step(project):
-    """Counts the kinds of events between the last two steps' reads, which are of three floats."""
+    """Counts the kinds of events between the last two steps' reads."""
     trace = project.trace()
-    reads = [i for i, event in enumerate(trace) if event[::2] == ("read", "12")]
+    reads = [i for i, event in enumerate(trace) if is_read_of_step(event)]
     return collections.Counter(event.kind for event in trace[reads[-2] : reads[-1]])
 
 

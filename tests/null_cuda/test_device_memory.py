@@ -28,6 +28,8 @@ def test_the_plan_is_what_the_allocator_reserves(project, words):
 
 def test_the_advice_after_running_out_works(project):
     words = [*LARGE, "train.micro_batch=96", "memory.limit=2GiB", "--stop-at-step", 1]
+    assert "each block runs again" in project.train("auto", *words).stdout
+    words.append("memory.activation_checkpointing=false")
     error = project.train("short", *words, code=1).stderr
     offers = [x.split(",")[0].split()[1::2] for x in error.splitlines() if x.startswith("  --set")]
     assert len(offers) >= 2
@@ -38,6 +40,7 @@ def test_the_advice_after_running_out_works(project):
 @pytest.mark.parametrize("graphs", [False, True])
 def test_when_one_of_three_ranks_runs_out_all_repeat_the_step_in_smaller_pieces(project, graphs):
     words = [*LARGE, f"train.cuda_graphs={graphs}", "train.micro_batch=auto", "--resume"]
+    words += ["memory.activation_checkpointing=false", "--allow-changes"]
     peak = project.train("run", *words, "--stop-at-step", 1, ranks=3).peak(rank=1)
     limits = f"memory.limit_by_rank=[8GiB,{peak * 2 // 3},8GiB]"
     run = project.train("run", *words, limits, ranks=3)
@@ -50,8 +53,10 @@ def test_when_one_of_three_ranks_runs_out_all_repeat_the_step_in_smaller_pieces(
 def test_cudnns_silent_change_of_engine_is_seen(project):
     project.machine["workspaces"] = [500 * MIB, 0]
     project.keep_traces()
+    assert "would change the bits" in project.train("run", "memory.limit=300MiB", code=1).stderr
+    words = ["train.reproducible=same-layout", "--stop-at-step", 2]
     for limit, engine in [("1GiB", "0"), ("300MiB", "1")]:
-        run = project.train(limit, f"memory.limit={limit}", "--stop-at-step", 2)
+        run = project.train(limit, f"memory.limit={limit}", *words)
         engines = {e.detail[-1] for e in project.trace() if e.detail.startswith("cuDNN's engine")}
         assert (engine in engines, bool(run.events("kernel_fallback"))) == (True, engine == "1")
 
@@ -106,6 +111,7 @@ def test_a_neighbour_that_takes_memory_mid_run_is_survived(project):
     project.machine |= {"memory": 8192 * MIB, "neighbour": str(neighbour)}
     # A graph is recorded anew after each validation, and so needs the device's free memory.
     words = [*LARGE, "train.micro_batch=auto", "train.cuda_graphs=true", ENDLESS[0]]
+    words += ["--resume", "--allow-changes"]
     process = project.start_training("run", *words, until_step=1)
     neighbour.write_text(str(6000 * MIB))
     run = project.folder("run")
@@ -123,7 +129,7 @@ def test_the_plan_is_for_more_and_larger_devices_than_the_machine_has(project):
     plan = project.plan("--nproc-per-node=3", "device_map=[2,1,0]", *words)
     assert (plan["micro_batch"], plan["peak_bytes"]) == (32, pytest.approx(run.peak(), rel=0.05))
     assert plan["limit_bytes"] == alone["limit_bytes"] - 512 * MIB
-    assert project.plan("--nproc-per-node=8", "--nnodes=4", *words)["micro_batch"] == 3
+    assert project.plan("--nproc-per-node=8", "--nnodes=4", *words)["micro_batch"] == 8
 
     project.machine["memory"] = 2048 * MIB
     larger = project.plan(*words, "memory.limit=16GiB")

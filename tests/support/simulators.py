@@ -53,6 +53,11 @@ class StandInProject(SimulatedProject):
         super().__init__(path, STANDIN, "CAIRN_STANDIN")
 
 
+def is_read_of_step(event):
+    """A step reads its loss, its weight, the gradient's norm and a sum of the buffers."""
+    return (event.kind, event.detail) == ("read", "16")
+
+
 class NullCudaProject(SimulatedProject):
     """tests/null_cuda/machine.h lists the settings."""
 
