@@ -11,5 +11,6 @@ set(cairn_public_headers cairn
 # Those that the public headers include.
 set(cairn_supporting_headers
   checkpoint/manifest checkpoint/state config/key config/key_builder data/bad_images data/file_list data/image_cache
-  data/transforms/normaliser device/gpus device/tensors dist/parameter_table image/resize image/warp kernels/activation
+  data/transforms/normaliser device/gpus device/tensors dist/parameter_table formats/tensor_description
+  image/resize image/warp kernels/activation
   kernels/kernels kernels/weight_casts models/module_traits models/recompute setup/requests)

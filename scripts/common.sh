@@ -131,6 +131,10 @@ torch_cuda_version() { torch_cuda_release "$1" | cut -d. -f1; }
 test_tools() {
   if [[ -n $(conda_tool) ]]; then
     conda_environment test environment-test.yml
+    if ! cmp -s "$root/requirements-test.txt" "$deps/test/.requirements"; then
+      "$deps/test/bin/python" -m pip install --quiet --root-user-action ignore -r "$root/requirements-test.txt" >&2
+      cp "$root/requirements-test.txt" "$deps/test/.requirements"
+    fi
     echo "$deps/test/bin"
   else
     local wheels=(torch==2.11.0 torchvision==0.26.0)
@@ -138,7 +142,8 @@ test_tools() {
     [[ $(cuda_version 2>/dev/null) != 12 ]] || wheels=(torch==2.10.0 torchvision==0.25.0)
     wheel_environment "${wheels[@]}" timm==1.0.27 safetensors==0.8.0 pytest==9.1.1 \
       pytest-xdist==3.8.0 tensorboard==2.20.0 h5py==3.16.0 pycocotools==2.0.11 \
-      pyarrow==24.0.0 webdataset==1.0.2 scikit-learn==1.9.1 onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 hatchling==1.32.4
+      pyarrow==24.0.0 webdataset==1.0.2 scikit-learn==1.9.1 onnx==1.24.0 onnxruntime==1.32.0 onnxscript==0.7.2 hatchling==1.32.4 \
+      -r "$root/requirements-test.txt"
     echo "$deps/wheel/bin"
   fi
 }

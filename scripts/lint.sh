@@ -48,7 +48,7 @@ check_quickly() {
   finds F401 ruff check --stdin-filename=scripts/x.py <<<'import os'
   ruff check --quiet .
   finds no-untyped-def mypy --command 'def f(x): return x'
-  mypy scripts benchmarks python lib
+  mypy scripts benchmarks python lib examples
 }
 
 check_with_tidy() {

@@ -23,12 +23,15 @@ void print_data_report(const Json& report) {
     ++row;
   }
   for (const auto& [name, split] : report.items()) {
+    const bool is_computed = split.at("python");
     for (const Json& problem : split.at("bad")) {
-      std::cout << log::printable(problem.get<std::string>()) << '\n';
+      std::cout << log::printable(problem.get<std::string>(), /*keeps_lines=*/is_computed) << '\n';
     }
     const auto bad_labels = split.at("bad_labels").get<size_t>();
-    std::cout << name << ": " << counted(split.at("samples").get<int64_t>(), "image")
-              << ", of which " << split.at("bad").size() - bad_labels << " cannot be decoded"
+    std::cout << name << ": "
+              << counted(split.at("samples").get<int64_t>(), is_computed ? "sample" : "image")
+              << ", of which " << split.at("bad").size() - bad_labels
+              << (is_computed ? " cannot be loaded" : " cannot be decoded")
               << (bad_labels == 0
                       ? ""
                       : cat(" and ", bad_labels, bad_labels == 1 ? " has" : " have", " bad labels"))
@@ -56,7 +59,7 @@ Subcommand add_data(CLI::App& app) {
   CLI::App* check = parser->add_subcommand("check", "Count each class, and list each bad file");
   CLI::App* preview = parser->add_subcommand("preview", "Write a PNG sheet of augmented samples");
   CLI::App* speed =
-      parser->add_subcommand("speed", "Time the loader alone, with data.workers threads");
+      parser->add_subcommand("speed", "Time the loader alone, with the run's data.workers");
   speed->add_option("--seconds", args->seconds, "For how long")->check(CLI::Range(0.01, 3600.0));
   CLI::App* pack = parser->add_subcommand("pack", "Write classification data as tar shards");
   pack->add_option("-o,--output", args->output, "A new folder, on a disk or in a bucket")
@@ -89,7 +92,7 @@ Subcommand add_data(CLI::App& app) {
             }
             if (speed->parsed()) {
               const double rate = time_loader(standard_file_system(), args->source, args->seconds);
-              std::cout << fixed(rate, 0) << " images/s\n";
+              std::cout << fixed(rate, 0) << " samples/s\n";
               return ExitCode::kDone;
             }
             if (args->json) log::send_info_to_stderr();

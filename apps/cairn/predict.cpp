@@ -13,7 +13,10 @@ Subcommand add_predict(CLI::App& app) {
       ->add_option("path", request->source,
                    "A run folder, a checkpoint, an exported folder or hf:OWNER/NAME")
       ->required();
-  parser->add_option("images", *images, "Image files, folders of them, or HDF5 frames")->required();
+  parser
+      ->add_option("images", *images,
+                   "Image files, folders of them, HDF5 frames, or a dataset as FILE.py:NAME")
+      ->required();
   parser->add_option("--top", request->top, "How many classes to show")
       ->check(CLI::Range(1, 1'000'000));
   parser
@@ -24,7 +27,7 @@ Subcommand add_predict(CLI::App& app) {
       parser->add_option("-o,--output")
           ->description(
               "The folder for a detector's pictures, by default predictions, or the CSV file for "
-              "an autoencoder's latents, by default latents.csv")
+              "an autoencoder's latents or a custom task's outputs")
           ->type_name("PATH");
   add_choice_of_weights(*parser, request->ema);
   add_overrides(*parser, request->overrides);

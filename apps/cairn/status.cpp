@@ -17,7 +17,7 @@ std::string describe_status(const std::string& run, const Json& status) {
                                               : cat(", saved at ", status.at("saved_step"));
   }
   if (status.at("samples_per_s").is_number()) {
-    text += cat(", ", fixed(status.at("samples_per_s"), 0), " img/s");
+    text += cat(", ", fixed(status.at("samples_per_s"), 0), " samples/s");
   }
   if (status.at("seconds_left").is_number() && state != "finished") {
     text += cat(", ", format_duration(status.at("seconds_left")), " left");

@@ -14,6 +14,11 @@ NATIVE = Path(__file__).with_name("native")
 StrPath = str | os.PathLike[str]
 
 
+def is_in_worker() -> bool:
+    """Whether Cairn has started this Python, to import a script for its datasets or metrics."""
+    return "CAIRN_WORKER" in os.environ
+
+
 def find_program() -> tuple[str, dict[str, str]]:
     """Returns the program's path and the environment that it needs."""
     environment = {"CAIRN_PYTHON": sys.executable, **os.environ}

@@ -1,9 +1,12 @@
 """Exports a module with a free batch size, and checks that the graph does what the module does."""
 
 import contextlib
+import io
+import os
 import pickle
 import random
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +21,8 @@ from cairn.errors import CairnError
 
 Inputs = tuple[Tensor, ...]
 State = dict[str, Tensor]
+Programs = dict[str, ExportedProgram]
+UNBOUNDED = 2**31
 
 
 @dataclass
@@ -77,7 +82,9 @@ def stand_ins(module: nn.Module) -> Iterator[None]:
             torch.cuda.default_generators[device.index].manual_seed(0)
         copies = {id(buffer): buffer.detach().clone() for buffer in module.buffers()}
         for weights in module.parameters():
-            shaken = weights.detach() + 0.01 * torch.randn_like(weights)
+            shaken = weights.detach().clone()
+            if weights.requires_grad:
+                shaken += 0.01 * torch.randn_like(weights)
             copies[id(weights)] = nn.Parameter(shaken, weights.requires_grad)
         for table in tables:
             table.update({key: copies[id(old)] for key, old in table.items() if old is not None})
@@ -95,14 +102,16 @@ def forget_caches(module: nn.Module) -> None:
         module.train().eval()
 
 
-def run_aside(module: nn.Module, images: Tensor) -> Any:
+def run_aside(module: nn.Module, *inputs: Tensor) -> Any:
     """Returns the module's outputs, and leaves its buffers as they were."""
     try:
         with stand_ins(module), torch.no_grad():
-            return module(images.clone())
+            return module(*(tensor.clone() for tensor in inputs))
+    except CairnError:
+        raise
     except Exception as error:
-        shape = tuple(images.shape)
-        raise CairnError(f"the module fails on images of {shape}: {error}") from error
+        shapes = ", ".join(str(tuple(tensor.shape)) for tensor in inputs)
+        raise CairnError(f"the module fails on inputs of {shapes}: {error}") from error
 
 
 def foreign_randomness() -> object:
@@ -137,9 +146,7 @@ def observe(
         before = {name: tensor.detach().clone() for name, tensor in state_of(module).items()}
         leaves: State = dict(module.named_parameters())
         for index, given in enumerate(inputs):
-            leaves[f"input {index}"] = given.clone().requires_grad_(
-                len(inputs) > 1 and given.is_floating_point()
-            )
+            leaves[f"input {index}"] = given.detach().clone().requires_grad_(given.requires_grad)
         outputs = pytree.tree_leaves(
             call(*(leaves[f"input {index}"].clone() for index in range(len(inputs))))
         )
@@ -167,6 +174,8 @@ def observe(
 def are_close(one: Tensor, other: Tensor, tolerance: float, floor: float = 0) -> bool:
     if one.shape != other.shape:
         return False
+    if torch.equal(one, other):
+        return True
     margin = tolerance * largest([other]) + floor
     return torch.allclose(one.double(), other.double(), rtol=0, atol=margin, equal_nan=True)
 
@@ -185,19 +194,65 @@ def first_difference(ours: State, theirs: State, floor: float = 0) -> str | None
     return None
 
 
+def explain(error: Exception) -> str:
+    """Returns the start of the message, and the last line outside PyTorch that led to it."""
+    cause = str(error).strip().split("\n\n")[0][:1000]
+    if "data-dependent" in cause.lower() or "numpy() is not supported" in cause:
+        cause = (
+            "it reads a tensor's values in Python, as an `if`, a loop, NumPy or SciPy do, and a "
+            "graph cannot follow that; use PyTorch's operators, such as torch.where, or move the "
+            "work into the dataset"
+        )
+    own = tuple(os.path.dirname(module) + os.sep for module in (torch.__file__, __file__))
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(own)
+    ]
+    return f"{cause}\n{''.join(traceback.format_list(frames[-1:]))}".rstrip()
+
+
+def size_bounds(program: ExportedProgram, place: int, axis: int) -> tuple[int, int]:
+    """Returns the least and the greatest size of an input's axis for which the graph holds."""
+    name = program.graph_signature.user_inputs[place]
+    size = next(node for node in program.graph.nodes if node.name == name).meta["val"].shape[axis]
+    if isinstance(size, int):
+        return size, size
+    bounds = program.range_constraints.get(size.node.expr)
+    if bounds is None:
+        return 1, UNBOUNDED
+    # Tracing takes every size for at least 2.
+    least = int(bounds.lower) if bounds.lower > 2 else 1
+    return least, min(int(bounds.upper), UNBOUNDED) if bounds.upper.is_Integer else UNBOUNDED
+
+
+def untrained_by(traced: Trace, module: nn.Module) -> list[str]:
+    """Returns the names of the parameters that the loss does not reach."""
+    names = [name for name, _ in module.named_parameters()]
+    if not traced.reached.intersection(names):
+        raise CairnError("the loss has no gradient for any of the module's parameters")
+    return [name for name in names if name not in traced.reached]
+
+
 def export(what: str, module: nn.Module, inputs: Inputs, others: Inputs) -> ExportedProgram:
     """The sizes that differ between the two sets of inputs are left free."""
     zeros = tuple(torch.zeros_like(tensor) for tensor in inputs)  # They are saved in the file.
     shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for zero, other in zip(zeros, others, strict=True):
         shapes[zero] = {i: Dim.DYNAMIC for i in range(zero.dim()) if zero.size(i) != other.size(i)}
+    varies = any(a.shape[1:] != b.shape[1:] for a, b in zip(inputs, others, strict=True))
     try:
-        return torch.export.export(module, zeros, dynamic_shapes=shapes, strict=False)
+        # It prints the graph so far when it fails. What it assumes of sizes becomes a check.
+        with contextlib.redirect_stderr(io.StringIO()):
+            return torch.export.export(
+                module,
+                zeros,
+                dynamic_shapes=shapes,
+                strict=False,
+                prefer_deferred_runtime_asserts_over_guards=varies,
+            )
     except CairnError:
         raise
     except Exception as error:
-        cause = str(error).strip().split("\n\n")[0][:1000]
-        raise CairnError(f"torch.export cannot trace {what}: {cause}") from error
+        raise CairnError(f"torch.export cannot trace {what}: {explain(error)}") from error
     finally:
         forget_caches(module)
 
@@ -231,7 +286,7 @@ def compare(
     what: str, module: nn.Module, program: ExportedProgram, inputs: Inputs, used: list[int]
 ) -> Outcome:
     """Returns what the module does with these inputs, if the graph does the same."""
-    generators = foreign_randomness()
+    generators, sizes = foreign_randomness(), f"a batch of {len(inputs[-1])}"
     eager, again = (observe(module, module, inputs, used) for _ in range(2))
     if foreign_randomness() != generators:
         raise CairnError(
@@ -246,10 +301,10 @@ def compare(
     try:
         graph = observe(module, lambda *x: call_graph(program, module, *x), inputs, used)
     except Exception as error:
-        raise CairnError(f"the graph of {what} fails on a batch of {len(inputs[-1])}") from error
+        raise CairnError(f"the graph of {what} fails on {sizes}: {error}") from error
     if name := first_difference(graph.values, eager.values):
         raise CairnError(
-            f"{what} and its graph differ in {name} on a batch of {len(inputs[-1])}; the code must "
+            f"{what} and its graph differ in {name} on {sizes}; the code must "
             "not branch on the batch size, or keep values outside its parameters and buffers"
         )
     # Some gradients are only rounding errors, such as that of a bias before BatchNorm.
@@ -270,12 +325,15 @@ def trace(
     used: list[int] | None = None,
     *,
     has_state: bool = False,
+    follows_inputs: bool = False,
 ) -> Trace:
     """Exports the module for the first inputs, and checks it on the others.
 
     Gradients are checked through the `used` outputs, which by default are just the first. Only with
-    `has_state` may the module change its buffers.
+    `has_state` may the module change its buffers. With `follows_inputs`, they get gradients too.
     """
+    if follows_inputs:
+        inputs = [tuple(t.requires_grad_(t.is_floating_point()) for t in one) for one in inputs]
     used = [0] if used is None else used
     try:
         observe(module, module, inputs[0], [])

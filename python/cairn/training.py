@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from cairn.errors import CairnError
-from cairn.program import StrPath, failure, find_program, run_program
+from cairn.objects import with_stored_objects
+from cairn.program import StrPath, failure, find_program, is_in_worker, run_program
 
 STOPPED = 75
 PR_SET_PDEATHSIG = 1
@@ -37,6 +38,12 @@ class Run:
     def best(self) -> str:
         """The path of the checkpoint with the best score."""
         return f"{self.path}/best"
+
+
+class EndOfImport(BaseException):
+    """Ends a script that a worker imports, where the script would start another run."""
+
+    ends_import = True
 
 
 class Console:
@@ -83,7 +90,7 @@ def start(words: list[str]) -> "subprocess.Popen[str]":
     prctl = ctypes.CDLL(None).prctl
     return subprocess.Popen(
         [program, *words],
-        env=environment,
+        env=environment | {"CAIRN_SCRIPT": json.dumps(sys.argv or [""])},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -106,10 +113,13 @@ def train(
 ) -> Run:
     """Trains by a config, which is a YAML file or a dictionary with the same keys.
 
+    A dictionary may have objects in `data.train`, `data.val`, `data.collate` and `train.metrics`.
     The other arguments are the flags of `cairn train` and `cairn run`. On Ctrl-C or a notebook's
     interrupt, the run saves its step and then KeyboardInterrupt is raised. A second interrupt ends
     the run without waiting.
     """
+    if is_in_worker():
+        raise EndOfImport
     words = [] if nproc_per_node == 1 else ["run", f"--nproc-per-node={nproc_per_node}"]
     words += ["train"]
     words += [] if output is None else ["--output", os.fspath(output)]
@@ -119,7 +129,7 @@ def train(
     with contextlib.ExitStack() as cleanup:
         if isinstance(config, Mapping):
             file = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "config")
-            file.write_text(as_json(config), encoding="utf-8")
+            file.write_text(as_json(with_stored_objects(config, file.parent)), encoding="utf-8")
         source = ["-c", os.fspath(file if isinstance(config, Mapping) else config)]
         process = cleanup.enter_context(start([*words, *source]))
         cleanup.callback(process.kill)

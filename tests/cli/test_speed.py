@@ -59,7 +59,7 @@ def test_own_kernels_give_atens_loss_and_gradient(project, model):
 def test_the_loader_can_be_timed_alone(project):
     write_folder(project.path / "images", *fashion("train", 10))
     words = ["data", "speed", "images", "--seconds=0.1"]
-    assert re.search(r"(?m)^[1-9]\d* images/s\n\Z", project.cairn(*words).stdout)
+    assert re.search(r"(?m)^[1-9]\d* samples/s\n\Z", project.cairn(*words).stdout)
     # It decodes what it counts, with the run's settings.
     damaged = next(project.path.glob("images/*/*.png"))
     damaged.write_bytes(b"?")

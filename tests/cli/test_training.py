@@ -172,7 +172,7 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(project):
         os.close(ours)
     assert process.wait() == 0
     bar = next(line for line in shown.decode().split("\r") if "#] 12/12" in line)
-    assert all(word in bar for word in ("loss", "lr", "img/s", "left"))
+    assert all(word in bar for word in ("loss", "lr", "samples/s", "left"))
     assert len(bar.removesuffix("\x1b[K")) < 80
 
 

@@ -17,14 +17,19 @@ class SlowNumbers final : public SampleSource {
     return {device.staging_buffer({capacity}, at::kLong)};
   }
 
-  void load(const SampleRef& sample, const Batch& batch, int64_t row) const override {
+  void load(std::span<const SampleRef> samples, Device& /*device*/, Batch& batch,
+            int64_t row) const override {
+    for (const SampleRef& sample : samples) load_one(sample, batch, row++);
+  }
+
+ private:
+  void load_one(const SampleRef& sample, const Batch& batch, int64_t row) const {
     std::this_thread::sleep_for(
         std::chrono::microseconds(random_bits(1, static_cast<uint64_t>(sample.index)) % 200));
     if (sample.index >= first_bad_) refuse("bad sample ", sample.index, ".");
     batch[0].data_ptr<int64_t>()[row] = sample.index;
   }
 
- private:
   int64_t first_bad_;
 };
 

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import sys
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ import cairn
 from families import FAMILIES, create_family
 from harness import fashion, write_folder
 from modules import EXPORTED, Awkward, awkward_loss, use_resampler
+from python_jobs import PADDING, SEQUENCES, save_scorer, save_tagger, write_job
 
 FAST = ["train.gpu_kernels=true", "train.cuda_graphs=true", "checkpoint.pinned=true"]
 PRECISIONS = ["fp32", "bf16", "fp16"]
@@ -166,3 +168,12 @@ def test_the_count_of_waits_notices_another(project):
     project.keep_traces()
     project.train("run", *plant(project, "x / float(x.detach().max())"), "train.micro_batch=24")
     assert count_in_last_step(project)["wait"] == 2
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_job_from_python_resumes_and_its_workers_touch_no_device(project, monkeypatch, varies):
+    monkeypatch.setenv("CAIRN_PYTHON", sys.executable)
+    (save_tagger if varies else save_scorer)(project)
+    write_job(project, SEQUENCES * varies + "assert not os.environ['CUDA_VISIBLE_DEVICES']")
+    words = ["device=cuda", "train.precision=bf16", "ema.decay=0.9"]
+    stop_and_resume(project, *words, *([PADDING] if varies else FAST))

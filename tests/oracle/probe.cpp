@@ -102,8 +102,9 @@ NamedTensors probe_batches(Config config, int64_t epochs) {
   const auto add = [&](const std::string& name, Split split,
                        const std::function<SampleRef(int64_t)>& sample_at) {
     const auto source = task->source(*data, split);
-    const Batch batch = source->allocate(*device, data->size());
-    for (int64_t row = 0; row < data->size(); ++row) source->load(sample_at(row), batch, row);
+    Batch batch = source->allocate(*device, data->size());
+    for (int64_t row = 0; row < data->size(); ++row)
+      source->load(std::array{sample_at(row)}, *device, batch, row);
     results.push_back(
         {.name = name + ".images", .tensor = Normaliser(config.data, at::kCPU)(batch[0])});
     results.push_back({.name = name + ".labels", .tensor = batch[1]});

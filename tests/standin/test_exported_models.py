@@ -1,5 +1,7 @@
 """Models from cairn.save_model on the stand-in accelerator."""
 
+import sys
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ import cairn
 from families import FAMILIES, create_family
 from harness import assert_same_run
 from modules import EXPORTED, Awkward, awkward_loss
+from python_jobs import PADDING, SEQUENCES, save_tagger, write_job
 
 
 def test_devices_that_were_baked_in_become_the_rank_s_own(project):
@@ -34,3 +37,13 @@ def test_a_family_trains_in_mixed_precision_as_it_does_on_the_cpu(project, name)
     device = project.train("device", *words, "train.precision=bf16", "train.gpu_kernels=true")
     assert device.column("loss") == pytest.approx(host.column("loss"), rel=0.1)
     assert device.column("skipped") == [False]
+
+
+def test_a_job_with_padded_batches_from_python_resumes_on_other_ranks(project, monkeypatch):
+    monkeypatch.setenv("CAIRN_PYTHON", sys.executable)
+    save_tagger(project)
+    write_job(project, SEQUENCES + "def mean(logits): return torch.cat(logits).mean()", val=True)
+    words = ["device=cuda", PADDING, "train.precision=fp16", "train.metrics={mean: 'job.py:mean'}"]
+    unbroken = project.train("unbroken", *words)
+    project.train("run", *words, "--stop-at-step", 3)
+    assert_same_run(project.train("run", *words, "--resume", ranks=2), unbroken)

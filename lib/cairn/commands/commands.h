@@ -128,7 +128,7 @@ void export_weights(FileSystem& files, const ExportRequest& request);
 /// The arguments of `cairn predict`.
 struct PredictRequest {
   std::string source;        ///< A run folder, a checkpoint, an exported folder or a hub name.
-  std::vector<Path> images;  ///< Image files, folders of them, or HDF5 frames.
+  std::vector<Path> images;  ///< Image files, folders, HDF5 frames or Python datasets.
   std::vector<std::string> overrides;
   int64_t top = 5;
   std::optional<bool> ema = std::nullopt;            ///< As for an export.
@@ -146,7 +146,8 @@ void predict(FileSystem& files, const PredictRequest& request,
 
 /// Decodes every image. Returns an object for each of `train` and `val`. It has the number of
 /// `samples`, the number of decodable images in each of the `classes`, an error for each `bad`
-/// image, and how many of those have `bad_labels`. It logs the warnings that training would.
+/// image, how many of those have `bad_labels`, and whether the data is from `python`. It logs the
+/// warnings that training would.
 Json check_data(FileSystem& files, const ConfigSource& source);
 
 /// The arguments of `cairn data pack`.
@@ -160,7 +161,7 @@ struct PackRequest : ConfigSource {
 /// Writes `data.train` as tar shards, with the names of its classes in classes.txt.
 void pack_data(FileSystem& files, const PackRequest& request);
 
-/// Runs the loader alone for about that many seconds, and returns its images per second.
+/// Runs the loader alone for about that many seconds, and returns its samples per second.
 double time_loader(FileSystem& files, const ConfigSource& source, double seconds);
 
 /// Writes the first `count` samples that a run would train on, as a PNG.

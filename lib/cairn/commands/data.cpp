@@ -8,6 +8,7 @@
 #include "cairn/core/random.h"
 #include "cairn/core/stopwatch.h"
 #include "cairn/data/loader.h"
+#include "cairn/data/python/python_dataset.h"
 #include "cairn/device/device.h"
 #include "cairn/image/grid.h"
 #include "cairn/setup/load_config.h"
@@ -19,6 +20,7 @@ namespace {
 
 /// `first` is the number that the audit gives to the dataset's first sample.
 Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, int64_t first) {
+  const PythonDataset* const python = as_python(&dataset);
   std::mutex mutex;
   std::map<int64_t, std::string> problems;
   std::vector<int64_t> counts(labels == Labels::kNone ? 0 : dataset.classes().size());
@@ -26,8 +28,16 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
   std::atomic<int64_t> bad_labels = 0;
   for_each_in_parallel(dataset.size(), usable_cores(), [&](int64_t index) {
     std::string problem;
+    std::vector<int64_t> found;
     try {
-      pictures.see(first + index, dataset.image(index));
+      if (python == nullptr) {
+        pictures.see(first + index, dataset.image(index));
+        found = dataset.labels(index);
+      } else {
+        const Draw draw = python->draw(std::array{python->unaugmented(index)});
+        for (const Field& field : draw.fields()) draw.read(0, field);
+        found = draw.labels(0);
+      }
     } catch (const Error& error) {
       problem = error.what();
       if (dynamic_cast<const BadLabels*>(&error) != nullptr) ++bad_labels;
@@ -36,7 +46,7 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
     if (!problem.empty()) {
       problems[index] = problem;
     } else if (labels != Labels::kNone) {
-      for (const int64_t label : dataset.labels(index)) ++counts.at(static_cast<size_t>(label));
+      for (const int64_t label : found) ++counts.at(static_cast<size_t>(label));
     }
     if (++done % 200 == 0 && log::terminal_columns() > 0) {
       log::set_status(
@@ -51,7 +61,8 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
   Json report = {{"samples", dataset.size()},
                  {"classes", Json::object_t(classes.begin(), classes.end())},
                  {"bad", Json::array()},
-                 {"bad_labels", bad_labels.load()}};
+                 {"bad_labels", bad_labels.load()},
+                 {"python", python != nullptr}};
   for (const auto& problem : problems) report["bad"].push_back(problem.second);
   return report;
 }
@@ -63,17 +74,19 @@ Json check_data(FileSystem& files, const ConfigSource& source) {
   ProcessGroup alone{DistEnv()};
   const auto [config, data] = open_data(files, alone, given);
   AuditedData audited = for_audit(files, config, data);
-  audit_labels(audited);
-  audit_files(audited);
+  if (audited.size() > 0) {
+    audit_labels(audited);
+    audit_files(audited);
+  }
   PictureAudit pictures(audited);
   Json report = {{"train", check_split(*data.train, audited.labels, pictures, 0)}};
   if (data.val) {
-    report["val"] = check_split(*data.val, audited.labels, pictures, data.train->size());
+    report["val"] = check_split(*data.val, audited.labels, pictures, audited.train_size());
   }
   // Bad files fail the check anyway, and a refusal here would keep their list from the user.
   audited.is_under_way =
       std::ranges::any_of(report, [](const Json& split) { return !split.at("bad").empty(); });
-  audit_copies(audited, pictures.finish());
+  if (audited.size() > 0) audit_copies(audited, pictures.finish());
   return report;
 }
 
@@ -110,10 +123,15 @@ void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
   add_caches(files, alone, config, data);
   const auto task = find_task(config).make(config, data.classes, at::kCPU);
   const auto samples = task->source(*data.train, Split::kTraining);
-  const Batch batch = samples->allocate(*make_cpu_device(), count);
-  int64_t next = 0;
-  for (const SampleRef& sample : SampleSequence(config, *data.train).take(0, 0, count)) {
-    samples->load(sample, batch, next++);
+  const auto device = make_cpu_device();
+  Batch batch = samples->allocate(*device, count);
+  samples->load(SampleSequence(config, *data.train).take(0, 0, count), *device, batch, 0);
+  for (size_t part = 0; const Task::TensorSpec& spec : task->batch_spec()) {
+    const at::Tensor& tensor = batch[part++];
+    if (spec.field.empty() || tensor.numel() == 0 || tensor.is_complex()) continue;
+    const at::Tensor values = tensor.to(at::kDouble);
+    log::info(spec.field, ": ", tensor.sizes(), " of ", c10::getDtypeNames(spec.type).first,
+              ", from ", values.min().item<double>(), " to ", values.max().item<double>());
   }
   // Each row of the grid is mixed as a micro-batch would be.
   constexpr int64_t kColumns = 8;
@@ -126,6 +144,7 @@ void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
     }
   }
   for (const std::string& problem : task->bad_images().take_new()) log::warn(problem);
+  if (images.empty()) return log::info("the samples have no image to draw");
   make_lasting_folders(files, output.parent_path());
   replace_file(files, output, encode_png(make_image_grid(images, kColumns)));
   log::info("wrote ", counted(count, "training image"), " to ", output);

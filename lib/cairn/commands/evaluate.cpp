@@ -26,14 +26,13 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   const RankContext context = set_up_device(group, config, gpus, checkpoint);
   const Splits data = open_validation_split(files, group, config, checkpoint);
   audit_on_leader(files, group, *context.device, config, data, /*is_under_way=*/true);
-  const auto build = [&](at::Device place) {
-    return Model(config, count_outputs(config, data.classes), place);
-  };
-  Model live = build(context.device->where());
+  Model live(config, count_outputs(config, data.classes), context.device->where());
   restore_part(files, group, checkpoint, {.name = "model", .state = &live});
   std::optional<Ema> ema;
   if (config.ema.decay && checkpoint.has_file("ema.safetensors")) {
-    ema.emplace(live.table(), config.ema, build);
+    ema.emplace(live.table(), config.ema, [&](at::Device place) {
+      return Model(config, count_outputs(config, data.classes), place, &live);
+    });
     restore_part(files, group, checkpoint, {.name = "ema", .state = &*ema});
   }
 

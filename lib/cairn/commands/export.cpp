@@ -9,6 +9,7 @@
 #include "cairn/formats/torch_file.h"
 #include "cairn/models/model_file.h"
 #include "cairn/tasks/tasks.h"
+#include "cairn/weights/frozen.h"
 #include "cairn/weights/published.h"
 
 namespace cairn {
@@ -67,8 +68,7 @@ void write_weights(FileSystem& files, const TensorFile& weights, const Json& des
 
 void export_weights(FileSystem& files, const ExportRequest& request) {
   const ExportFormat format = choose_format(files, request.output);
-  const TrainedModel trained =
-      open_trained_model(files, request.source, request.ema, request.overrides);
+  TrainedModel trained = open_trained_model(files, request.source, request.ema, request.overrides);
   const Json description = find_task(trained.config).exports_for_timm
                                ? describe_for_timm(trained.config, trained.classes)
                                : describe_for_cairn(trained.config, trained.classes);
@@ -82,6 +82,9 @@ void export_weights(FileSystem& files, const ExportRequest& request) {
   if (format == ExportFormat::kOnnx) {
     write_onnx(files, trained, description, file);
   } else {
+    if (trained.checkpoint)
+      trained.weights =
+          with_frozen_weights(std::move(trained.weights), *trained.checkpoint, trained.config);
     write_weights(files, *trained.weights, description, file, format == ExportFormat::kTorch);
   }
   if (is_folder) replace_file(files, request.output / "config.json", description.dump(2) + "\n");

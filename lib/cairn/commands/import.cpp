@@ -4,6 +4,7 @@
 #include "cairn/commands/commands.h"
 #include "cairn/commands/timm_arguments.h"
 #include "cairn/config/print.h"
+#include "cairn/config/python_name.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/data/sources/image_listing.h"
@@ -150,6 +151,7 @@ bool is_yaml(const Path& path) {
 /// The config file and the overrides win over timm's arguments.
 Config merge_settings(FileSystem& files, const ImportRequest& request, Config given,
                       const Json& args) {
+  distrust_python(given);
   if (request.config_file) given = read_config(files, *request.config_file, std::move(given));
   apply_overrides(given, request.overrides);
   if (args.is_object()) scale_timm_rate(given, args);

@@ -29,6 +29,7 @@ size_t middle_of_valley(std::span<const double> losses) {
 Config config_for_sweep(FileSystem& files, const LrFindRequest& request) {
   Config config = resolve_for_run(files, load_config(files, request), std::nullopt);
   config.train.epochs = request.steps;
+  config.train.max_steps.reset();
   if (config.train.freeze_epochs > 0) config.train.freeze_epochs = config.total_epochs();
   config.augment.mixup_off_epoch.reset();
   config.ema.decay.reset();

@@ -1,11 +1,11 @@
 #include "cairn/commands/onnx.h"
 
+#include <ATen/ops/ones.h>
 #include <ATen/ops/rand.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include "cairn/checkpoint/restore.h"
-#include "cairn/core/host.h"
 #include "cairn/core/log.h"
 #include "cairn/core/temporary_files.h"
 #include "cairn/device/device.h"
@@ -24,45 +24,106 @@ constexpr const char* kOnnxScript =
 #include "to_onnx.py.inc"
     ;
 constexpr const char* kPlainProgramScript =
+#include "cairn/formats/tensor_file.h"
 #include "plain_program.py.inc"
     ;
 
+/// The graph is made with two samples, and is checked with three.
+constexpr int64_t kSamples = 3;
+
+/// What the ONNX model takes and gives.
+struct Signature {
+  Function function = Function::kForward;
+  NamedTensors inputs;
+  Json free_axes = Json::array();  ///< Those of each input beside the batch's.
+  std::vector<std::string> outputs;
+  Json preprocessing;
+};
+
+Signature signature_for_images(const Config& config) {
+  const auto& describe = find_task(config).describe_input;
+  Json input = describe ? describe(config) : describe_square_input(config);
+  auto shape = input.at("input_size").get<std::vector<int64_t>>();
+  shape.insert(shape.begin(), kSamples);
+  if (config.data.prepared) input = {{"input_size", input.at("input_size")}};
+  return {.inputs = {{.name = "images", .tensor = at::rand(shape)}},
+          .free_axes = Json::array({Json::array()}),
+          .outputs = {"output"},
+          .preprocessing = input};
+}
+
+Signature signature_for_job(const JobDescription& job) {
+  Signature signature{
+      .function = Function::kPredict, .inputs = {}, .outputs = job.outputs, .preprocessing = {}};
+  for (const TensorDescription& input : job.inputs) {
+    if (!input.is_for_prediction) continue;
+    std::vector<int64_t> shape = input.sizes;
+    shape.insert(shape.begin(), kSamples);
+    const at::ScalarType type = type_named(input.type);
+    // Ones are sound as a mask, as a count, and as an index into any table with a choice.
+    signature.inputs.push_back(
+        {.name = input.name,
+         .tensor = (at::isFloatingType(type) ? at::rand(shape) : at::ones(shape)).to(type)});
+    Json& axes = signature.free_axes.emplace_back(Json::array());
+    for (size_t axis = 0; axis < input.sizes.size(); ++axis) {
+      if (input.least[axis] != input.most[axis]) axes.push_back(axis + 1);
+    }
+  }
+  return signature;
+}
+
 /// Leaves in `folder` all that to_onnx.py reads.
 void prepare_for_python(const TrainedModel& trained, const Json& description, const Path& folder) {
-  const Config& config = trained.config;
+  Config config = trained.config;
+  config.train.precision = "fp32";
   FileSystem& files = local_file_system();
   // The tracer does not see into Cairn's own kernels.
   const auto restore = c10::make_scope_exit([] { kernels::set_enabled(true); });
   kernels::set_enabled(false);
   Model model(config, count_outputs(config, trained.classes), at::kCPU);
   ProcessGroup alone{DistEnv()};
-  require_fit(*trained.weights, model.tensors(), model.for_file(model.tensors()));
+  require_fit(*trained.weights, model.tensors(), model.state_dict());
   read_and_broadcast(alone, trained.weights.get(), model.tensors());
   model.set_training(false);
   const c10::AutoGradMode no_graph(false);
 
-  // The graph is made with two images, and is checked with three.
-  const auto& describe = find_task(config).describe_input;
-  const Json input = describe ? describe(config) : describe_square_input(config);
-  auto shape = input.at("input_size").get<std::vector<int64_t>>();
-  shape.insert(shape.begin(), 3);
-  seed_cpu_random(0);
-  const at::Tensor images = at::rand(shape);
-  NamedTensors tensors{{.name = "images", .tensor = images},
-                       {.name = "expected", .tensor = model.forward(images.clone())}};
+  std::optional<Pt2File> exported;
   if (config.model.name == kExportedName) {
     copy_file(standard_file_system(), config.model.script.value(), folder / "model.pt2");
-    write_file(files, folder / "graph.json",
-               Pt2File(files, folder / "model.pt2").graph_text(Pt2File::kEvaluation));
+    exported.emplace(files, folder / "model.pt2");
+  }
+  const std::optional<JobDescription> job = exported ? exported->description().job : std::nullopt;
+  seed_cpu_random(0);
+  const Signature signature = job ? signature_for_job(*job) : signature_for_images(config);
+  NamedTensors tensors;
+  Tensors copies;
+  Json input_names = Json::array();
+  for (const auto& [name, tensor] : signature.inputs) {
+    tensors.push_back({.name = "input." + name, .tensor = tensor});
+    copies.push_back(tensor.clone());
+    input_names.push_back(name);
+  }
+  const Tensors expected = model.run(signature.function, copies);
+  for (size_t place = 0; const std::string& name : signature.outputs) {
+    tensors.push_back({.name = "output." + name, .tensor = expected.at(place++)});
+  }
+  const char* const program = job ? Pt2File::kPrediction : Pt2File::kEvaluation;
+  if (exported) {
+    write_file(files, folder / "graph.json", exported->graph_text(program));
     for (const NamedTensor& named : model.for_file(model.tensors())) {
       tensors.push_back({.name = "model." + named.name, .tensor = named.tensor});
     }
   } else {
-    save_trace(model, images.narrow(0, 0, 2).clone(), folder / "model.pt");
+    save_trace(model, signature.inputs.front().tensor.narrow(0, 0, 2).clone(), folder / "model.pt");
   }
+  write_file(files, folder / "signature.json",
+             json_text({{"program", program},
+                        {"inputs", input_names},
+                        {"free_axes", signature.free_axes},
+                        {"outputs", signature.outputs}}));
   const Json metadata = {{"task", config.task},
                          {"classes", json_text(trained.classes)},
-                         {"preprocessing", json_text(input)},
+                         {"preprocessing", json_text(signature.preprocessing)},
                          {"config", json_text(description)}};
   const auto file = files.write(folder / "inputs.pth", 0);
   write_torch_file({{"metadata", metadata}}, tensors,
@@ -80,7 +141,7 @@ void write_onnx(FileSystem& files, const TrainedModel& trained, const Json& desc
   const Path& folder = temporary.path();
   prepare_for_python(trained, description, folder);
 
-  const std::string python = environment_variable("CAIRN_PYTHON").value_or("python3");
+  const std::string python = python_program();
   log::info("writing ONNX with ", python);
   const auto succeeded = run_helper({python, folder / "to_onnx.py"}, folder / "log");
   FileSystem& local = local_file_system();

@@ -63,7 +63,7 @@ def checked(value: Any, key: str = "") -> Any:
     return require(NAME.fullmatch(value), value)
 
 
-def plain_graph(program: dict[str, Any]) -> dict[str, Any]:
+def plain_graph(program: dict[str, Any], inputs: int) -> dict[str, Any]:
     program |= {"guards_code": [], "torch_version": ""}
     program["graph_module"]["module_call_graph"] = []
     program = checked(program)
@@ -72,32 +72,34 @@ def plain_graph(program: dict[str, Any]) -> dict[str, Any]:
     signature = {
         "inputs": [],
         "outputs": [],
-        "in_spec": pytree.treespec_dumps(pytree.tree_structure(((0,), {}))),
+        "in_spec": pytree.treespec_dumps(pytree.tree_structure(((0,) * inputs, {}))),
         "out_spec": pytree.treespec_dumps(pytree.tree_structure((0,) * count)),
-        "forward_arg_names": ["images"],
+        "forward_arg_names": [f"input_{number}" for number in range(inputs)],
     }
     module["module_call_graph"] = [{"fqn": "", "signature": signature}]
     return program
 
 
-def load_as_data(file: Path, graph: Path, example: torch.Tensor) -> torch.export.ExportedProgram:
-    """`graph` has the evaluation graph of `file`, whose operators Cairn has checked."""
+def load_as_data(
+    file: Path, program: str, graph: Path, example: tuple[torch.Tensor, ...]
+) -> torch.export.ExportedProgram:
+    """`graph` has the graph of that program in `file`, whose operators Cairn has checked."""
     inputs = io.BytesIO()
-    torch.save(((example,), {}), inputs)
+    torch.save((example, {}), inputs)
     records: dict[str, str | bytes] = {
         "archive_format": "pt2",
         "archive_version": "0",
         ".data/version": "6\n",
         "byteorder": "little",
-        "models/model.json": json.dumps(plain_graph(json.loads(graph.read_bytes()))),
+        "models/model.json": json.dumps(plain_graph(json.loads(graph.read_bytes()), len(example))),
         "data/sample_inputs/model.pt": inputs.getvalue(),
     }
     with zipfile.ZipFile(file) as given:
         top = given.namelist()[0].partition("/")[0]
         for kind in ("weights", "constants"):
-            listing = f"data/{kind}/model_{kind}_config.json"
-            table = checked(json.loads(given.read(f"{top}/{listing}")))
-            records[listing] = json.dumps(table)
+            listing = given.read(f"{top}/data/{kind}/{program}_{kind}_config.json")
+            table = checked(json.loads(listing))
+            records[f"data/{kind}/model_{kind}_config.json"] = json.dumps(table)
             for entry in table["config"].values():
                 name = entry["path_name"]
                 is_raw = entry["use_pickle"] is False and re.fullmatch(r"(weight|tensor)_\w+", name)

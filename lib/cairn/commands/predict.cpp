@@ -3,8 +3,12 @@
 #include "cairn/checkpoint/restore.h"
 #include "cairn/commands/commands.h"
 #include "cairn/commands/prediction_files.h"
+#include "cairn/config/python_name.h"
 #include "cairn/core/log.h"
+#include "cairn/data/loader.h"
+#include "cairn/data/python/python_dataset.h"
 #include "cairn/data/sources/formats.h"
+#include "cairn/dist/batch_plan.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/setup/rank_context.h"
 #include "cairn/setup/trained_model.h"
@@ -36,6 +40,45 @@ void visit_images(FileSystem& files, const Config& config, const Path& path,
   }
 }
 
+/// The user has named its file, on the command line.
+std::unique_ptr<Dataset> open_python(FileSystem& files, const Config& config,
+                                     const ClassList& classes, const Path& path) {
+  const TaskFactory& task = find_task(config);
+  DatasetSource source{.files = files,
+                       .config = config,
+                       .path = path,
+                       .split = Split::kValidation,
+                       .classes = classes,
+                       .labels = task.labels,
+                       .is_for_prediction = true};
+  if (task.tensors) source.tensors = task.tensors(config);
+  std::erase_if(source.tensors,
+                [](const TensorDescription& one) { return !one.is_for_prediction; });
+  if (task.tensors && source.tensors.empty()) {
+    refuse("this model gives nothing for each sample; let the module return a mapping with such ",
+           "tensors beside its loss");
+  }
+  auto data = open_dataset(source);
+  require_fitting_images(config, *data);
+  return data;
+}
+
+/// Visits the batches of a dataset in their order, with the index of each one's first sample.
+void visit_batches(const Config& config, const RankContext& context, const Task& task,
+                   const Dataset& data, int64_t size,
+                   const std::function<void(const Batch&, int64_t)>& visit) {
+  const BatchPlan plan(data.size(), size);
+  Loader loader(task.source(data, Split::kValidation), *context.device,
+                loader_options(config, plan.largest(), context.env.core_share()));
+  loader.start(plan.count(), [&plan](int64_t number) {
+    std::vector<SampleRef> samples(static_cast<size_t>(plan.at(number).size));
+    for (int64_t index = plan.at(number).first; SampleRef& sample : samples) sample.index = index++;
+    return samples;
+  });
+  for (int64_t number = 0; number < plan.count(); ++number)
+    visit(loader.next(), plan.at(number).first);
+}
+
 std::string describe_prediction(const Json& result, const Prediction& prediction) {
   if (prediction.row && prediction.summary.empty() && prediction.lines.empty()) return "";
   std::vector<std::string> facts;
@@ -54,17 +97,21 @@ std::string describe_prediction(const Json& result, const Prediction& prediction
 
 void predict(FileSystem& files, const PredictRequest& request,
              const std::function<void(const Json&, const std::string&)>& use, Gpus& gpus) {
-  std::vector<std::string> overrides =
-      on_this_machine({"data.bad_images=skip", "train.precision=fp32"});
+  std::vector<std::string> overrides = on_this_machine({"data.bad_images=skip"});
   overrides.insert(overrides.end(), request.overrides.begin(), request.overrides.end());
-  const TrainedModel trained = open_trained_model(files, request.source, request.ema, overrides);
+  TrainedModel trained = open_trained_model(files, request.source, request.ema, overrides);
   if (trained.checkpoint) log::info("predicting with ", trained.describe());
-  const Config& config = trained.config;
+  Config& config = trained.config;
+  config.train.precision = "fp32";
+  for (const Path& path : request.images) {
+    if (const auto named = PythonName::parse(absolute_path(path)))
+      config.more_trust.push_back(named->file);
+  }
   ProcessGroup alone{DistEnv()};
   const RankContext context = set_up_single_process(config, alone.env(), gpus);
 
   Model model(config, count_outputs(config, trained.classes), context.device->where());
-  require_fit(*trained.weights, model.tensors(), model.for_file(model.tensors()));
+  require_fit(*trained.weights, model.tensors(), model.state_dict());
   read_and_broadcast(alone, trained.weights.get(), model.tensors());
   model.set_training(false);
   const auto task = find_task(config).make(config, trained.classes, context.device->where());
@@ -72,24 +119,43 @@ void predict(FileSystem& files, const PredictRequest& request,
   PredictOptions options{.top = request.top};
   options.min_score = request.least_score.value_or(options.min_score);
   PredictionFiles written(files, request.output);
-  const auto answer = [&](const std::string& name, const std::function<Image()>& read) {
+  const auto give = [&](const std::string& name, const Prediction& prediction) {
     Json result = {{"path", name}};
-    std::string text;
+    result.update(prediction.answer);
+    if (request.writes_files) written.write(result, prediction);
+    use(result, describe_prediction(result, prediction));
+  };
+  const auto answer = [&](const std::string& name, const std::function<Image()>& read) {
     Image image;
     try {
       image = read();
     } catch (const Error& error) {
-      result["error"] = error.what();
+      return use({{"path", name}, {"error", error.what()}}, "");
     }
-    if (!image.pixels.empty()) {
-      const Prediction prediction = task->predict(model, std::move(image), options);
-      result.update(prediction.answer);
-      if (request.writes_files) written.write(result, prediction);
-      text = describe_prediction(result, prediction);
-    }
-    use(result, text);
+    require_normalisation(config);
+    give(name, task->predict(model, std::move(image), options));
   };
-  for (const Path& path : request.images) visit_images(files, config, path, answer);
+  constexpr int64_t kUsualBatch = 8;
+  const int64_t batch_size = config.train.val_batch.value_or(
+      trained.checkpoint ? trained.checkpoint->manifest.run.layout.micro_batch : kUsualBatch);
+  for (const Path& path : request.images) {
+    if (!PythonName::parse(path)) {
+      visit_images(files, config, path, answer);
+      continue;
+    }
+    const auto data = open_python(files, config, trained.classes, absolute_path(path));
+    if (data->find_field(Field::Kind::kTensor) == nullptr && !config.data.prepared) {
+      for (int64_t index = 0; index < data->size(); ++index) {
+        answer(cat(path, "[", index, "]"), [&] { return data->image(index); });
+      }
+      continue;
+    }
+    visit_batches(config, context, *task, *data, batch_size,
+                  [&](const Batch& batch, int64_t index) {
+                    for (const Prediction& one : task->predict_batch(model, batch, options))
+                      give(cat(path, "[", index++, "]"), one);
+                  });
+  }
   written.finish();
 }
 

@@ -52,7 +52,9 @@ void PredictionFiles::write_row(const std::string& path, const Prediction::Row& 
     make_lasting_folders(files_, table_path_.parent_path());
     table_.emplace(files_, table_path_);
     text << "path";
-    for (size_t i = 0; i < row.values.size(); ++i) text << ',' << row.prefix << i;
+    for (size_t i = 0; i < row.values.size(); ++i) {
+      text << ',' << (row.columns.empty() ? cat(row.prefix, i) : path_cell(row.columns.at(i)));
+    }
     text << '\n';
   }
   text << path_cell(path) << std::setprecision(9);
@@ -64,7 +66,7 @@ void PredictionFiles::write_row(const std::string& path, const Prediction::Row& 
 void PredictionFiles::finish() {
   if (!table_) return;
   table_->commit();
-  log::info("wrote the ", table_name_, " of ", counted(rows_, "frame"), " to ", table_path_);
+  log::info("wrote the ", table_name_, " of ", counted(rows_, "sample"), " to ", table_path_);
 }
 
 }  // namespace cairn

@@ -3,6 +3,7 @@
 
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/commands/commands.h"
+#include "cairn/config/python_name.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/core/temporary_files.h"
@@ -100,6 +101,8 @@ void train_again(FileSystem& files, const ReplayRequest& request, const Path& pr
   if (usable.model.script) config["model"]["script"] = *usable.model.script;
   apply_overrides(usable, request.overrides);
   require_named_if_code(usable);
+  require_all_named(usable);
+  config["trust"] = nullptr;
   write_file(files, folder / "run.yaml", json_text(config));
   std::vector<std::string> command{
       program,        "train",          "-c",         folder / "run.yaml", "--output",

@@ -1,9 +1,11 @@
 """Turns the model in this script's folder into model.onnx, for `cairn export`.
 
-The folder has inputs.pth, and either an exported program or a trace. The script leaves a sentence
-for the user in the file `answer`, or the name of a package that it lacks in the file `missing`.
+The folder has inputs.pth, signature.json, and either an exported program or a trace. The script
+leaves a sentence for the user in the file `answer`, or the name of a package that it lacks in the
+file `missing`.
 """
 
+import json
 import sys
 from pathlib import Path
 
@@ -22,16 +24,28 @@ except ModuleNotFoundError as missing:
     sys.exit(1)
 
 
-def convert_program(tensors: dict[str, torch.Tensor]) -> None:
-    program = load_as_data(FOLDER / "model.pt2", FOLDER / "graph.json", tensors["images"][:2])
+SIGNATURE = json.loads((FOLDER / "signature.json").read_bytes())
+Tensors = dict[str, torch.Tensor]
+
+
+def convert_program(tensors: Tensors, inputs: Tensors) -> None:
+    example = tuple(tensor[:2] for tensor in inputs.values())
+    program = load_as_data(
+        FOLDER / "model.pt2", SIGNATURE["program"], FOLDER / "graph.json", example
+    )
     for name, tensor in program.state_dict.items():
-        tensor.detach().copy_(tensors[f"model.{name}"])
+        tensor.detach().copy_(
+            tensors.get(f"model.{name}", tensor)
+        )  # A frozen one is right already.
     torch.onnx.export(
         program,
         f=OUTPUT,
-        input_names=["images"],
-        output_names=["output"],
-        dynamic_shapes=({0: "batch"},),
+        input_names=list(inputs),
+        output_names=SIGNATURE["outputs"],
+        dynamic_shapes=tuple(
+            {0: "batch"} | {axis: f"{name}_{axis}" for axis in axes}
+            for name, axes in zip(inputs, SIGNATURE["free_axes"], strict=True)
+        ),
         external_data=False,
     )
 
@@ -65,26 +79,32 @@ def convert_trace(images: torch.Tensor) -> None:
     )
 
 
-def largest_error(images: torch.Tensor, expected: torch.Tensor) -> float:
-    """Where the outputs go above 1, it is relative to the largest."""
+def largest_error(tensors: Tensors, inputs: Tensors) -> float:
+    """Where an output goes above 1, it is relative to the largest."""
     session = onnxruntime.InferenceSession(OUTPUT, providers=["CPUExecutionProvider"])
-    found = torch.from_numpy(session.run(["output"], {"images": images.numpy()})[0])
-    if found.shape != expected.shape:
-        raise ValueError("the model's code fixes the batch size; reshape with -1 in its place")
-    return float((found - expected).abs().max() / expected.abs().max().clamp(min=1))
+    given = {one.name: inputs[one.name].numpy() for one in session.get_inputs()}
+    errors = []
+    for name in SIGNATURE["outputs"]:
+        found = torch.from_numpy(session.run([name], given)[0]).double()
+        expected = tensors[f"output.{name}"].double()
+        if found.shape != expected.shape:
+            raise ValueError("the model's code fixes the batch size; reshape with -1 in its place")
+        errors.append((found - expected).abs().max() / expected.abs().max().clamp(min=1))
+    return float(torch.stack(errors).max())
 
 
 def convert() -> str:
-    inputs = torch.load(FOLDER / "inputs.pth")
-    tensors = inputs["state_dict"]
+    saved = torch.load(FOLDER / "inputs.pth")
+    tensors = saved["state_dict"]
+    inputs = {name: tensors[f"input.{name}"] for name in SIGNATURE["inputs"]}
     if (FOLDER / "model.pt2").exists():
-        convert_program(tensors)
+        convert_program(tensors, inputs)
     else:
-        convert_trace(tensors["images"])
+        convert_trace(inputs["images"])
     model = onnx.load(OUTPUT)
-    onnx.helper.set_model_props(model, inputs["metadata"])
+    onnx.helper.set_model_props(model, saved["metadata"])
     onnx.save(model, OUTPUT)
-    error = largest_error(tensors["images"], tensors["expected"])
+    error = largest_error(tensors, inputs)
     if not error <= TOLERANCE:
         raise ValueError(f"ONNX Runtime's outputs differ from Cairn's by {error:.1e}")
     return f"ONNX Runtime's outputs are within {error:.1e} of Cairn's"

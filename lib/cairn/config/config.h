@@ -79,6 +79,10 @@ struct DataConfig {
   std::optional<int64_t> cache_side;
   std::optional<int64_t> workers;
   int64_t prefetch{};
+  double timeout_s{};
+  bool prepared{};
+  std::map<std::string, double> padding;
+  std::optional<std::string> collate;
 
   /// `frame_size`, which must be resolved, after downsampling.
   int64_t frame_width() const { return (frame_size.value()[0] + downsample - 1) / downsample; }
@@ -115,9 +119,12 @@ struct AugmentConfig {
 
 struct TrainConfig {
   int64_t epochs{};
+  std::optional<int64_t> max_steps;
   int64_t freeze_epochs{};
   std::optional<int64_t> patience;
   std::optional<std::string> best_metric;
+  std::optional<bool> higher_is_better;
+  std::map<std::string, std::string> metrics;
   int64_t global_batch{};
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> val_batch;
@@ -229,6 +236,8 @@ struct Config {
   std::optional<std::vector<int64_t>> device_map;
   std::optional<int64_t> threads;
   std::string task;
+  std::optional<std::string> trust;
+  std::vector<std::string> more_trust;  ///< Where `trust` is a list, its entries after the first.
   ModelConfig model;
   DataConfig data;
   AugmentConfig augment;

@@ -40,6 +40,7 @@ enum class Feature : uint8_t {
   kLabelLists,
   kHardNegatives,
   kGridLoss,
+  kNamedTensors,
 };
 
 /// Other settings under which a key has no effect.

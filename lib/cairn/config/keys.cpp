@@ -35,6 +35,9 @@ std::vector<Key> bind_keys(Config& config) {
   const Exclusion with_warmup_prefix{
       .holds = [](const Config& run) { return run.schedule.warmup_prefix; },
       .run = "a run with schedule.warmup_prefix"};
+  const Exclusion with_added_epochs{
+      .holds = [](const Config& run) { return run.total_epochs() != run.train.epochs; },
+      .run = "a run with schedule.warmup_prefix or schedule.cooldown_epochs"};
   const Exclusion without_end{.holds =
                                   [](const Config& run) {
                                     return run.schedule.name != "cosine" &&
@@ -66,8 +69,11 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of compute threads of each rank. `auto` means the checkpoint's number, or else "
       "`OMP_NUM_THREADS`, or else the rank's share of the cores.").within(1, 1024).on_resume(kFree);
   key("task", c.task, "classification",
-      "What the model learns: `classification`, `multilabel`, `autoencoder` or `detection`. An exported model "
-      "sets it.").on_resume(kFixed);
+      "What the model learns: `classification`, `multilabel`, `autoencoder`, `detection`, or `custom` for a job from "
+      "Python. An exported model sets it.").on_resume(kFixed);
+  key("trust", c.trust, null,
+      "Python files that Cairn may run although only a checkpoint names them.").path().or_list(c.more_trust)
+      .on_resume(kFree);
 
   key("model.name", c.model.name, "",
       "The architecture. The classifiers are `resnet18`, `resnet34`, `resnet50`, "
@@ -123,8 +129,8 @@ std::vector<Key> bind_keys(Config& config) {
 
   key("data.train", c.data.train, "",
       "The training data, on a disk or in a bucket: class folders, a table, shards, an IDX file or "
-      "CIFAR's files. The other tasks take frames or boxes. The data may move during a run, but its "
-      "contents may not change.").path().or_list(c.data.more_train).required().on_resume(kFree);
+      "CIFAR's files. The other tasks take frames or boxes, and any takes a Python dataset as `FILE.py:NAME`. The "
+      "data may move during a run, but its contents may not change.").path().or_list(c.data.more_train).required().on_resume(kFree);
   key("data.val", c.data.val, null,
       "The validation data, in any of the formats of `data.train`. Null trains without validation.")
       .path().or_list(c.data.more_val).on_resume(kFree);
@@ -247,10 +253,23 @@ std::vector<Key> bind_keys(Config& config) {
       "with a cache (3/2 for detection), and no shrinking without one.").within(8, 8192)
       .only_for(kSquareImages).unless(with_letterbox).sticky();
   key("data.workers", c.data.workers, "auto",
-      "The number of loader threads of each rank. `auto` means the rank's share of the cores, up to"
-      " 32. With 0, the training thread loads the data.").within(0, 256).on_resume(kFree);
+      "The number of loader threads of each rank, and of processes for a Python dataset. `auto` means the rank's share "
+      "of the cores, up to 32. With 0, a batch is loaded only when it is needed.").within(0, 256).on_resume(kFree);
   key("data.prefetch", c.data.prefetch, 3,
-      "How many micro-batches are loaded ahead of the one in use.").within(1, 256).on_resume(kFree);
+      "How many micro-batches are loaded ahead of the one in use. A Python dataset adds one for each worker after the "
+      "first.").within(1, 256).on_resume(kFree);
+  key("data.timeout_s", c.data.timeout_s, 60.0,
+      "A worker that spends this long on one sample of a Python dataset is replaced by one that has twice as long.")
+      .within(kPositive).on_resume(kFree);
+  key("data.prepared", c.data.prepared, false,
+      "Whether a Python dataset gives images of floats, which the model gets as they are. Cairn fills it in.")
+      .only_for(kClassScores).describes_model();
+  key("data.padding", c.data.padding, Json::object(),
+      "The values with which tensors that vary in size are filled up to the largest in their micro-batch, as in "
+      "`{input_ids: 0, labels: -100}`.").within(-1e9, 1e9).only_for(kNamedTensors);
+  key("data.collate", c.data.collate, null,
+      "A Python function, as `FILE.py:NAME`, that turns a list of items into the model's batch.").path()
+      .on_resume(kFree).only_for(kNamedTensors);
 
   key("augment.crop", c.augment.crop, "auto",
       "How training images are cropped. `none` crops as validation does. `auto` means `padded` for "
@@ -327,6 +346,9 @@ std::vector<Key> bind_keys(Config& config) {
   key("train.epochs", c.train.epochs, 10,
       "The number of passes over the training data. A short last batch is dropped from each.")
       .within(1, 1e6);
+  key("train.max_steps", c.train.max_steps, null,
+      "The number of steps, in place of `train.epochs`. The schedule spans them, and the last one is validated.")
+      .within(1, 1e12).unless(with_added_epochs);
   key("train.freeze_epochs", c.train.freeze_epochs, 0,
       "The number of epochs in which only the head trains. The backbone's weights and BatchNorm "
       "statistics do not change during them.").within(0, 1e6);
@@ -336,8 +358,14 @@ std::vector<Key> bind_keys(Config& config) {
       .within(1, 1e6).on_resume(kFree);
   key("train.best_metric", c.train.best_metric, "auto",
       "The validation score that chooses `best` and drives `train.patience`, such as `f1` or `loss`. With "
-      "the prefix `ema_`, only the EMA's counts. `auto` means `top1`, `map`, `psnr` or `map50_95`, by the task.")
+      "the prefix `ema_`, only the EMA's counts. `auto` means `top1`, `map`, `psnr`, `map50_95` or `loss`, by the task.")
       .on_resume(kFree).alias("train.eval_metric");
+  key("train.higher_is_better", c.train.higher_is_better, "auto",
+      "The direction of `train.best_metric`, for a score of your own that does not state one.").on_resume(kFree)
+      .only_for(kNamedTensors);
+  key("train.metrics", c.train.metrics, Json::object(),
+      "Scores of the whole validation, each a Python function or a torchmetrics object, as in "
+      "`{auc: \"job.py:auc\"}`.").path().on_resume(kFree).only_for(kNamedTensors);
   key("train.global_batch", c.train.global_batch, 128,
       "The number of samples in one optimizer step, over all ranks.").within(1, 1e7);
   key("train.micro_batch", c.train.micro_batch, "auto",

@@ -33,7 +33,8 @@ constexpr const char* kFormat1Defaults = R"({
     "reduced_decoding": "auto", "frame_size": "auto", "downsample": 1, "channels": "auto",
     "white_level": "auto", "letterbox": "auto", "max_boxes": "auto", "cache": null,
     "cache_side": "auto", "delimiter": null, "uncertain_label": null, "split_column": "none",
-    "val_rows": "auto", "group_column": null, "fold": null, "val_copies": "keep"},
+    "val_rows": "auto", "group_column": null, "fold": null, "val_copies": "keep",
+    "timeout_s": 60.0, "prepared": false, "padding": {}, "collate": null},
   "augment": {"vflip": 0.0, "repeats": 1, "random_interpolation": false, "rand_ops": 0,
     "rand_magnitude": 9.0, "rand_mstd": 0.5, "rand_increasing": false, "color_jitter": 0.0,
     "erase": 0.0, "mixup": 0.0, "cutmix": 0.0, "mixup_prob": 1.0, "mixup_switch_prob": 0.5,
@@ -43,7 +44,8 @@ constexpr const char* kFormat1Defaults = R"({
     "loss": "cross_entropy", "bce_threshold": null, "bce_sum": false, "class_weights": {},
     "balance_classes": false, "loss_gains": [0.05, 1.0, 0.5], "empty_negatives": "auto",
     "clip_mode": "norm", "own_kernels": true, "gpu_kernels": "auto", "cuda_graphs": false,
-    "reproducible": "same-layout", "time_limit_minutes": null},
+    "reproducible": "same-layout", "time_limit_minutes": null, "max_steps": null,
+    "higher_is_better": "auto", "metrics": {}},
   "optimizer": {"backbone_lr_scale": 1.0, "lr_scales": {}, "layer_decay": null},
   "schedule": {"warmup_steps": 0, "warmup_bias_lr": null, "warmup_momentum": null,
     "warmup_blend": false, "cooldown_epochs": 0, "pct_start": 0.3,
@@ -70,6 +72,7 @@ void add_missing_keys(Json& config) {
   for (const auto& [section, keys] : defaults.items()) {
     for (const auto& [name, value] : keys.items()) config.at(section).emplace(name, Json(value));
   }
+  config.emplace("trust", Json());
   // A run keeps these, and for a new one `auto` has come to mean something else.
   const auto settle = [&config](const char* section, const char* name, const Json& value) {
     if (Json& own = config.at(section).at(name); own == "auto") own = value;

@@ -84,6 +84,7 @@ std::string describe_input(const Config& config, size_t classes) {
   std::vector<std::string> facts;
   if (classes > 0) facts.push_back(counted(static_cast<int64_t>(classes), "class", "classes"));
   if (data.image_size) facts.push_back(cat(*data.image_size, " pixels"));
+  if (data.prepared) facts.emplace_back("prepared in Python");
   return facts.empty() ? "task " + config.task : join(facts, ", ");
 }
 

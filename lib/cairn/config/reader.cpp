@@ -254,8 +254,8 @@ void apply_overrides(Config& config, const std::vector<std::string>& assignments
     Assigner assigner(config, origin);
     const Key* key = assigner.find(name);
     // A path is taken as typed: "#", ":" and brackets in it are not YAML.
-    const bool literal = key != nullptr && key->type == ValueType::kPath && text != "null" &&
-                         !(key->may_be_list && is_written_as_list(text));
+    const bool literal = key != nullptr && key->type == ValueType::kPath && !key->is_map &&
+                         text != "null" && !(key->may_be_list && is_written_as_list(text));
     try {
       const auto values = literal ? std::vector<YAML::Node>(1, YAML::Node(text)) : load_yaml(text);
       if (values.size() > 1) refuse(origin, ": more text follows the value; remove it");

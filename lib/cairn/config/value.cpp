@@ -72,7 +72,10 @@ class ValueParser {
 
  private:
   Json parse_map(const YAML::Node& node) const {
-    if (!node.IsMap() || node.size() > kMaxListLength) reject(node, "write it as in {layer1: 0.1}");
+    if (!node.IsMap() || node.size() > kMaxListLength) {
+      reject(node, key_.type == ValueType::kPath ? R"(write it as in {auc: "job.py:auc"})"
+                                                 : "write it as in {layer1: 0.1}");
+    }
     Json map = Json::object();
     for (const auto& entry : node) {
       const std::string& name = entry.first.Scalar();
@@ -181,6 +184,7 @@ std::string describe_values(const Key& key) {
     text = "true or false";
   } else if (key.type == ValueType::kPath) {
     text = key.may_be_list ? "a path or a list of paths" : "a path";
+    if (key.is_map) text = "names, each with a path";
   } else if (key.type == ValueType::kBytes) {
     text = key.is_list ? "a list of sizes" : "a size such as 8GiB or 500MB";
   } else if (key.type == ValueType::kWord) {

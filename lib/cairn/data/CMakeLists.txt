@@ -1,6 +1,8 @@
 cairn_folder(data
   SOURCES bad_images.cpp balanced_sampler.cpp block_shuffle.cpp dataset.cpp file_list.cpp
           image_cache.cpp image_store.cpp loader.cpp permutation.cpp sampler.cpp
+          python/draw.cpp python/probes.cpp python/python_dataset.cpp python/python_process.cpp
+          python/worker_sources.cpp python/workers.cpp
           split/copies.cpp split/groups.cpp split/hash_ledger.cpp split/holdout.cpp split/sides.cpp split/subset.cpp
           audit/copies.cpp audit/files.cpp audit/labels.cpp audit/pictures.cpp
           sources/change_watch.cpp sources/cifar_dataset.cpp sources/class_folders.cpp
@@ -18,3 +20,7 @@ cairn_folder(data
           transforms/normaliser.cpp transforms/rand_augment.cpp
   PUBLIC cairn_image
   PRIVATE cairn::pugixml cairn::utf8proc yaml-cpp::yaml-cpp)
+
+foreach(module boot importing channel seeding tables batches pairs metrics serving)
+  cairn_embed_text(cairn_data python/worker/cairn_${module}.py)
+endforeach()

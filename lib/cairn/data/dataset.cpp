@@ -13,12 +13,13 @@ namespace cairn {
 namespace {
 
 constexpr std::array<const char*, std::variant_size_v<FieldValue>> kKindWords{
-    "an image", "a class", "a list of classes", "boxes", "numbers", "text"};
+    "an image", "a class", "a list of classes", "boxes", "numbers", "text", "a tensor"};
 
 std::deque<DatasetFormat>& dataset_formats() {
-  static std::deque all{source_list_format(), shards_format(),        coco_format(),
-                        label_files_format(), hdf5_format(),          csv_format(),
-                        cifar_format(),       class_folders_format(), idx_format()};
+  static std::deque all{python_format(), source_list_format(), shards_format(),
+                        coco_format(),   label_files_format(), hdf5_format(),
+                        csv_format(),    cifar_format(),       class_folders_format(),
+                        idx_format()};
   return all;
 }
 

@@ -9,6 +9,7 @@
 
 #include "cairn/config/config.h"
 #include "cairn/data/field.h"
+#include "cairn/formats/tensor_description.h"
 
 namespace cairn {
 
@@ -160,9 +161,13 @@ struct DatasetSource {
   std::optional<Path> run_folder = {};
   /// The classes of a run that is under way, whose data must be read as it was.
   std::optional<ClassList> run_classes = {};
+  /// The named tensors that a sample is to have, for a task that takes those and no image.
+  std::vector<TensorDescription> tensors = {};
   // NOLINTEND(readability-redundant-member-init)
   /// Whether it is one of several sources, and so may have no labels.
   bool is_part = false;
+  /// Whether the samples are only to be predicted, so that their labels may be missing.
+  bool is_for_prediction = false;
 
   bool wants_classes() const { return labels == Labels::kClass || labels == Labels::kClasses; }
   bool wants_label_lists() const { return labels == Labels::kClasses; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -21,6 +22,7 @@ struct Field {
     kBoxes,    ///< `std::vector<Box>`, which may reach past the image's edge
     kNumbers,  ///< `std::vector<float>`
     kText,     ///< `std::string`
+    kTensor,   ///< `std::span<const char>`, its bytes for as long as the dataset lives
   };
 
   // These make the fields that Cairn's tasks read, under their usual names.
@@ -56,7 +58,7 @@ struct Field {
 
 /// A field's value in one sample. The alternatives are in the order of `Field::Kind`.
 using FieldValue = std::variant<Image, int64_t, std::vector<int64_t>, std::vector<Box>,
-                                std::vector<float>, std::string>;
+                                std::vector<float>, std::string, std::span<const char>>;
 
 /// The name of a field of text with the id that the data's own files give a sample, as JSON.
 inline constexpr const char* kIdField = "id";

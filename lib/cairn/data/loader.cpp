@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cairn/config/python_name.h"
 #include "cairn/core/file_system.h"
 #include "cairn/core/log.h"
 #include "cairn/core/parallel.h"
@@ -12,10 +13,14 @@ namespace cairn {
 
 Loader::Options loader_options(const Config& config, int64_t capacity, int cores) {
   constexpr int kMaxAutoWorkers = 32;
-  return {.capacity = capacity,
-          .workers = config.data.workers.value_or(std::clamp(cores, 1, kMaxAutoWorkers)),
-          .prefetch = config.data.prefetch,
-          .outage_s = 60 * config.checkpoint.max_outage_minutes};
+  const int64_t workers = config.data.workers.value_or(std::clamp(cores, 1, kMaxAutoWorkers));
+  // A Python worker may take a whole batch, so each needs one of its own.
+  const bool has_processes = PythonName::parse(config.data.train).has_value();
+  return {
+      .capacity = capacity,
+      .workers = workers,
+      .prefetch = config.data.prefetch + (has_processes ? std::max<int64_t>(workers - 1, 0) : 0),
+      .outage_s = 60 * config.checkpoint.max_outage_minutes};
 }
 
 Loader::Loader(std::unique_ptr<SampleSource> source, Device& device, const Options& options)
@@ -96,11 +101,13 @@ void Loader::wait_until(std::unique_lock<std::mutex>& lock, const std::function<
     give_up_if_overdue();
 }
 
-void Loader::load_through_outages(const Slot& slot, size_t row, const std::stop_token& stop) {
+void Loader::load_through_outages(Slot& slot, size_t first, size_t end,
+                                  const std::stop_token& stop) {
   const Stopwatch trying;
   for (bool has_failed = false;; has_failed = true) {
     try {
-      source_->load(slot.samples[row], slot.buffers, static_cast<int64_t>(row));
+      source_->load(std::span(slot.samples).subspan(first, end - first), device_, slot.buffers,
+                    static_cast<int64_t>(first));
       if (has_failed && is_in_outage_.exchange(false)) log::info("the data can be read again");
       return;
     } catch (const OutageError& error) {
@@ -113,10 +120,10 @@ void Loader::load_through_outages(const Slot& slot, size_t row, const std::stop_
 }
 
 void Loader::load_some(std::unique_lock<std::mutex>& lock, const std::stop_token& stop) {
-  constexpr size_t kSamplesPerClaim = 4;
   Slot& slot = slot_of(claiming_);
   const size_t first = slot.claimed;
-  const size_t end = std::min(first + kSamplesPerClaim, slot.samples.size());
+  const size_t end =
+      std::min(first + static_cast<size_t>(source_->samples_per_load()), slot.samples.size());
   slot.claimed = end;
   if (end == slot.samples.size()) ++claiming_;
   ++busy_threads_;
@@ -125,9 +132,7 @@ void Loader::load_some(std::unique_lock<std::mutex>& lock, const std::stop_token
   std::exception_ptr error;
   try {
     device_.bind_thread();
-    for (size_t row = first; row < end; ++row) {
-      load_through_outages(slot, row, stop);
-    }
+    load_through_outages(slot, first, end, stop);
   } catch (...) {
     error = std::current_exception();
   }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -22,8 +23,12 @@ class SampleSource {
   virtual ~SampleSource() = default;
   /// Staging buffers for `capacity` samples.
   virtual Batch allocate(Device& device, int64_t capacity) const = 0;
-  /// Called from several threads at once, for different rows.
-  virtual void load(const SampleRef& sample, const Batch& batch, int64_t row) const = 0;
+  /// Returns how many samples `load` is to get at a time.
+  virtual int64_t samples_per_load() const { return 4; }
+  /// Fills the rows from `first_row` on. It is called from several threads at once, for different
+  /// rows. A call that gets a whole batch may change the buffers' shapes, or replace them.
+  virtual void load(std::span<const SampleRef> samples, Device& device, Batch& batch,
+                    int64_t first_row) const = 0;
 };
 
 /// Loads a sequence of batches ahead of their use, into buffers that are allocated once.
@@ -75,7 +80,7 @@ class Loader {
   Slot& slot_of(int64_t number) { return slots_[static_cast<size_t>(number) % slots_.size()]; }
   void schedule_up_to(int64_t end);
   void wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_ready);
-  void load_through_outages(const Slot& slot, size_t row, const std::stop_token& stop);
+  void load_through_outages(Slot& slot, size_t first, size_t end, const std::stop_token& stop);
   void load_some(std::unique_lock<std::mutex>& lock, const std::stop_token& stop);
   void work(const std::stop_token& stop);
 

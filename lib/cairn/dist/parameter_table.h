@@ -11,7 +11,8 @@ namespace cairn {
 /// What training does with a tensor.
 enum class Role : uint8_t {
   kTrained,  ///< It has a gradient and optimizer state, even while the backbone is frozen.
-  kFrozen,   ///< It is a parameter that this run never changes.
+  kIdle,     ///< It is a parameter that gets no gradient, but that checkpoints hold.
+  kFrozen,   ///< It never changes, so only the model's own file has it, and the EMA shares it.
   kBuffer,   ///< A forward pass may change it.
 };
 

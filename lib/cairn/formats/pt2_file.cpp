@@ -11,8 +11,23 @@ namespace cairn {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModuleDescription, task, input, max_batch, head, parameters,
                                    buffers, aliases, untrained, no_weight_decay, layers, mean, std)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorDescription, name, type, sizes, least, most,
+                                   is_for_prediction)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobDescription::Scalars, has_weight, terms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobDescription, inputs, training, validation, outputs,
+                                   varying_outputs)
 
 namespace {
+
+void require_sound(const JobDescription& job) {
+  if (job.inputs.empty()) fail("it does not describe its input");
+  for (const TensorDescription& input : job.inputs) {
+    bytes_for_shape(input.sizes, type_named(input.type));
+    if (input.least.size() != input.sizes.size() || input.most.size() != input.sizes.size()) {
+      fail("it does not describe the sizes of ", input.name);
+    }
+  }
+}
 
 template <class Read>
 auto reading_pt2(const Path& path, const Read& read) {
@@ -61,6 +76,11 @@ Pt2File::Pt2File(FileSystem& files, Path path) : path_(std::move(path)) {
       description_.crop_pct = described.at("crop_pct").get<double>();
     if (described.contains("interpolation"))
       description_.interpolation = described.at("interpolation").get<std::string>();
+    description_.frozen = described.value("frozen", description_.frozen);
+    if (described.contains("job")) {
+      require_sound(description_.job.emplace(described.at("job").get<JobDescription>()));
+      return;
+    }
     const auto is_side = [](int64_t size) { return size >= 1 && size <= kMaxSide; };
     if (description_.input.size() != 3 || !std::ranges::all_of(description_.input, is_side)) {
       fail("it does not describe its input");
@@ -88,17 +108,29 @@ std::string Pt2File::graph_text(const std::string& program) const {
   return reading_pt2(path_, [&] { return json(cat("models/", program, ".json")).dump(); });
 }
 
+std::pair<std::string, nlohmann::json> Pt2File::find_tensor(const std::string& program,
+                                                            const std::string& name) {
+  for (const char* kind : {"weights", "constants"}) {
+    const std::string record = cat("data/", kind, "/", program, "_", kind, "_config.json");
+    if (!tables_.contains(record)) tables_[record] = json(record).at("config");
+    const nlohmann::json& table = tables_.at(record);
+    if (!table.contains(name)) continue;
+    if (table.at(name).at("use_pickle") != false) fail(name, " is not a plain tensor");
+    return {cat("data/", kind, "/"), table.at(name)};
+  }
+  fail("it lacks the tensor ", in_quotes(name));
+}
+
+at::ScalarType Pt2File::type_of(const std::string& program, const std::string& name) {
+  return reading_pt2(path_, [&] {
+    return exported_type(find_tensor(program, name).second.at("tensor_meta").at("dtype"));
+  });
+}
+
 at::Tensor Pt2File::tensor(const std::string& program, const std::string& name) {
   return reading_pt2(path_, [&] {
-    for (const char* kind : {"weights", "constants"}) {
-      const std::string record = cat("data/", kind, "/", program, "_", kind, "_config.json");
-      if (!tables_.contains(record)) tables_[record] = json(record).at("config");
-      const nlohmann::json& table = tables_.at(record);
-      if (!table.contains(name)) continue;
-      if (table.at(name).at("use_pickle") != false) fail(name, " is not a plain tensor");
-      return read_tensor(cat("data/", kind, "/"), table.at(name));
-    }
-    fail("it lacks the tensor ", in_quotes(name));
+    const auto [folder, entry] = find_tensor(program, name);
+    return read_tensor(folder, entry);
   });
 }
 

@@ -64,6 +64,16 @@ bool TensorView::lies_within(uint64_t elements) const {
   return std::cmp_less(last, elements);
 }
 
+at::ScalarType type_named(const std::string& name) {
+  for (const at::ScalarType type :
+       {at::kBool, at::kByte, at::kChar, at::kShort, at::kInt, at::kLong, at::kHalf, at::kBFloat16,
+        at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble, at::kUInt16, at::kUInt32,
+        at::kUInt64}) {
+    if (c10::getDtypeNames(type).first == name) return type;
+  }
+  refuse("Cairn takes no tensors of the type ", in_quotes(name));
+}
+
 uint64_t bytes_for_shape(const std::vector<int64_t>& shape, at::ScalarType type) {
   auto bytes = static_cast<int64_t>(c10::elementSize(type));
   // Even an empty tensor needs strides, so its other lengths must multiply too.

@@ -63,6 +63,9 @@ struct TensorView {
   int64_t offset = 0;
 };
 
+/// Returns the type that PyTorch calls so, as in "float32". It refuses another name.
+at::ScalarType type_named(const std::string& name);
+
 /// Throws if a length is negative, or the lengths are too large to multiply.
 uint64_t bytes_for_shape(const std::vector<int64_t>& shape, at::ScalarType type);
 

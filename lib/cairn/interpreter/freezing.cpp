@@ -39,4 +39,17 @@ void freeze_modules(Program& program, const std::function<bool(const std::string
   }
 }
 
+std::vector<std::string> state_outside_linear_layers(const Program& program) {
+  const std::vector<std::vector<size_t>> readers = program.readers();
+  const auto is_linear = [&](size_t index) {
+    return index < program.steps.size() && program.steps[index].is("aten::linear") &&
+           !program.steps[index].scope.autocast;
+  };
+  std::vector<std::string> names;
+  for (const auto& [slot, name] : program.state) {
+    if (!std::ranges::all_of(readers[slot], is_linear)) names.push_back(name);
+  }
+  return names;
+}
+
 }  // namespace cairn

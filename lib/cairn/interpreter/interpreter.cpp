@@ -60,7 +60,7 @@ Interpreter::Interpreter(Program program, const std::map<std::string, at::Tensor
       if (readers[slot].empty()) last_uses_[index].push_back(slot);
     }
   }
-  if (program_.inputs.size() == 1) segments_ = find_segments(program_, parameters);
+  if (!program_.inputs.empty()) segments_ = find_segments(program_, parameters);
 }
 
 std::vector<at::Tensor> Interpreter::run(const std::vector<at::Tensor>& inputs,

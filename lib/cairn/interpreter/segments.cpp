@@ -20,11 +20,14 @@ std::vector<Segment> find_segments(const Program& program, const std::set<size_t
   std::vector<Segment> segments;
   Segment open{.first = 0, .end = 0, .input = program.inputs.front(), .output = 0};
   // A second backward pass would reach a parameter twice, so one counts until its last use.
-  std::set<size_t> live{open.input};
+  // Any segment may read the inputs of a program that has several, since they need no gradient.
+  std::set<size_t> live;
+  if (program.inputs.size() == 1) live.insert(open.input);
   const auto is_written = [&](size_t slot, size_t from) {
     return effects.is_written(slot, from, program.steps.size());
   };
-  if (is_written(open.input, 0)) return {};
+  if (std::ranges::any_of(program.inputs, [&](size_t slot) { return is_written(slot, 0); }))
+    return {};
   for (size_t index = 0; index < program.steps.size(); ++index) {
     const Step& step = program.steps[index];
     bool is_active = false;

@@ -15,26 +15,6 @@
 #include "cairn/launch/stop_signal.h"
 
 namespace cairn {
-namespace {
-
-std::vector<std::string> environment_with(Variables variables) {
-  for (char* const* entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const size_t equals = text.find('=');
-    variables.emplace(text.substr(0, equals), text.substr(equals + 1));
-  }
-  std::vector<std::string> entries;
-  for (const auto& [name, value] : variables) entries.push_back(cat(name, "=", value));
-  return entries;
-}
-
-std::vector<char*> null_terminated(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1, nullptr);
-  for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-  return pointers;
-}
-
-}  // namespace
 
 RankProcess::RankProcess(int rank, std::vector<std::string> command, Variables variables,
                          const FileDescriptor& note, const FileDescriptor& socket,

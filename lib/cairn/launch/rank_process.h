@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,10 +9,9 @@
 #include "cairn/core/error.h"
 #include "cairn/core/file_descriptor.h"
 #include "cairn/launch/failure_report.h"
+#include "cairn/launch/helper_process.h"
 
 namespace cairn {
-
-using Variables = std::map<std::string, std::string>;
 
 /// One rank as its launcher sees it. The process dies with this object, and with the launcher.
 class RankProcess {

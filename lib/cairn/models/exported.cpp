@@ -1,4 +1,6 @@
 // A model written in Python, and saved with cairn.save_model.
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 
 #include "cairn/formats/pt2_file.h"
@@ -18,7 +20,8 @@ using TensorsByName = std::map<std::string, at::Tensor>;
 class ExportedNetwork final : public Trainable {
  public:
   explicit ExportedNetwork(const Config& config) : path_(checked_model_file(config)) {
-    Pt2File file(standard_file_system(), path_);
+    const auto shared_file = std::make_shared<Pt2File>(standard_file_system(), path_);
+    Pt2File& file = *shared_file;
     module_ = file.description();
     require_fitting_settings(config, file);
 
@@ -26,7 +29,8 @@ class ExportedNetwork final : public Trainable {
     for (const char* name : {Pt2File::kTraining, Pt2File::kEvaluation}) {
       programs.emplace(name, load_program(file, name));
     }
-    for (const char* name : {Pt2File::kEncoder, Pt2File::kLoss, Pt2File::kValidationLoss}) {
+    for (const char* name :
+         {Pt2File::kEncoder, Pt2File::kPrediction, Pt2File::kLoss, Pt2File::kValidationLoss}) {
       if (file.has(name)) programs.emplace(name, load_program(file, name));
     }
     traits_.keeps_strides =
@@ -35,7 +39,9 @@ class ExportedNetwork final : public Trainable {
         });
     const BufferUpdates updates = find_buffer_updates(programs.at(Pt2File::kTraining));
     may_recompute_ = updates.are_statistics;
+    declare_frozen(config, shared_file, programs);
     load_state_dict(file, updates);
+    if (module_.job) require_fitting_outputs(*module_.job, programs);
 
     training_.emplace(programs.at(Pt2File::kTraining));
     for (auto& [name, program] : programs) {
@@ -47,15 +53,18 @@ class ExportedNetwork final : public Trainable {
   }
 
   bool has(Function function) const override {
-    if (function == Function::kForward) return true;
-    return interpreters_.contains(function == Function::kEncode ? Pt2File::kEncoder : loss_name());
+    return function == Function::kForward || interpreters_.contains(program_for(function));
   }
 
   Tensors run(Function function, const Tensors& inputs) override {
     if (function == Function::kLoss) return {run_loss(inputs)};
-    return run_on_images(
-        function == Function::kEncode ? interpreters_.at(Pt2File::kEncoder) : *active_,
-        inputs.front());
+    if (!has(function)) {
+      refuse(path_, " gives nothing for each sample; let the module return a mapping with such ",
+             "tensors beside its loss");
+    }
+    return run_on(
+        function == Function::kForward ? *active_ : interpreters_.at(program_for(function)),
+        inputs);
   }
 
   std::string head_module() const override { return module_.head; }
@@ -79,21 +88,25 @@ class ExportedNetwork final : public Trainable {
   }
 
  private:
-  const char* loss_name() const { return is_training_ ? Pt2File::kLoss : Pt2File::kValidationLoss; }
+  const char* program_for(Function function) const {
+    if (function == Function::kLoss)
+      return is_training_ ? Pt2File::kLoss : Pt2File::kValidationLoss;
+    return function == Function::kEncode ? Pt2File::kEncoder : Pt2File::kPrediction;
+  }
 
   at::Tensor run_loss(Tensors inputs) const {
     for (at::Tensor& tensor : inputs) {
       if (traits_.keeps_strides) tensor = tensor.contiguous();
       if (tensor.is_floating_point()) tensor = tensor.to(at::kFloat);
     }
-    return interpreters_.at(loss_name()).run(inputs).front().to(at::kFloat);
+    return interpreters_.at(program_for(Function::kLoss)).run(inputs).front().to(at::kFloat);
   }
 
   void require_fitting_settings(const Config& config, const Pt2File& file) const {
     // A task that has no models of its own may train any, if the file has no loss for it to ignore.
     const bool has_models =
         std::ranges::count(all_architectures(), config.task, &Architecture::task) > 0;
-    if (config.task != module_.task && (has_models || file.has(Pt2File::kLoss))) {
+    if (config.task != module_.task && (has_models || file.has(Pt2File::kLoss) || module_.job)) {
       config.refuse_key("task", "is ", config.task, ", but ", path_,
                         " is for task: ", module_.task);
     }
@@ -126,11 +139,49 @@ class ExportedNetwork final : public Trainable {
     }
   }
 
+  void require_fitting_outputs(const JobDescription& job,
+                               const std::map<std::string, Program>& programs) const {
+    const auto gives = [&](const char* name, const JobDescription::Scalars& scalars, size_t more) {
+      return programs.at(name).outputs.size() ==
+             (scalars.has_weight ? 2 : 1) + scalars.terms.size() + more;
+    };
+    if (!gives(Pt2File::kTraining, job.training, 0) ||
+        !gives(Pt2File::kEvaluation, job.validation, job.outputs.size())) {
+      refuse(path_, " does not describe the outputs of its graphs");
+    }
+  }
+
+  /// Autocast rounds the weights of a linear layer at each use, so a frozen one may stay rounded.
+  void declare_frozen(const Config& config, const std::shared_ptr<Pt2File>& file,
+                      const std::map<std::string, Program>& programs) {
+    std::set<std::string> needed_whole;
+    for (const auto& entry : programs) {
+      for (const std::string& name : state_outside_linear_layers(entry.second))
+        needed_whole.insert(first_name(name));
+    }
+    const std::string& precision = config.train.precision;
+    for (const std::string& name : module_.frozen) {
+      at::ScalarType type = file->type_of(Pt2File::kEvaluation, name);
+      if (type == at::kFloat && precision != "fp32" && !needed_whole.contains(name)) {
+        type = precision == "bf16" ? at::kBFloat16 : at::kHalf;
+      }
+      state_[name] = at::empty({0}, type);
+      traits_.frozen[name] = [file, name] { return file->tensor(Pt2File::kEvaluation, name); };
+    }
+  }
+
+  at::Tensor state_tensor(Pt2File& file, const std::string& name) {
+    if (!state_.contains(name)) state_[name] = file.tensor(Pt2File::kEvaluation, name);
+    return state_.at(name);
+  }
+
   void load_state_dict(Pt2File& file, const BufferUpdates& updates) {
     for (const std::string& name : module_.parameters) {
-      const at::Tensor tensor = state_[name] = file.tensor(Pt2File::kEvaluation, name);
-      if (!tensor.is_floating_point()) refuse(path_, ": ", name, " is not of floating point");
-      tensor.set_requires_grad(std::ranges::count(module_.untrained, name) == 0);
+      const at::Tensor tensor = state_tensor(file, name);
+      const bool is_frozen = traits_.frozen.contains(name);
+      if (!tensor.is_floating_point() && !is_frozen)
+        refuse(path_, ": ", name, " is not of floating point");
+      tensor.set_requires_grad(!is_frozen && std::ranges::count(module_.untrained, name) == 0);
       parameters_.push_back({.name = name, .tensor = tensor});
     }
     std::map<std::string, double> decays;
@@ -138,9 +189,11 @@ class ExportedNetwork final : public Trainable {
       decays.try_emplace(first_name(name), 1).first->second *= decay;
     }
     for (const std::string& name : module_.buffers) {
-      const at::Tensor tensor = state_[name] = file.tensor(Pt2File::kEvaluation, name);
+      const at::Tensor tensor = state_tensor(file, name);
       const auto decay = decays.find(name);
-      if (decay == decays.end() && traits_.keep_apart(name, tensor)) continue;
+      const bool is_frozen = traits_.frozen.contains(name);
+      if (decay != decays.end() && is_frozen) refuse(path_, ": ", name, " is frozen, but changes");
+      if (decay == decays.end() && !is_frozen && traits_.keep_apart(name, tensor)) continue;
       buffers_.push_back({.name = name, .tensor = tensor});
       traits_.decays[name] = decay == decays.end() ? std::nullopt : std::optional(decay->second);
     }
@@ -171,15 +224,17 @@ class ExportedNetwork final : public Trainable {
     return state;
   }
 
-  Tensors run_on_images(const Interpreter& interpreter, const at::Tensor& images) const {
-    if (images.size(0) > module_.max_batch) {
+  Tensors run_on(const Interpreter& interpreter, Tensors inputs) const {
+    if (inputs.front().size(0) > module_.max_batch) {
       refuse(path_, " holds only for batches of up to ", module_.max_batch,
              ", because the model's code depends on the batch size; lower train.micro_batch");
     }
-    const at::Tensor input =
-        traits_.keeps_strides ? images.clone(at::MemoryFormat::Contiguous) : images;
-    if (!may_recompute_ || !recomputes()) return interpreter.run({input});
-    return interpreter.run({input}, run_and_recompute);
+    // A job's inputs are the loader's own, and it may change them in place.
+    for (at::Tensor& input : inputs) {
+      if (traits_.keeps_strides || module_.job) input = input.clone(at::MemoryFormat::Contiguous);
+    }
+    if (!may_recompute_ || !recomputes()) return interpreter.run(inputs);
+    return interpreter.run(inputs, run_and_recompute);
   }
 
   Path path_;

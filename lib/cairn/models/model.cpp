@@ -14,18 +14,23 @@
 namespace cairn {
 namespace {
 
-NamedTensors move_to(at::Device device, NamedTensors tensors, bool keeps_strides) {
-  for (const NamedTensor& named : tensors) {
-    const at::Tensor values = named.tensor.detach();
-    const auto layout =
-        values.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
-    const auto type = values.is_floating_point() ? at::kFloat : values.scalar_type();
-    const at::Tensor placed = at::empty_like(values, values.options().device(device).dtype(type),
-                                             keeps_strides ? at::MemoryFormat::Preserve : layout);
-    copy_from_host(values, placed);
-    named.tensor.set_data(placed);
+at::Tensor copy_to(at::Device device, const at::Tensor& values, at::ScalarType type,
+                   bool keeps_strides) {
+  const auto layout =
+      values.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+  at::Tensor placed = at::empty_like(values, values.options().device(device).dtype(type),
+                                     keeps_strides ? at::MemoryFormat::Preserve : layout);
+  copy_from_host(values, placed);
+  return placed;
+}
+
+NamedTensors rows_where(const ParameterTable& table, bool is_frozen) {
+  NamedTensors found;
+  for (const Parameter& row : table) {
+    if ((row.role == Role::kFrozen) == is_frozen)
+      found.push_back({.name = row.name, .tensor = row.tensor});
   }
-  return tensors;
+  return found;
 }
 
 std::string choose_head(const Config& config, const Trainable& network,
@@ -90,18 +95,34 @@ void require_module(const Config& config, const char* key, const std::string& mo
                     suggest(module, outermost));
 }
 
-Model::Model(const Config& config, int64_t classes, at::Device device) {
+Model::Model(const Config& config, int64_t classes, at::Device device, const Model* twin) {
   seed_cpu_random(random_key(config.seed, Purpose::kInitialWeights));
   network_ = find_architecture(config).build(config, classes);
   network_->set_activation_checkpointing(config.memory.activation_checkpointing == true);
   traits_ = network_->module_traits();
-  parameters_ = move_to(device, network_->parameters_by_name(), traits_.keeps_strides);
-  buffers_ = move_to(device, network_->buffers_by_name(), traits_.keeps_strides);
+  parameters_ = place(network_->parameters_by_name(), device, twin);
+  buffers_ = place(network_->buffers_by_name(), device, twin);
   for (const at::Tensor& constant : traits_.constants) constant.set_data(constant.to(device));
   casts_.emplace(network_->convolution_weights());
   head_ = choose_head(config, *network_, parameters_);
   make_table();
   place_in_buckets(table_, std::llround(std::ceil(config.dist.bucket_mb * (1 << 20))));
+}
+
+NamedTensors Model::place(NamedTensors tensors, at::Device device, const Model* twin) const {
+  for (const auto& [name, tensor] : tensors) {
+    const auto frozen = traits_.frozen.find(name);
+    if (frozen == traits_.frozen.end()) {
+      const auto type = tensor.is_floating_point() ? at::kFloat : tensor.scalar_type();
+      tensor.set_data(copy_to(device, tensor.detach(), type, traits_.keeps_strides));
+    } else if (twin != nullptr) {
+      tensor.set_data(std::ranges::find(twin->table_, name, &Parameter::name)->tensor);
+    } else {
+      tensor.set_data(
+          copy_to(device, frozen->second(), tensor.scalar_type(), traits_.keeps_strides));
+    }
+  }
+  return tensors;
 }
 
 void Model::make_table() {
@@ -111,7 +132,7 @@ void Model::make_table() {
   for (const auto& [name, tensor] : parameters_) {
     table_.push_back({.name = name,
                       .tensor = tensor,
-                      .role = tensor.requires_grad() ? Role::kTrained : Role::kFrozen,
+                      .role = tensor.requires_grad() ? Role::kTrained : Role::kIdle,
                       .in_backbone = !is_within_module(name, head_),
                       .decays = tensor.dim() > 1 && !name.ends_with(".bias") &&
                                 std::ranges::count(undecayed, name) == 0,
@@ -123,6 +144,9 @@ void Model::make_table() {
                       .role = Role::kBuffer,
                       .in_backbone = !is_within_module(buffer.name, head_),
                       .retention = retention_of(buffer, traits_)});
+  }
+  for (Parameter& row : table_) {
+    if (traits_.frozen.contains(row.name)) row.role = Role::kFrozen;
   }
 }
 
@@ -158,8 +182,9 @@ void Model::set_frozen(bool frozen) {
 }
 
 bool Model::has_batch_norm() const {
-  return std::ranges::any_of(
-      buffers_, [](const NamedTensor& buffer) { return buffer.name.ends_with("running_mean"); });
+  return std::ranges::any_of(table_, [](const Parameter& row) {
+    return row.retention && row.name.ends_with("running_mean");
+  });
 }
 
 int64_t Model::parameter_count() const {
@@ -178,9 +203,21 @@ NamedTensors Model::for_file(NamedTensors tensors) const {
 }
 
 NamedTensors Model::tensors() const {
+  return rows_where(table_, /*is_frozen=*/false);
+}
+
+NamedTensors Model::frozen_tensors() const {
+  return rows_where(table_, /*is_frozen=*/true);
+}
+
+NamedTensors Model::state_dict() const {
   NamedTensors all = parameters_;
   all.insert(all.end(), buffers_.begin(), buffers_.end());
-  return all;
+  return for_file(std::move(all));
+}
+
+Json Model::scalars() const {
+  return traits_.frozen.empty() ? Json() : Json{{"frozen", traits_.frozen.size()}};
 }
 
 }  // namespace cairn

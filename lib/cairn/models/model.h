@@ -23,8 +23,8 @@ void require_module(const Config& config, const char* key, const std::string& mo
 class Model final : public Stateful {
  public:
   /// Builds the network that `model.name` names, with that many outputs. The initial weights follow
-  /// from `config.seed`, whatever the device.
-  Model(const Config& config, int64_t classes, at::Device device);
+  /// from `config.seed`, whatever the device. It shares the frozen tensors of a `twin`.
+  Model(const Config& config, int64_t classes, at::Device device, const Model* twin = nullptr);
 
   bool has(Function function) const { return network_->has(function); }
   Tensors run(Function function, const Tensors& inputs);
@@ -67,12 +67,17 @@ class Model final : public Stateful {
   const NamedTensors& buffers() const { return buffers_; }
   int64_t parameter_count() const;
 
-  /// Returns the parameters, and then the buffers.
+  /// Returns the parameters, and then the buffers, but none that is frozen.
   NamedTensors tensors() const override;
-  /// Returns the whole `state_dict`, in which a tied tensor has each of its names.
+  NamedTensors frozen_tensors() const;
+  /// Adds the other entries of the `state_dict`, and each other name of a tied tensor.
   NamedTensors for_file(NamedTensors tensors) const override;
+  NamedTensors state_dict() const;
+  /// Counts the frozen tensors if there are any, so that a checkpoint says that it lacks them.
+  Json scalars() const override;
 
  private:
+  NamedTensors place(NamedTensors tensors, at::Device device, const Model* twin) const;
   void make_table();
 
   std::shared_ptr<Trainable> network_;

@@ -1,5 +1,6 @@
 #include "cairn/models/model_file.h"
 
+#include "cairn/config/python_name.h"
 #include "cairn/core/hash.h"
 #include "cairn/core/log.h"
 
@@ -12,9 +13,10 @@ Path kept_model_file(const Path& folder, const Config& config) {
                       .filename();
 }
 
-void distrust_model_file(Config& config) {
+void distrust_code(Config& config) {
   config.origins.erase("model.name");
   config.origins.erase("model.script");
+  distrust_python(config);
 }
 
 void require_named_if_code(const Config& config) {

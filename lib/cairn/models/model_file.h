@@ -10,9 +10,9 @@ namespace cairn {
 inline constexpr const char* kTorchScriptName = "torchscript";
 inline constexpr const char* kExportedName = "exported";
 
-/// For a config that is stored data. The file that it names then does not count as named by the
-/// user, which TorchScript must be.
-void distrust_model_file(Config& config);
+/// For a config that is stored data. The files that it names then do not count as named by the
+/// user, which TorchScript and Python must be.
+void distrust_code(Config& config);
 
 /// Refuses TorchScript that the user has not named.
 void require_named_if_code(const Config& config);

@@ -22,6 +22,8 @@ struct ModuleTraits {
   std::map<std::string, std::string> aliases;
   /// Entries of the `state_dict` that are saved as they are here, and are never restored.
   NamedTensors fixed;
+  /// The frozen tensors, which are empty until the model has given them what these return.
+  std::map<std::string, std::function<at::Tensor()>> frozen;
   /// Tensors that are not saved, but must be on the network's device.
   std::vector<at::Tensor> constants;
   /// For a buffer, the share of its old value that a forward pass leaves, or nothing if it never

@@ -19,6 +19,8 @@ enum class Function : uint8_t {
   kForward,
   /// From an autoencoder's inputs to its latents. Without it, `cairn predict` reconstructs.
   kEncode,
+  /// From those inputs of a job that are no labels to its outputs for each sample.
+  kPredict,
   /// From the outputs and then the targets to their mean loss in fp32. It replaces the loss of a
   /// classifier or an autoencoder.
   kLoss,

@@ -18,6 +18,7 @@ Ema::Ema(const ParameterTable& live, const EmaConfig& options,
       ramp_steps_(options.ramp_steps),
       on_host_(options.on_host) {
   for (size_t row = 0; row < live.size(); ++row) {
+    if (live[row].role == Role::kFrozen) continue;
     Pairs& pairs = live[row].tensor.is_floating_point() ? floating_ : integer_;
     pairs.live.push_back(live[row].tensor);
     pairs.average.push_back(average_of(row).requires_grad_(false));

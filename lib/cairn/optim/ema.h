@@ -10,7 +10,7 @@ namespace cairn {
 class Ema final : public Stateful {
  public:
   /// `build` makes a second instance of the model on the device that it is given, which is that of
-  /// `live` or the host. The `decay` must be set.
+  /// `live` or the host. That should be a twin of the live model. The `decay` must be set.
   Ema(const ParameterTable& live, const EmaConfig& options,
       const std::function<Model(at::Device)>& build);
 

@@ -53,7 +53,11 @@ void apply_recipe(Config& config) {
   if (recipe.rates.contains(optimizer.name)) optimizer.lr = recipe.rates.at(optimizer.name);
   if (recipe.warms_up && !config.is_set("schedule.warmup_epochs") && schedule.warmup_steps == 0 &&
       !schedule.warmup_prefix && schedule.name != "onecycle" && schedule.update == "step") {
-    schedule.warmup_epochs = std::min(static_cast<double>(config.train.epochs) / 10, 5.0);
+    if (config.train.max_steps) {
+      schedule.warmup_steps = std::min<int64_t>(*config.train.max_steps / 10, 10'000);
+    } else {
+      schedule.warmup_epochs = std::min(static_cast<double>(config.train.epochs) / 10, 5.0);
+    }
   }
   if (!config.is_set("train.clip_grad")) config.train.clip_grad = recipe.clip_grad;
 }
@@ -69,8 +73,11 @@ void keep_optimizer_settings(Config& config, const Config& saved) {
   keep("optimizer.eps", config.optimizer.eps, saved.optimizer.eps);
   keep("optimizer.betas", config.optimizer.betas, saved.optimizer.betas);
   const Recipe& recipe = recipe_of(saved);
-  if (recipe.warms_up && config.schedule.name != "onecycle")
+  if (recipe.warms_up && config.schedule.name != "onecycle") {
     keep("schedule.warmup_epochs", config.schedule.warmup_epochs, saved.schedule.warmup_epochs);
+    if (config.train.max_steps)
+      keep("schedule.warmup_steps", config.schedule.warmup_steps, saved.schedule.warmup_steps);
+  }
   if (recipe.clip_grad) keep("train.clip_grad", config.train.clip_grad, saved.train.clip_grad);
 }
 

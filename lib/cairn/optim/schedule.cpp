@@ -77,7 +77,9 @@ Schedule::Decay describe_decay(const ScheduleOptions& options, int64_t ticks_per
   return {.config = options.config,
           .peak_lr = options.peak_lr,
           .ticks_per_epoch = static_cast<double>(ticks_per_epoch),
-          .total_ticks = static_cast<double>(ticks_per_epoch * options.epochs)};
+          .total_ticks = static_cast<double>(options.steps && options.config.update == "step"
+                                                 ? *options.steps
+                                                 : ticks_per_epoch * options.epochs)};
 }
 
 }  // namespace
@@ -101,6 +103,7 @@ ScheduleOptions schedule_options(const Config& config) {
   return {.config = schedule,
           .peak_lr = config.optimizer.lr.value(),
           .epochs = config.train.epochs,
+          .steps = config.train.max_steps,
           .seed = config.seed};
 }
 

@@ -9,7 +9,8 @@ namespace cairn {
 struct ScheduleOptions {
   ScheduleConfig config;
   double peak_lr = 0;
-  int64_t epochs = 0;  ///< Those of the decay.
+  int64_t epochs = 0;            ///< Those of the decay.
+  std::optional<int64_t> steps;  ///< They take the place of those.
   int64_t seed = 0;
 };
 

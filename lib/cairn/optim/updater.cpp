@@ -40,7 +40,7 @@ std::vector<kernels::UpdatedTensor> updated_tensors(const Model& model, const Op
   }
   const ParameterTable& table = model.table();
   for (size_t row = 0; ema != nullptr && row < table.size(); ++row) {
-    if (table[row].is_trained()) continue;
+    if (table[row].is_trained() || table[row].role == Role::kFrozen) continue;
     kernels::UpdatedTensor& other = tensors.emplace_back();
     other.weights = table[row].tensor;
     other.averages = ema->average_of(row);

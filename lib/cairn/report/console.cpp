@@ -71,7 +71,7 @@ void Console::write(const Json& event) {
   const std::string count = cat(step, "/", extent_.last_step);
   const std::string figures =
       cat("  loss ", fixed(event.at("loss").get<double>(), 4), "  lr ", std::setprecision(3),
-          event.at("lr").get<double>(), "  ", fixed(1 / seconds_per_sample_, 0), " img/s  ",
+          event.at("lr").get<double>(), "  ", fixed(1 / seconds_per_sample_, 0), " samples/s  ",
           format_duration(left), " left");
   if (columns == 0) {
     log::info(where, " step ", count, figures);
@@ -92,7 +92,7 @@ std::string describe_scores(const Json& event) {
     if (!value.is_number_float()) continue;
     text += describe_score(name, value.get<double>()) + "  ";
   }
-  return cat(text, "(", counted(event.at("samples").get<int64_t>(), "image"), ")");
+  return cat(text, "(", counted(event.at("samples").get<int64_t>(), "sample"), ")");
 }
 
 std::string describe_weakest(const Json& details) {

@@ -5,6 +5,7 @@
 #include "cairn/config/reader.h"
 #include "cairn/data/sampler.h"
 #include "cairn/data/sources/source_description.h"
+#include "cairn/dist/batch_plan.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
 #include "cairn/optim/optimizers.h"
@@ -108,6 +109,10 @@ Config resolve_defaults(Config config) {
 }
 
 Config resolve_for_data(Config config, const Dataset* train) {
+  if (const auto& steps = config.train.max_steps; steps && train != nullptr) {
+    const int64_t per_epoch = std::max<int64_t>(train->size() / config.train.global_batch, 1);
+    config.train.epochs = divide_up(*steps, per_epoch);
+  }
   if (const auto& resolve = find_task(config).resolve) resolve(config, train);
   refuse_unused_keys(config);
   return config;
@@ -115,7 +120,7 @@ Config resolve_for_data(Config config, const Dataset* train) {
 
 Config usable_config(FileSystem& files, const Checkpoint& checkpoint) {
   Config config = checkpoint.config();
-  distrust_model_file(config);
+  distrust_code(config);
   if (const auto run = run_folder_of(files, checkpoint)) recover_model_file(files, config, *run);
   return config;
 }

@@ -91,6 +91,7 @@ RankContext set_up_single_process(const Config& config, const DistEnv& job, Gpus
   const int visible = std::exchange(survey.count, survey.count > 0 ? INT_MAX : 0);
   const auto gpu = choose_gpu(config, job, survey);
   RankContext context;
+  context.env = job;
   context.device = gpu ? gpus.open(*gpu < visible ? *gpu : 0) : make_cpu_device();
   context.layout = choose_layout(config, job, *context.device, std::nullopt);
   warn_unless_empty(device_warning(config, job, *context.device, gpus));
@@ -115,6 +116,7 @@ RankContext set_up_device(ProcessGroup& group, const Config& config, Gpus& gpus,
                           const std::optional<Checkpoint>& saved) {
   const DistEnv& env = group.env();
   RankContext context;
+  context.env = env;
   std::string warning;
   group.all_or_none([&] {
     context.device = bind_device(config, env, gpus);

@@ -14,6 +14,7 @@ struct RankContext {
   /// Whether all ranks have the same hardware and libraries, and so round alike.
   bool ranks_are_alike = true;
   Layout layout;  ///< The same on all ranks.
+  DistEnv env;    ///< This rank's place, or in a plan that of the rank which is planned for.
   int64_t memory_limit = 0;
   int64_t free_share = 0;  ///< What was free for this rank's tensors at the start.
 

@@ -7,6 +7,7 @@
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/data/block_shuffle.h"
+#include "cairn/data/python/python_dataset.h"
 #include "cairn/data/split/copies.h"
 #include "cairn/data/split/groups.h"
 #include "cairn/data/split/sides.h"
@@ -67,6 +68,7 @@ SplitIdentity identify(ProcessGroup& group, const Config& config, const char* ke
 DatasetSource source_for(FileSystem& files, const Config& config, Split split,
                          const DataUser& run) {
   DatasetSource source = configured_source(files, config, split, find_task(config).labels);
+  if (const auto& tensors = find_task(config).tensors) source.tensors = tensors(config);
   source.run_folder = run.folder;
   if (run.checkpoint != nullptr) source.run_classes = run.checkpoint->manifest.run.classes;
   return source;
@@ -84,7 +86,10 @@ std::array<std::string, 2> divide(ProcessGroup& group, const DatasetSource& sour
     const auto contents = [&](const auto& data) {
       return data && source.run_folder ? hash_contents(*data, ledger) : "";
     };
-    const bool validates = splits.val || config.data.val_split;
+    // What a program makes has no files to compare.
+    const bool validates = (splits.val || config.data.val_split) &&
+                           as_python(splits.train.get()) == nullptr &&
+                           as_python(splits.val.get()) == nullptr;
     const Json answer = {
         {"keys", {{"data.split_by", config.data.split_by.value_or("auto")}}},
         {"contents", {contents(splits.train), contents(splits.val)}},
@@ -156,9 +161,14 @@ TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& giv
                        const DataUser& run) {
   Splits splits = open_chosen_splits(files, group, given, /*with_training=*/true, run);
   Config config;
-  group.all_or_none([&] { config = resolve_for_data(*splits.config, splits.train.get()); });
+  group.all_or_none([&] {
+    config = resolve_for_data(*splits.config, splits.train.get());
+    require_fitting_images(config, *splits.train);
+    if (splits.val) require_fitting_images(config, *splits.val);
+  });
   log::info("data: ", splits.train->size(), " training and ", splits.val ? splits.val->size() : 0,
-            " validation images, ", describe_input(config, splits.classes.size()));
+            " validation ", as_python(splits.train.get()) != nullptr ? "samples, " : "images, ",
+            describe_input(config, splits.classes.size()));
   return {.config = std::move(config), .splits = std::move(splits)};
 }
 
@@ -172,18 +182,23 @@ TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Co
   }
   if (given.train.global_batch > data.splits.train->size()) {
     given.refuse_key("train.global_batch", "is ", given.train.global_batch, ", but ",
-                     given.data.train, " has only ", counted(data.splits.train->size(), "image"),
+                     given.data.train, " has only ", counted(data.splits.train->size(), "sample"),
                      "; lower it");
   }
+  if (as_python(data.splits.train.get()) != nullptr)
+    refuse_unless_default(given, {"data.bad_images"}, "a Python dataset");
   return data;
 }
 
 AuditedData for_audit(FileSystem& files, const Config& config, const Splits& splits) {
+  const auto stored = [](const auto& data) {
+    return as_python(data.get()) == nullptr ? data.get() : nullptr;
+  };
   return {.files = files,
           .config = config,
           .labels = find_task(config).labels,
-          .train = splits.train.get(),
-          .val = splits.val.get(),
+          .train = stored(splits.train),
+          .val = stored(splits.val),
           .leaves_some_out = splits.leaves_some_out};
 }
 
@@ -192,13 +207,22 @@ void audit_on_leader(FileSystem& files, ProcessGroup& group, Device& device, con
   AuditedData data = for_audit(files, config, splits);
   data.is_under_way = is_under_way;
   data.bind_thread = [&device] { device.bind_thread(); };
-  group.on_leader([&] { audit_data(data); });
+  if (data.size() > 0) group.on_leader([&] { audit_data(data); });
 }
 
 int64_t shard_buffer_bytes(const Config& config, const Splits& splits) {
   int64_t bytes = splits.train->buffer_bytes();
   if (!splits.train->blocks().empty()) bytes += ShuffleShape(config, *splits.train).kept_bytes;
   return bytes + (config.data.val ? splits.val->buffer_bytes() : 0);
+}
+
+int64_t worker_bytes(const Splits& splits, int64_t workers, int64_t batch) {
+  int64_t bytes = 0;
+  for (const Dataset* data : {splits.train.get(), splits.val.get()}) {
+    if (const PythonDataset* const python = as_python(data))
+      bytes += python->worker_bytes(std::max<int64_t>(workers, 1), batch);
+  }
+  return bytes;
 }
 
 Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Config& config,
@@ -208,6 +232,7 @@ Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Confi
   }
   Splits splits = open_chosen_splits(files, group, config, /*with_training=*/false,
                                      {.folder = {}, .checkpoint = &checkpoint});
+  group.all_or_none([&] { require_fitting_images(config, *splits.val); });
   const std::optional<SplitIdentity>& held_out = checkpoint.manifest.run.data.val;
   if (config.data.val_split && splits.identity.val != held_out) {
     refuse("data.val_split now holds out ", describe_split(splits.identity.val), " of ",
@@ -222,7 +247,7 @@ void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Sp
   const auto add = [&](std::unique_ptr<Dataset>& dataset, Split split) {
     const auto& shape_of = find_task(config).cached_shape;
     const auto shape = shape_of ? shape_of(config, split) : std::nullopt;
-    if (!dataset || !shape) return;
+    if (!dataset || !shape || as_python(dataset.get()) != nullptr) return;
     dataset = with_cache(std::move(dataset), {.files = files,
                                               .config = config,
                                               .split = split,
@@ -235,7 +260,7 @@ void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Sp
 
 std::string describe_split(const std::optional<SplitIdentity>& identity) {
   if (!identity) return "none";
-  return cat(counted(identity->samples, "image"), " (fingerprint ", identity->fingerprint,
+  return cat(counted(identity->samples, "sample"), " (fingerprint ", identity->fingerprint,
              identity->contents.empty() ? "" : ", contents ", identity->contents, ")");
 }
 

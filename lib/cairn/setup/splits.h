@@ -45,7 +45,8 @@ TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& giv
 TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
                                 const DataUser& run = {});
 
-/// Returns what the checks on data take. The arguments must outlive it.
+/// Returns what the checks on data take, which leave Python datasets out. The arguments must
+/// outlive it.
 AuditedData for_audit(FileSystem& files, const Config& config, const Splits& splits);
 
 /// Has rank 0 make the checks on data. All ranks call it.
@@ -54,6 +55,9 @@ void audit_on_leader(FileSystem& files, ProcessGroup& group, Device& device, con
 
 /// Returns the most host memory that a rank takes for the blocks of shards.
 int64_t shard_buffer_bytes(const Config& config, const Splits& splits);
+
+/// Estimates the host memory that a rank's processes for Python datasets take.
+int64_t worker_bytes(const Splits& splits, int64_t workers, int64_t batch);
 
 /// Opens the validation split alone, with the checkpoint's classes. It refuses to hold out other
 /// images than the run did.
@@ -64,7 +68,7 @@ Splits open_validation_split(FileSystem& files, ProcessGroup& group, const Confi
 /// Validation has the same pixels without.
 void add_caches(FileSystem& files, ProcessGroup& group, const Config& config, Splits& splits);
 
-/// "6000 images (fingerprint 0123456789abcdef)", or "none".
+/// "6000 samples (fingerprint 0123456789abcdef)", or "none".
 std::string describe_split(const std::optional<SplitIdentity>& identity);
 
 }  // namespace cairn

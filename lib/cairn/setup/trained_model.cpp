@@ -27,7 +27,7 @@ TrainedModel open_trained_model(FileSystem& files, const std::string& source,
   if (is_published_model(files, source)) {
     const Json description = describe_published(files, source);
     config = config_of_published(description, source);
-    distrust_model_file(config);
+    distrust_code(config);
     if (!is_hub_name(source)) recover_model_file(files, config, source);
     apply_overrides(config, overrides);
     take_preprocessing(config, description, source, find_task(config).own_keys);

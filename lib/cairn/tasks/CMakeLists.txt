@@ -1,6 +1,7 @@
 cairn_folder(tasks
   SOURCES anchors.cpp autoencoder.cpp average_precision.cpp class_scores.cpp classification.cpp
-          detection.cpp detectors/anchor_fitting.cpp detectors/detector.cpp
+          custom.cpp detection.cpp detectors/anchor_fitting.cpp detectors/detector.cpp
           detectors/ssd.cpp detectors/yolov5.cpp
-          image_classifier.cpp model_input.cpp multilabel.cpp presenter.cpp task.cpp tasks.cpp
+          image_classifier.cpp job_metrics.cpp model_input.cpp multilabel.cpp presenter.cpp task.cpp
+          tasks.cpp
   PUBLIC cairn_data cairn_models)

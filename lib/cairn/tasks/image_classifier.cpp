@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "cairn/config/key.h"
+#include "cairn/data/python/draw.h"
 #include "cairn/data/transforms/mixup.h"
 #include "cairn/kernels/kernels.h"
 
@@ -32,6 +33,16 @@ std::string squashing_of(const at::Tensor& scores) {
       break;
   }
   return "";
+}
+
+/// Copies an image whose channels follow each other into a row that has them side by side.
+void interleave(const float* planes, const at::Tensor& images, int64_t row) {
+  const int64_t area = images.size(1) * images.size(2);
+  auto* next = row_of<float>(images, row);
+  for (int64_t pixel = 0; pixel < area; ++pixel) {
+    for (int64_t channel = 0; channel < Image::kChannels; ++channel)
+      *next++ = planes[channel * area + pixel];
+  }
 }
 
 }  // namespace
@@ -96,14 +107,29 @@ void ImageClassifier::begin_epoch(int64_t epoch) {
 }
 
 Task::TensorSpec ImageClassifier::image_spec() const {
-  return {.sizes = {transform_.size(), transform_.size(), Image::kChannels}};
+  return {.sizes = {transform_.size(), transform_.size(), Image::kChannels},
+          .type = config_.data.prepared ? at::kFloat : at::kByte};
 }
 
 void ImageClassifier::load_image(Sample& sample, const Batch& batch, int64_t row) const {
+  if (const Field* const prepared = sample.data.find_field(kPreparedField)) {
+    const auto bytes = std::get<std::span<const char>>(sample.data.read(sample.index, *prepared));
+    interleave(reinterpret_cast<const float*>(bytes.data()), batch[kImages], row);
+    return;
+  }
   const Image image = sample.random
                           ? transform_.for_training(sample.data, sample.index, *sample.random)
                           : transform_.for_validation(sample.data.image(sample.index));
-  std::ranges::copy(image.pixels, row_of<uint8_t>(batch[kImages], row));
+  if (!config_.data.prepared) {
+    std::ranges::copy(image.pixels, row_of<uint8_t>(batch[kImages], row));
+    return;
+  }
+  auto* next = row_of<float>(batch[kImages], row);
+  for (size_t place = 0; const uint8_t level : image.pixels) {
+    const size_t channel = place++ % Image::kChannels;
+    *next++ = static_cast<float>((level / 255.0 - config_.data.mean[channel]) /
+                                 config_.data.std[channel]);
+  }
 }
 
 at::Tensor ImageClassifier::Mixing::blend(
@@ -171,7 +197,20 @@ at::Tensor ImageClassifier::scores_in(const std::vector<at::Tensor>& outputs) co
 Prediction ImageClassifier::predict(Model& model, Image image,
                                     const PredictOptions& options) const {
   const at::Tensor input = batch_of(transform_.for_validation(std::move(image)), device_);
-  const at::Tensor scores = scores_in(run(model, input))[0].cpu();
+  return describe_scores(scores_in(run(model, input))[0].cpu(), options);
+}
+
+std::vector<Prediction> ImageClassifier::predict_batch(Model& model, const Batch& batch,
+                                                       const PredictOptions& options) const {
+  std::vector<Prediction> predictions;
+  for (const at::Tensor& scores : scores_in(run(model, batch[kImages])).cpu().unbind()) {
+    predictions.push_back(describe_scores(scores, options));
+  }
+  return predictions;
+}
+
+Prediction ImageClassifier::describe_scores(const at::Tensor& scores,
+                                            const PredictOptions& options) const {
   const at::Tensor probs = probabilities(scores);
   const at::Tensor order = scores.argsort(/*stable=*/true, 0, /*descending=*/true);
   Json answers = Json::array();
@@ -189,7 +228,12 @@ Prediction ImageClassifier::predict(Model& model, Image image,
 }
 
 std::vector<Image> ImageClassifier::preview(const Batch& batch, uint64_t random_key) const {
-  return images_of(mix_images(batch[kImages], augment_, random_key).images);
+  const at::Tensor mixed = mix_images(batch[kImages], augment_, random_key).images;
+  if (!config_.data.prepared) return images_of(mixed);
+  std::vector<Image> images;
+  for (const at::Tensor& image : mixed.permute({0, 3, 1, 2}).unbind())
+    images.push_back(picture_of(image));
+  return images;
 }
 
 TaskFactory ImageClassifier::factory() {

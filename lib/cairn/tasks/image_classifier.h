@@ -20,6 +20,8 @@ class ImageClassifier : public Task {
   std::vector<float> draw(uint64_t random_key) const override;
 
   Prediction predict(Model& model, Image image, const PredictOptions& options) const override;
+  std::vector<Prediction> predict_batch(Model& model, const Batch& batch,
+                                        const PredictOptions& options) const override;
   std::vector<Image> preview(const Batch& batch, uint64_t random_key) const override;
 
   /// Returns a factory for such a task, without its `name` and `make`.
@@ -66,6 +68,7 @@ class ImageClassifier : public Task {
  private:
   Loss train_on(Model& model, at::Tensor images, const at::Tensor& labels, const Mixing& mixing,
                 const at::Tensor& mix) const;
+  Prediction describe_scores(const at::Tensor& scores, const PredictOptions& options) const;
   bool is_one_logit(const at::Tensor& scores) const;
 
   const Config& config_;

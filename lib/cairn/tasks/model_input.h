@@ -5,7 +5,7 @@
 namespace cairn {
 
 /// Turns a batch of RGB bytes into a model's input on the device, in one kernel where the GPU
-/// kernels are on.
+/// kernels are on. A batch of floats is taken as normalised already.
 class ModelInput {
  public:
   /// `data.image_size` must be resolved.

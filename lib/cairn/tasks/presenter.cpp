@@ -13,6 +13,11 @@ Prediction Presenter::predict(Model& /*model*/, Image /*image*/,
   refuse("this task makes no predictions; its class must override `predict`");
 }
 
+std::vector<Prediction> Presenter::predict_batch(Model& /*model*/, const Batch& /*batch*/,
+                                                 const PredictOptions& /*options*/) const {
+  refuse("this task makes no predictions for tensors; its class must override `predict_batch`");
+}
+
 std::vector<Image> Presenter::preview(const Batch& batch, uint64_t /*random_key*/) const {
   const at::Tensor& images = batch.front();
   if (images.scalar_type() != at::kByte || images.dim() != 4) {

@@ -17,6 +17,8 @@ struct EvalOutputs {
   at::Tensor rows;
   /// The indices of the samples that count, in rising order. The others could not be decoded.
   const std::vector<int64_t>& valid;
+  /// On rank 0, the records of `RecordedRows` in the order of the batches.
+  const std::vector<std::string>& records;
 
   /// Returns the sum of a column of `rows` over the valid samples.
   double sum(int64_t column) const;
@@ -42,6 +44,8 @@ struct Prediction {
     std::string table;
     std::string prefix;
     std::vector<float> values;
+    /// The names of the columns, in place of those.
+    std::vector<std::string> columns = {};  // NOLINT(readability-redundant-member-init)
   };
 
   /// An object with the fields that `--json` prints beside the image's path.
@@ -87,6 +91,11 @@ class Presenter {
 
   /// Answers `cairn predict` for one image. By default that command is refused.
   virtual Prediction predict(Model& model, Image image, const PredictOptions& options) const;
+
+  /// Does the same for each sample of a batch on the device, if a Python dataset gives tensors that
+  /// are no plain images.
+  virtual std::vector<Prediction> predict_batch(Model& model, const Batch& batch,
+                                                const PredictOptions& options) const;
 
   /// Returns a training batch on the host as the loss would show it to the model, for
   /// `cairn data preview`. By default it takes the batch's first tensor for images of bytes.

@@ -7,14 +7,28 @@
 #include <iomanip>
 
 #include "cairn/data/loader.h"
+#include "cairn/data/python/python_dataset.h"
 
 namespace cairn {
 namespace {
 
+/// Gives the buffer those sizes, in its own memory if that is large enough.
+void fit_buffer(at::Tensor& buffer, at::IntArrayRef sizes, Device& device) {
+  if (buffer.sizes() == sizes) return;
+  const int64_t count = c10::multiply_integers(sizes);
+  const bool fits = std::cmp_less_equal(count * buffer.element_size(), buffer.storage().nbytes());
+  buffer = fits ? buffer.as_strided({count}, {1}).view(sizes)
+                : device.staging_buffer(sizes, buffer.scalar_type());
+}
+
 class TaskSamples final : public SampleSource {
  public:
   TaskSamples(const Task& task, const Dataset& dataset, Split split)
-      : task_(task), dataset_(dataset), split_(split) {}
+      : task_(task),
+        dataset_(dataset),
+        python_(as_python(&dataset)),
+        specs_(task.batch_spec()),
+        split_(split) {}
 
   Batch allocate(Device& device, int64_t capacity) const override {
     Batch batch;
@@ -26,7 +40,41 @@ class TaskSamples final : public SampleSource {
     return batch;
   }
 
-  void load(const SampleRef& sample, const Batch& batch, int64_t row) const override {
+  int64_t samples_per_load() const override {
+    return python_ != nullptr ? python_->samples_per_draw() : SampleSource::samples_per_load();
+  }
+
+  void load(std::span<const SampleRef> samples, Device& device, Batch& batch,
+            int64_t first_row) const override {
+    if (python_ != nullptr) return load_drawn(samples, device, batch, first_row);
+    for (const SampleRef& sample : samples) load_stored(sample, batch, first_row++);
+  }
+
+ private:
+  void load_drawn(std::span<const SampleRef> samples, Device& device, Batch& batch,
+                  int64_t first_row) const {
+    const bool trains = split_ == Split::kTraining;
+    std::vector<SampleRef> seeded;
+    for (const SampleRef& sample : samples) {
+      seeded.push_back(trains ? sample : python_->unaugmented(sample.index));
+    }
+    const Draw draw = python_->draw(seeded);
+    for (size_t part = 0; part < specs_.size(); ++part) {
+      if (draw.find_field(specs_[part].field) == nullptr) continue;
+      fit_buffer(batch[part], draw.batch_of(specs_[part].field).sizes(), device);
+    }
+    for (int64_t index = 0; const SampleRef& sample : seeded) {
+      *row_of<uint8_t>(batch.back(), first_row + index) = 1;
+      task_.load({.data = draw,
+                  .index = index,
+                  .random = trains ? std::optional(Random(sample.random_key)) : std::nullopt,
+                  .epoch = sample.epoch},
+                 batch, first_row + index);
+      ++index;
+    }
+  }
+
+  void load_stored(const SampleRef& sample, const Batch& batch, int64_t row) const {
     *row_of<uint8_t>(batch.back(), row) = 1;
     BadImages& bad = task_.bad_images();
     if (split_ == Split::kTraining) {
@@ -47,9 +95,10 @@ class TaskSamples final : public SampleSource {
     }
   }
 
- private:
   const Task& task_;
   const Dataset& dataset_;
+  const PythonDataset* python_;  ///< The same, if it is one.
+  std::vector<Task::TensorSpec> specs_;
   Split split_;
 };
 

@@ -55,7 +55,8 @@ struct Loss {
 
 /// A validation score.
 struct Metric {
-  enum class Best : uint8_t { kLowest, kHighest };
+  /// A score whose direction is unknown needs `train.higher_is_better` to choose the best.
+  enum class Best : uint8_t { kLowest, kHighest, kUnknown };
 
   static Metric lowest(std::string name) {
     return {.name = std::move(name), .best = Best::kLowest};
@@ -71,8 +72,13 @@ struct Metric {
 /// Work for the host that returns the numbers of a validation batch, row after row. Validation runs
 /// it on another thread while the device goes on, so it must hold no tensor.
 using PendingRows = std::function<std::vector<float>()>;
+/// Rows on the device, and whatever else the metrics need of the batch, which rank 0 gets.
+struct RecordedRows {
+  at::Tensor rows;
+  std::string record;
+};
 /// N x `eval_width()` floats on the device, or the work that will give them.
-using EvalRows = std::variant<at::Tensor, PendingRows>;
+using EvalRows = std::variant<at::Tensor, PendingRows, RecordedRows>;
 
 /// What a model learns: the tensors of a sample, the loss, and the validation metrics.
 ///
@@ -85,6 +91,8 @@ class Task : public Presenter {
   struct TensorSpec {
     std::vector<int64_t> sizes;
     at::ScalarType type = at::kByte;
+    /// A Python dataset's field of tensors, if each batch is to have the sizes that it has there.
+    std::string field = {};  // NOLINT(readability-redundant-member-init): it may be left out
   };
 
   explicit Task(const Config& config)
@@ -126,7 +134,7 @@ class Task : public Presenter {
   /// Returns the validation metrics. The last one chooses the best checkpoint, unless
   /// `train.best_metric` names another.
   virtual std::vector<Metric> metric_specs() const = 0;
-  /// Returns their values for a whole validation, in the same order.
+  /// Returns their values for a whole validation, in the same order. Only rank 0 calls it.
   virtual std::vector<double> metrics(const EvalOutputs& outputs) const = 0;
 
   /// Returns what the loader reads the dataset through. Its batches have the tensors of

@@ -6,6 +6,7 @@
 #include "cairn/config/key.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
+#include "cairn/data/python/draw.h"
 #include "cairn/data/transforms/classification.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
@@ -15,7 +16,7 @@ namespace {
 
 std::deque<TaskFactory>& task_factories() {
   static std::deque all{classification_task(), multilabel_task(), autoencoder_task(),
-                        detection_task()};
+                        detection_task(), custom_task()};
   return all;
 }
 
@@ -37,6 +38,7 @@ void take_saved_use(Config& config, const SavedUse& use) {
            "since a model for segmentation would only learn to copy its images");
   }
   take("task", config.is_set("task"), use.task);
+  if (use.input.empty()) return;
   const DataConfig& data = config.data;
   if (find_task(config).uses("data.frame_size")) {
     take("data.channels", data.channels.has_value(), use.input[0]);
@@ -45,6 +47,18 @@ void take_saved_use(Config& config, const SavedUse& use) {
     return;
   }
   take("data.image_size", data.image_size.has_value(), use.input[1]);
+}
+
+void leave_augmentation_to_python(Config& config) {
+  AugmentConfig& augment = config.augment;
+  if (augment.crop == "none") augment.crop.reset();
+  if (augment.flip == 0) augment.flip.reset();
+  std::vector<std::string> keys = image_keys();
+  std::erase_if(keys, [](const std::string& key) { return !key.starts_with("augment."); });
+  keys.insert(keys.end(), {"augment.crop", "augment.flip"});
+  refuse_unless_default(config, keys, "images of floats, which the model gets as they are");
+  augment.crop = "none";
+  augment.flip = 0;
 }
 
 }  // namespace
@@ -131,9 +145,34 @@ Json describe_square_input(const Config& config) {
   return input;
 }
 
+void require_fitting_images(const Config& config, const Dataset& data) {
+  const Field* const prepared = data.find_field(kPreparedField);
+  if (prepared != nullptr && !config.data.prepared) {
+    refuse(
+        data.sample_origin(0), " has an image of floats, but ",
+        find_task(config).uses("data.prepared") ? "this run" : "task: " + config.task,
+        " takes pictures or bytes, and prepares them itself; leave out the conversion to floats");
+  }
+  if (prepared != nullptr && prepared->side != config.data.image_size) {
+    refuse(data.sample_origin(0), " has an image of ", prepared->side.value(),
+           " pixels, but the model takes ", config.data.image_size.value(), " (data.image_size)");
+  }
+  if (prepared == nullptr && config.data.prepared) require_normalisation(config);
+}
+
+void require_normalisation(const Config& config) {
+  if (!config.data.prepared || (config.is_set("data.mean") && config.is_set("data.std"))) return;
+  refuse("this run's images were prepared in Python, and Cairn cannot see how; give it a Python ",
+         "dataset, or set data.mean, data.std and data.crop_pct to what the transform does");
+}
+
 void resolve_image_task(Config& config, const Dataset* train) {
   const int64_t usual = find_architecture(config).default_image_size;
   const Field* images = train != nullptr ? train->find_field(Field::Kind::kImage) : nullptr;
+  if (train != nullptr && find_task(config).uses("data.prepared")) {
+    config.data.prepared = train->find_field(kPreparedField) != nullptr;
+    if (config.data.prepared) leave_augmentation_to_python(config);
+  }
   resolve_image_settings(config, images != nullptr ? images->side.value_or(usual) : usual);
   if (train == nullptr) return;
   const AugmentConfig unset = Config().augment;

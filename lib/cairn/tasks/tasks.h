@@ -44,6 +44,9 @@ struct TaskFactory {
   /// `data.image_size`. `train` is null for a model that is already trained.
   std::function<void(Config& config, const Dataset* train)> resolve = nullptr;
 
+  /// Returns the named tensors that a sample has, for a task that takes those and no image.
+  std::function<std::vector<TensorDescription>(const Config& config)> tensors = nullptr;
+
   /// Returns the size at which `data.cache` keeps the images of a split. By default, or if it
   /// returns nothing, they are not cached.
   std::function<std::optional<CachedShape>(const Config& config, Split split)> cached_shape =
@@ -91,6 +94,12 @@ std::vector<std::string> image_keys();
 /// or else the model's.
 void resolve_image_task(Config& config, const Dataset* train);
 
+/// Refuses data whose images are not prepared as the run's are.
+void require_fitting_images(const Config& config, const Dataset& data);
+/// Refuses to prepare a picture for a run that has had its images from Python, unless the config
+/// says how.
+void require_normalisation(const Config& config);
+
 /// Describes an input of `data.image_size`, by those of the keys for images that the task uses.
 Json describe_square_input(const Config& config);
 
@@ -99,5 +108,6 @@ TaskFactory classification_task();
 TaskFactory multilabel_task();
 TaskFactory autoencoder_task();
 TaskFactory detection_task();
+TaskFactory custom_task();
 
 }  // namespace cairn

@@ -19,8 +19,12 @@ BestMetric::BestMetric(const Config& config, const Task& task) {
                       suggest(name_, names));
   }
   if (is_ema_only_ && !config.ema.decay) config.refuse_key("train.best_metric", "needs ema.decay");
-  is_lower_better_ =
-      std::ranges::find(metrics, name_, &Metric::name)->best == Metric::Best::kLowest;
+  const Metric::Best best = std::ranges::find(metrics, name_, &Metric::name)->best;
+  if (best == Metric::Best::kUnknown && !config.train.higher_is_better) {
+    config.refuse_key("train.best_metric", "is ", name_, ", which does not say whether more is ",
+                      "better; set train.higher_is_better to true or false");
+  }
+  is_lower_better_ = !config.train.higher_is_better.value_or(best == Metric::Best::kHighest);
 }
 
 bool BestMetric::counts(const std::string& field) const {

@@ -25,8 +25,8 @@ std::string nothing_fits(const MemoryPlan& plan) {
 void add_snapshot(MemoryPlan& plan, int64_t bytes, const Device& device, int64_t room) {
   const int64_t on_device = device.has_own_memory() ? 0 : bytes;
   plan.snapshot = bytes;
-  plan.background =
-      bytes > 0 && host_has_room_for(bytes + plan.shard_buffers) && plan.peak + on_device <= room;
+  plan.background = bytes > 0 && host_has_room_for(bytes + plan.shard_buffers + plan.workers) &&
+                    plan.peak + on_device <= room;
   if (!plan.background) return;
   plan.peak += on_device;
   for (PhaseMemory& phase : plan.phases) {
@@ -78,6 +78,13 @@ MemoryPlan plan_as_set(const Config& config, ProcessGroup& group, const RankCont
   plan.is_lower_bound = device.has_fallen_back(plan.micro_batch);
   plan.fits = plan.peak <= room && ((!has_failed && !plan.is_lower_bound) || room > free);
   plan.shard_buffers = shard_buffer_bytes(config, data);
+  plan.workers = worker_bytes(data, loader_options(config, 1, context.env.core_share()).workers,
+                              plan.micro_batch);
+  plan.has_room_for_workers =
+      plan.workers == 0 ||
+      host_has_room_for(context.env.local_world_size *
+                            (plan.workers + (device.has_own_memory() ? 0 : plan.peak)) -
+                        worker_bytes(data, 1, 0));
   if (group.is_leader()) add_snapshot(plan, replica.snapshot_bytes(), device, room);
   return plan;
 }
@@ -139,35 +146,40 @@ Json MemoryPlan::to_json() const {
   for (const PhaseMemory& phase : phases) rows.push_back(phase.to_json());
   return {{"peak_bytes", peak},
           {"limit_bytes", limit},
-          {"fits", fits},
+          {"fits", fits && has_room_for_workers},
           {"micro_batch", micro_batch},
           {"activation_checkpointing", recomputes},
           {"rehearsed", had_dry_run},
           {"largest_micro_batch", largest_micro_batch},
           {"snapshot_bytes", snapshot},
           {"shard_buffer_bytes", shard_buffers},
+          {"worker_bytes", workers},
           {"background_saves", background},
           {"phases", rows}};
 }
 
 std::string MemoryPlan::to_text() const {
-  return cat(memory_table(phases), "\n\nWith micro-batches of ", micro_batch,
-             recomputes ? " and activation checkpointing" : "", ", a rank peaks at ",
-             is_lower_bound ? "more than " : "", format_bytes(peak), ", which ",
-             fits ? "fits" : "does not fit", " in ", format_bytes(limit),
-             had_dry_run ? "; steps of that size were run.\n" : ".\n",
-             largest_micro_batch > 0
-                 ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
-                 : nothing_fits(*this),
-             shard_buffers == 0
-                 ? ""
-                 : cat("\nThe shards take up to ", format_bytes(shard_buffers),
-                       " of each rank's host memory beside that, which data.shuffle_window sets."),
-             snapshot == 0
-                 ? ""
-                 : cat("\nThe snapshot for background saves, ", format_bytes(snapshot),
-                       " of rank 0's host memory, ",
-                       background ? "fits." : "does not fit, so training waits for each save."));
+  return cat(
+      memory_table(phases), "\n\nWith micro-batches of ", micro_batch,
+      recomputes ? " and activation checkpointing" : "", ", a rank peaks at ",
+      is_lower_bound ? "more than " : "", format_bytes(peak), ", which ",
+      fits ? "fits" : "does not fit", " in ", format_bytes(limit),
+      had_dry_run ? "; steps of that size were run.\n" : ".\n",
+      largest_micro_batch > 0
+          ? cat("The largest micro-batch that fits is ", largest_micro_batch, ".")
+          : nothing_fits(*this),
+      shard_buffers == 0
+          ? ""
+          : cat("\nThe shards take up to ", format_bytes(shard_buffers),
+                " of each rank's host memory beside that, which data.shuffle_window sets."),
+      workers == 0 ? ""
+                   : cat("\nThe workers for Python take about ", format_bytes(workers),
+                         " of each rank's host memory beside that, which ",
+                         has_room_for_workers ? "fits." : "does not fit; lower data.workers."),
+      snapshot == 0 ? ""
+                    : cat("\nThe snapshot for background saves, ", format_bytes(snapshot),
+                          " of rank 0's host memory, ",
+                          background ? "fits." : "does not fit, so training waits for each save."));
 }
 
 MemoryPlan plan_memory(const Config& config, ProcessGroup& group, const RankContext& context,

@@ -27,6 +27,8 @@ struct MemoryPlan {
   bool background = false;  ///< Whether there is room for that. The peaks then count it.
 
   int64_t shard_buffers = 0;  ///< The host memory for blocks of shards, which the peaks leave out.
+  int64_t workers = 0;        ///< The same for the processes of Python datasets.
+  bool has_room_for_workers = true;  ///< On this host, for all of its ranks.
 
   Json to_json() const;
   /// The table and the verdict.

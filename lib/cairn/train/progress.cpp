@@ -7,11 +7,14 @@
 
 namespace cairn {
 
-Progress::Progress(int64_t samples, int64_t global_batch, int64_t epochs)
-    : global_batch_(global_batch), steps_per_epoch_(samples / global_batch), epochs_(epochs) {}
+Progress::Progress(int64_t samples, int64_t global_batch, int64_t epochs,
+                   std::optional<int64_t> max_steps)
+    : global_batch_(global_batch),
+      steps_per_epoch_(samples / global_batch),
+      batches_(max_steps.value_or(epochs * steps_per_epoch_)) {}
 
 int64_t Progress::steps_left() const {
-  return std::max<int64_t>(epochs_ * steps_per_epoch_ - batches_done_, 0);
+  return std::max<int64_t>(batches_ - batches_done_, 0);
 }
 
 void Progress::advance(bool non_finite) {

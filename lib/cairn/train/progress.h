@@ -13,12 +13,13 @@ namespace cairn {
 /// `batches_done` equals `step`, unless a resume has changed the batch size or the dataset.
 class Progress final : public Stateful {
  public:
-  /// A run at step 0, on a dataset of `samples`.
-  Progress(int64_t samples, int64_t global_batch, int64_t epochs);
+  /// A run at step 0, on a dataset of `samples`. It ends after the epochs, or after `max_steps`.
+  Progress(int64_t samples, int64_t global_batch, int64_t epochs,
+           std::optional<int64_t> max_steps = {});
 
   /// The number of steps made so far, including skipped steps.
   int64_t step() const { return step_; }
-  /// The step with which the last epoch ends.
+  /// The step with which the run ends.
   int64_t last_step() const { return step_ + steps_left(); }
   int64_t steps_left() const;
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
@@ -53,7 +54,7 @@ class Progress final : public Stateful {
  private:
   int64_t global_batch_;
   int64_t steps_per_epoch_;
-  int64_t epochs_;
+  int64_t batches_;  ///< In the whole run.
   int64_t step_ = 0;
   int64_t batches_done_ = 0;
   int64_t non_finite_in_a_row_ = 0;

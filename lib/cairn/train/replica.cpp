@@ -18,7 +18,8 @@ StateBytes measure_state(const TrainState& state, at::Device device) {
   for (const auto& bucket : state.gradients.buckets()) {
     gradients += total_bytes(bucket.parameters);
   }
-  return {.parameters = on_device(state.model),
+  return {.parameters =
+              on_device(state.model) + total_bytes(without_names(state.model.frozen_tensors())),
           .gradients = gradients,
           .optimizer = on_device(*state.optimizer),
           .ema = state.ema ? on_device(*state.ema) : 0};
@@ -35,6 +36,7 @@ Replica::Replica(const Config& config, ProcessGroup& group, const RankContext& c
     : config_(config),
       device_(*context.device),
       tracker_(tracker),
+      cores_(context.env.core_share()),
       task_(find_task(config).make(config, data.classes, device_.where())),
       blank_source_(task_->source(*data.train, Split::kTraining)),
       state_(config, data, device_.where(), context.layout.ranks),
@@ -98,7 +100,7 @@ MemoryEstimator Replica::make_estimator() {
       return validator.batch_size_for(micro_batch);
     };
   }
-  workload.prefetch = config_.data.prefetch;
+  workload.prefetch = loader_options(config_, 1, cores_).prefetch;
   workload.state = measure_state(state_, device_.where());
   workload.transfer_bytes =
       device_.has_own_memory() ? 0 : largest_chunk_bytes(state_.model.tensors());

@@ -42,6 +42,7 @@ class Replica {
   const Config& config_;
   Device& device_;
   MemoryTracker& tracker_;
+  int cores_;
   std::unique_ptr<Task> task_;
   std::unique_ptr<SampleSource> blank_source_;
   TrainState state_;

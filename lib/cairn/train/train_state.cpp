@@ -17,10 +17,11 @@ TrainState::TrainState(const Config& config, const Splits& data, at::Device devi
       gradients(model.table(), ranks),
       optimizer(make_optimizer(model, config)),
       callbacks(config),
-      progress(data.train->size(), config.train.global_batch, config.total_epochs()) {
+      progress(data.train->size(), config.train.global_batch, config.total_epochs(),
+               config.train.max_steps) {
   if (config.ema.decay) {
     ema.emplace(model.table(), config.ema, [&](at::Device place) {
-      return Model(config, count_outputs(config, data.classes), place);
+      return Model(config, count_outputs(config, data.classes), place, &model);
     });
   }
   updater = make_updater(model, gradients, *optimizer, ema ? &*ema : nullptr);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cairn/config/python_name.h"
 #include "cairn/core/log.h"
 #include "cairn/launch/failure_report.h"
 #include "cairn/launch/stop_signal.h"
@@ -54,9 +55,12 @@ void Trainer::allocate(const Inputs& inputs) {
   batch_size_finder_->choose(/*is_fresh=*/!checkpoint,
                              /*may_shrink=*/!checkpoint || request_.allow_changes);
   group_.on_leader([this] { replica_->allocate_snapshot(); });
+  int64_t frozen = 0;
+  for (const NamedTensor& named : state().model.frozen_tensors()) frozen += named.tensor.numel();
   log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
-            " parameters, ", config_.optimizer.name, " at a rate of ", config_.optimizer.lr.value(),
-            ", ", config_.train.precision, state().ema ? ", EMA" : "");
+            " parameters, ", frozen == 0 ? "" : cat("of which ", frozen, " are frozen, "),
+            config_.optimizer.name, " at a rate of ", config_.optimizer.lr.value(), ", ",
+            config_.train.precision, state().ema ? ", EMA" : "");
   log::info(
       "task: ", config_.task, ", with ",
       state().model.has(Function::kLoss) ? "the model's own loss" : replica_->task().loss_name());
@@ -117,16 +121,17 @@ void Trainer::announce_plan() const {
                   : "to put them to work, raise train.global_batch",
               is_under_way() ? " and --allow-changes, which makes it another run" : "");
   }
-  log::info(
-      "schedule: ", config_.schedule.name, ", ", counted(config_.total_epochs(), "epoch"), " of ",
-      counted(progress().steps_per_epoch(), "step"), ", ", progress().steps_left(), " to go, with ",
-      counted(loader_options(config_, 1, group_.env().core_share()).workers, "loader thread"));
+  log::info("schedule: ", config_.schedule.name, ", ", counted(config_.total_epochs(), "epoch"),
+            " of ", counted(progress().steps_per_epoch(), "step"), ", ", progress().steps_left(),
+            " to go, with ",
+            counted(loader_options(config_, 1, group_.env().core_share()).workers,
+                    PythonName::parse(config_.data.train) ? "worker" : "loader thread"));
 }
 
 void Trainer::compare_rates(const Checkpoint& checkpoint) const {
   const Config saved = checkpoint.config();
   const int64_t samples = checkpoint.manifest.run.data.train.value().samples;
-  Progress former(samples, saved.train.global_batch, saved.total_epochs());
+  Progress former(samples, saved.train.global_batch, saved.total_epochs(), saved.train.max_steps);
   former.restore(checkpoint.manifest.progress());
   // A run that has finished has no next step, so its last one stands for that.
   const double before = Schedule(schedule_options(saved), former.steps_per_epoch())
@@ -274,7 +279,8 @@ void Trainer::end_step(const StepOutcome& outcome, double lr, double seconds) {
   untimed.erase("samples_per_s");  // It differs between ranks and between runs.
   state().callbacks.on_step_end(progress(), state().model, untimed);
   const bool diverges = !outcome.skipped && state().loss_trend.note(outcome.loss);
-  progress().set_validation_pending(progress().at_epoch_end() && replica_->validator());
+  const bool is_due = progress().at_epoch_end() || progress().steps_left() == 0;
+  progress().set_validation_pending(is_due && replica_->validator());
   state().is_consistent = true;
 
   events().write(event);

@@ -23,6 +23,12 @@ auto evaluating(Model& model, Device& device, const Config& config, const Batch&
   return result;
 }
 
+/// Returns null for rows that the host has yet to work out.
+const at::Tensor* ready_rows(const EvalRows& rows) {
+  const auto* const recorded = std::get_if<RecordedRows>(&rows);
+  return recorded != nullptr ? &recorded->rows : std::get_if<at::Tensor>(&rows);
+}
+
 }  // namespace
 
 Validator::Validator(const Config& config, ProcessGroup& group, Device& device, const Task& task,
@@ -50,7 +56,7 @@ EvalRows Validator::eval_step(Model& model, const Batch& batch) const {
       evaluating(model, device_, config_, batch, [&] { return task_.eval_step(model, batch); });
   // Copying them into the table would broadcast some other shapes without a word.
   const std::array wanted{batch.front().size(0), task_.eval_width()};
-  if (const auto* ready = std::get_if<at::Tensor>(&rows);
+  if (const at::Tensor* const ready = ready_rows(rows);
       ready != nullptr && ready->sizes() != at::IntArrayRef(wanted)) {
     refuse("the task's eval_step returned ", ready->sizes(), ", but must return ",
            at::IntArrayRef(wanted), ": eval_width numbers for each sample");
@@ -73,7 +79,11 @@ void Validator::evaluate_batch(Model& model, const Batch& batch, int64_t plane,
   const at::Tensor rows = table_[plane].narrow(0, samples.first, samples.size);
   rows.select(1, 0).copy_(batch.back());
   EvalRows found = eval_step(model, batch);
-  if (const auto* ready = std::get_if<at::Tensor>(&found)) {
+  if (auto* recorded = std::get_if<RecordedRows>(&found);
+      recorded != nullptr && !recorded->record.empty()) {
+    records_.at(static_cast<size_t>(plane)).push_back(std::move(recorded->record));
+  }
+  if (const at::Tensor* const ready = ready_rows(found)) {
     rows.slice(1, 1).copy_(*ready);
     return;
   }
@@ -121,6 +131,7 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
   bool aborted = false;
   const auto watch = [&] { return aborted = aborted || should_abort(); };
   results_.reset();
+  records_ = {};
   group_.all_or_none([&] {
     table_.zero_();
     std::vector<HostRows> on_host;
@@ -138,11 +149,27 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
   });
   if (group_.any(aborted)) return nullptr;
   group_.all_reduce(results_);  // Of each row, all ranks but one have zeros.
+  if (group_.any(!records_.front().empty())) gather_records();
   Json event = score(step);
   if (device_.has_own_memory() && group_.any(fell_back_)) {
     event["kernel_fallback"] = true;
   }
   return event;
+}
+
+void Validator::gather_records() {
+  const auto rounds = static_cast<size_t>(
+      divide_up(BatchPlan(data_.size(), loader_->capacity()).count(), group_.size()));
+  for (int64_t plane = 0; plane < results_.size(0); ++plane) {
+    std::vector<std::string>& all = records_.at(static_cast<size_t>(plane));
+    std::vector<std::string> own = std::exchange(all, {});
+    own.resize(rounds);
+    for (std::string& record : own) {
+      for (std::string& found : group_.gather(std::exchange(record, {}))) {
+        if (group_.is_leader() && !found.empty()) all.push_back(std::move(found));
+      }
+    }
+  }
 }
 
 Json Validator::score(int64_t step) {
@@ -154,23 +181,33 @@ Json Validator::score(int64_t step) {
   if (valid_.empty()) refuse("no validation image can be decoded; run `cairn data check`");
   Json event = {{"event", "eval"}, {"step", step}, {"samples", valid_.size()}};
   const std::vector<Metric> names = task_.metric_specs();
-  for (const int64_t plane : {0, 1}) {
-    const std::vector<double> values =
-        plane < results_.size(0) ? task_.metrics(outputs(plane == 1)) : std::vector<double>();
-    if (plane < results_.size(0) && (names.empty() || values.size() != names.size())) {
-      refuse("the task has ", counted(std::ssize(names), "metric spec"), " and ",
-             counted(std::ssize(values), "metric"),
-             ", but needs as many of each, and at least one");
+  const at::Tensor values = at::zeros({results_.size(0), std::ssize(names)}, at::kDouble);
+  group_.on_leader([&] {
+    for (int64_t plane = 0; plane < results_.size(0); ++plane) {
+      const std::vector<double> found = task_.metrics(outputs(plane == 1));
+      if (names.empty() || found.size() != names.size()) {
+        refuse("the task has ", counted(std::ssize(names), "metric spec"), " and ",
+               counted(std::ssize(found), "metric"),
+               ", but needs as many of each, and at least one");
+      }
+      std::ranges::copy(found, row_of<double>(values, plane));
     }
+  });
+  group_.broadcast_tensor(values);
+  for (const int64_t plane : {0, 1}) {
     for (size_t i = 0; i < names.size(); ++i) {
-      event[(plane == 0 ? "" : "ema_") + names[i].name] = values.empty() ? Json() : Json(values[i]);
+      event[(plane == 0 ? "" : "ema_") + names[i].name] =
+          plane < values.size(0) ? Json(row_of<double>(values, plane)[i]) : Json();
     }
   }
   return event;
 }
 
 EvalOutputs Validator::outputs(bool of_ema) const {
-  return {.data = data_, .rows = results_[of_ema ? 1 : 0].slice(1, 1), .valid = valid_};
+  return {.data = data_,
+          .rows = results_[of_ema ? 1 : 0].slice(1, 1),
+          .valid = valid_,
+          .records = records_.at(of_ema ? 1 : 0)};
 }
 
 void Validator::add_details(Json& event) const {

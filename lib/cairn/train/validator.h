@@ -64,6 +64,8 @@ class Validator {
                       const std::function<bool()>& should_abort, std::vector<HostRows>& on_host);
   /// Starts loading those batches, whose samples are `step` apart in the dataset.
   void start(const std::vector<MicroBatch>& shard, int64_t step);
+  /// Brings the records of all ranks to rank 0, a batch from each at a time.
+  void gather_records();
   Json score(int64_t step);
 
   const Config& config_;
@@ -76,6 +78,8 @@ class Validator {
   at::Tensor table_;
   at::Tensor results_;  ///< The whole table of the last run, on the host.
   std::vector<int64_t> valid_;
+  /// For each plane, this rank's records, and after the run rank 0 has those of all ranks.
+  std::array<std::vector<std::string>, 2> records_;
   bool fell_back_ = false;
   bool has_pictures_ = true;  ///< Until the task has given none.
 };

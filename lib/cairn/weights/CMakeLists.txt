@@ -1,3 +1,3 @@
 cairn_folder(weights
-  SOURCES adapt.cpp detectors.cpp load.cpp published.cpp settings.cpp
+  SOURCES adapt.cpp detectors.cpp frozen.cpp load.cpp published.cpp settings.cpp
   PUBLIC cairn_hub cairn_tasks)

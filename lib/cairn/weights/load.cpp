@@ -8,7 +8,9 @@
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/core/log.h"
 #include "cairn/formats/safetensors.h"
+#include "cairn/models/model_file.h"
 #include "cairn/weights/adapt.h"
+#include "cairn/weights/frozen.h"
 #include "cairn/weights/published.h"
 
 namespace cairn {
@@ -193,7 +195,10 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
   if (is_published_model(files, source)) {
     path = published_weights(files, source);
   } else if (files.is_folder(path) || is_best_without_link(files, path)) {
-    return open_saved_weights(files, path, ema).second;
+    auto [checkpoint, weights] = open_saved_weights(files, path, ema);
+    Config config = checkpoint.config();
+    if (const auto run = run_folder_of(files, checkpoint)) recover_model_file(files, config, *run);
+    return with_frozen_weights(std::move(weights), checkpoint, config);
   }
   if (!TorchFile::has_signature(read_start(*files.open(path), 32))) {
     if (ema) refuse(source, " has only one set of weights, and no EMA");
@@ -210,9 +215,9 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
 }
 
 void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
-                  const Stateful& network, const std::string& head, const HeadClasses& classes) {
+                  const Model& network, const std::string& head, const HeadClasses& classes) {
   const NamedTensors into = network.tensors();
-  const NamedTensors known = network.for_file(into);
+  const NamedTensors known = network.state_dict();
   std::unique_ptr<TensorFile> file;
   std::string choices;
   group.on_leader([&] {
@@ -236,6 +241,7 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
       });
     }
     use_other_names(*file, into, known);
+    require_same_frozen(*file, network.frozen_tensors());
     choices = choose_tensors(*file, into, known,
                              replaceable_part(*file, into, head, classes.prefix), classes);
   });

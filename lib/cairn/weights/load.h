@@ -6,6 +6,7 @@
 #include "cairn/config/config.h"
 #include "cairn/dist/process_group.h"
 #include "cairn/formats/torch_file.h"
+#include "cairn/models/model.h"
 
 // Weights from elsewhere, to start a run with.
 namespace cairn {
@@ -34,8 +35,7 @@ struct HeadClasses {
 /// classes. If both lists of classes are known and differ, only the rows of shared classes are
 /// taken.
 void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
-                  const Stateful& network, const std::string& head,
-                  const HeadClasses& classes = {});
+                  const Model& network, const std::string& head, const HeadClasses& classes = {});
 
 /// Opens the weights of a run folder or a checkpoint. Only their own file is verified.
 std::pair<Checkpoint, std::unique_ptr<TensorFile>> open_saved_weights(FileSystem& files,

@@ -23,6 +23,8 @@ DatasetFormat coco_format();
 DatasetFormat label_files_format();
 /// Tar or Parquet shards: a folder, a file, a pattern, or a list of those.
 DatasetFormat shards_format();
+/// A map-style dataset that a Python file defines, as FILE.py:NAME.
+DatasetFormat python_format();
 /// Several sources as one: a list of paths, or those that a YOLO data.yaml or a Darknet .data
 /// names.
 DatasetFormat source_list_format();

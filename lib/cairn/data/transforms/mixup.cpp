@@ -8,6 +8,17 @@
 #include "cairn/core/random.h"
 
 namespace cairn {
+namespace {
+
+at::Tensor floats_of(const at::Tensor& images) {
+  return images.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+}
+
+at::Tensor like(const at::Tensor& images, const at::Tensor& blend) {
+  return images.is_floating_point() ? blend : blend.round_().to(at::kByte);
+}
+
+}  // namespace
 
 std::vector<float> Mix::numbers() const {
   const auto values = std::to_array<double>(
@@ -43,9 +54,8 @@ MixedImages mix_images(const at::Tensor& images, const AugmentConfig& augment,
                            augment, random_key);
   if (mix.lam == 1) return {.images = images};
   if (mix.blend < 1) {
-    const at::Tensor sum =
-        images.to(at::kFloat).mul_(mix.blend).add_(images.flip(0), 1 - mix.blend);
-    return {.images = sum.round_().to(at::kByte), .lam = mix.lam};
+    const at::Tensor sum = floats_of(images).mul_(mix.blend).add_(images.flip(0), 1 - mix.blend);
+    return {.images = like(images, sum), .lam = mix.lam};
   }
   const at::Tensor mixed = images.clone();
   const at::Tensor box = mixed.slice(1, mix.top, mix.bottom).slice(2, mix.left, mix.right);
@@ -63,8 +73,8 @@ at::Tensor mix_images(const at::Tensor& images, const at::Tensor& numbers) {
                                 .logical_and(is_between(2, Mix::kLeft, Mix::kRight).view({-1, 1}));
   const at::Tensor partners = images.flip(0);
   const at::Tensor sum =
-      images.to(at::kFloat).mul_(numbers[Mix::kOwn]).addcmul_(partners, numbers[Mix::kPartner]);
-  return partners.where(is_cut, sum.round_().to(at::kByte));
+      floats_of(images).mul_(numbers[Mix::kOwn]).addcmul_(partners, numbers[Mix::kPartner]);
+  return partners.where(is_cut, like(images, sum));
 }
 
 }  // namespace cairn
