@@ -52,6 +52,15 @@ def test_a_stop_does_not_wait_for_a_frozen_rank(project, silent):
     assert_last_step_is_saved(project, UNSAVED, lost=silent == 0)
 
 
+def test_a_stop_ends_well_if_the_frozen_rank_0_has_saved_the_last_step(project):
+    slow = ["checkpoint.every_steps=1", "data.image_size=256", "train.global_batch=100"]
+    launcher = project.start_training("run", *UNSAVED, *slow, ranks=2, until_step=1)
+    wait_until(project.folder("run").steps, "a checkpoint")
+    os.kill(ranks_of(launcher)[0], signal.SIGSTOP)
+    launcher.terminate()
+    assert "saved all the same" in project.finish(launcher, code=75).stderr
+
+
 @pytest.mark.parametrize("silent", [0, 1])
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_silent_node_is_noticed_long_before_the_timeout(project, silent, stops):

@@ -342,7 +342,9 @@ bool Checkpointer::rescue(const std::exception_ptr& error, bool is_whole) {
         save_at_once(request, 0);
       }
     }
-    if (!output_.is_writer() || has_finished_) return false;
+    // Rank 0 may have saved this very step before it was lost.
+    if (!output_.is_writer()) return is_alone && stop_requested() && output_.has_checkpoint(step);
+    if (has_finished_) return false;
     finish_alone();
     return step == saved_step_;
   } catch (const LostClaimError& lost) {

@@ -1,5 +1,7 @@
 #include "cairn/train/output/run_output.h"
 
+#include <algorithm>
+
 #include "cairn/launch/restart_note.h"
 #include "cairn/train/output/prepare_folder.h"
 #include "cairn/train/output/writer_election.h"
@@ -45,6 +47,10 @@ void RunOutput::leave_note(int64_t saved_step) const {
     leave_restart_note(
         {.run_folder = config_.output, .saved_step = saved_step, .job = Claim::job_of(mark_)});
   }
+}
+
+bool RunOutput::has_checkpoint(int64_t step) const {
+  return std::ranges::count(folder_->steps(), step) > 0;
 }
 
 bool RunOutput::take_over() {

@@ -24,6 +24,9 @@ class RunOutput {
   RunFolder& folder() const { return *folder_; }
   CheckpointStore& store() const { return *store_; }
 
+  /// Whether the run folder has that step's checkpoint, whoever has written it.
+  bool has_checkpoint(int64_t step) const;
+
   /// For a rank other than 0 that has lost contact. Returns whether it is now the one that writes,
   /// with logs that are complete. It makes no collective.
   bool take_over();
