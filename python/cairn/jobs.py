@@ -1,7 +1,7 @@
 """Traces a module that takes named tensors and returns its own loss."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -170,7 +170,7 @@ class Job:
             results["weight"] = entropies.weight_of(loss)
         for name, value in results.items():
             if isinstance(value, int | float | torch.SymInt | torch.SymFloat):
-                results[name] = loss.new_zeros((), dtype=torch.float32) + value
+                results[name] = loss.new_zeros((), dtype=torch.float32) + cast(float, value)
         results["loss"] = loss.reshape(())
         if isinstance(results["weight"], Tensor):
             results["weight"] = results["weight"].reshape(())

@@ -281,3 +281,17 @@ def texts():
     assert run.column("loss") == pytest.approx([model(**batch).loss.item()], 1e-5)
     assert len(predictions(project, "run", "job.py:texts")) == 40
     project.cairn("export", "run", "-o", "job.onnx")
+
+
+class Choosy(nn.Linear):
+    """It fails on a batch of zeros."""
+
+    def forward(self, x, y):
+        return super().forward(x)[x.abs() > 0].max() + (y * 0).sum()
+
+
+@pytest.mark.long
+def test_the_dry_runs_that_choose_the_micro_batch_get_real_samples(project):
+    cairn.save_model(Choosy(3, 3), "job.pt2", {"x": torch.randn(2, 3), "y": torch.ones(2)})
+    write_job(project)
+    assert project.train("run", "train.micro_batch=auto").steps() == [8]

@@ -363,3 +363,20 @@ print("the end")
     (scores,) = project.folder("run").events("eval")
     rows = torch.randn(7, 3, generator=torch.Generator().manual_seed(7))
     assert (scores["samples"], scores["mean"]) == (7, (rows[:, 0] > 0).float().mean().item())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("named", [False, True])
+def test_validation_labels_follow_the_names_of_the_training_classes_if_it_has_any(project, named):
+    code = f"""
+        class Shades(Numbers):
+            def __getitem__(self, index):
+                return torch.full((3, 8, 8), index % 2 - 0.5), self.order[index % 2]
+        train_set, val_set = Shades(), Shades(10)
+        train_set.order, val_set.order = (0, 1), {(1, 0) if named else (0, 1)}
+        train_set.classes = {["dark", "bright"] if named else None}
+        val_set.classes = ["{"bright" if named else "1"}", "{"dark" if named else "0"}"]
+    """
+    write_job(project, code, val=True)
+    run = project.train("run", SMALLNET, "train.epochs=8", "train.micro_batch=24")
+    assert run.column("top1", "eval")[-1] == 100

@@ -11,6 +11,12 @@
 
 namespace cairn {
 
+Batch SampleSource::for_dry_run(Device& device, int64_t size) const {
+  Batch batch = allocate(device, size);
+  for (const at::Tensor& part : batch) part.zero_();
+  return batch;
+}
+
 Loader::Options loader_options(const Config& config, int64_t capacity, int cores) {
   constexpr int kMaxAutoWorkers = 32;
   const int64_t workers = config.data.workers.value_or(std::clamp(cores, 1, kMaxAutoWorkers));

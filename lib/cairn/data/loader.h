@@ -23,6 +23,8 @@ class SampleSource {
   virtual ~SampleSource() = default;
   /// Staging buffers for `capacity` samples.
   virtual Batch allocate(Device& device, int64_t capacity) const = 0;
+  /// Returns such buffers with samples for a dry run, which by default are zeros.
+  virtual Batch for_dry_run(Device& device, int64_t size) const;
   /// Returns how many samples `load` is to get at a time.
   virtual int64_t samples_per_load() const { return 4; }
   /// Fills the rows from `first_row` on. It is called from several threads at once, for different

@@ -11,12 +11,6 @@ namespace cairn {
 MemoryEstimator::MemoryEstimator(Workload workload, Device& device, MemoryTracker& tracker)
     : workload_(std::move(workload)), device_(device), tracker_(tracker) {}
 
-Batch MemoryEstimator::blank_batch(int64_t size) const {
-  Batch zeros = workload_.source->allocate(device_, size);
-  for (const at::Tensor& tensor : zeros) tensor.zero_();
-  return zeros;
-}
-
 bool MemoryEstimator::attempt(int64_t size, const std::function<void()>& passes) {
   bool fits = true;
   try {
@@ -48,9 +42,9 @@ bool MemoryEstimator::dry_run(int64_t size) {
   int64_t resident = 0;
   int64_t peak_held = 0;
   const auto passes = [&] {
-    const Batch zeros = blank_batch(size);
-    bytes_per_sample_ = total_bytes(zeros) / size;
-    const Batch batch = device_.upload(zeros)->take();
+    const Batch host = workload_.source->for_dry_run(device_, size);
+    bytes_per_sample_ = total_bytes(host) / size;
+    const Batch batch = device_.upload(host)->take();
     if (workload_.autotunes) {
       workload_.train(batch);
       if (workload_.validate) workload_.validate(batch);
@@ -79,10 +73,10 @@ bool MemoryEstimator::dry_run(int64_t size) {
 
 MemoryEstimator::Peaks MemoryEstimator::run_as_planned(int64_t micro_batch) {
   const int64_t val_batch = workload_.validate ? workload_.val_batch_for(micro_batch) : 0;
-  const Batch zeros = blank_batch(std::max(micro_batch, val_batch));
+  const Batch host = workload_.source->for_dry_run(device_, std::max(micro_batch, val_batch));
   const auto upload = [&](int64_t size) {
     Batch rows;
-    for (const at::Tensor& tensor : zeros) rows.push_back(tensor.narrow(0, 0, size));
+    for (const at::Tensor& tensor : host) rows.push_back(tensor.narrow(0, 0, size));
     return device_.upload(rows)->take();
   };
   const int64_t smaller = smaller_beside(micro_batch);

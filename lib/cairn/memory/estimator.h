@@ -31,7 +31,7 @@ struct Workload {
   int64_t transfer_bytes = 0;
 };
 
-/// Predicts a run's memory at any micro-batch, from passes over a few small batches of zeros. The
+/// Predicts a run's memory at any micro-batch, from passes over a few small batches. The
 /// run's state must be built, and its loaders not.
 ///
 /// On a GPU that is only an estimate: workspaces are chosen for each shape, and the allocator
@@ -79,7 +79,6 @@ class MemoryEstimator {
   /// The other size of micro-batch, where that one does not divide the global batch evenly.
   int64_t smaller_beside(int64_t micro_batch) const;
   bool needs_other_kernels(int64_t micro_batch) const;
-  Batch blank_batch(int64_t size) const;
   Peaks run_as_planned(int64_t micro_batch);
 
   Workload workload_;

@@ -1,5 +1,6 @@
 #include "cairn/tasks/task.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -37,6 +38,24 @@ class TaskSamples final : public SampleSource {
       batch.push_back(device.staging_buffer(part.sizes, part.type));
     }
     batch.push_back(device.staging_buffer({capacity}, at::kByte));
+    return batch;
+  }
+
+  // A job may not take zeros, or may do less with them, so it gets copies of a real sample.
+  Batch for_dry_run(Device& device, int64_t size) const override {
+    Batch batch = SampleSource::for_dry_run(device, size);
+    if (python_ == nullptr || specs_.front().field.empty()) return batch;
+    const Draw draw = python_->draw(std::array{python_->unaugmented(0), python_->unaugmented(0)});
+    for (size_t part = 0; part < specs_.size(); ++part) {
+      const at::Tensor row = draw.batch_of(specs_[part].field)[0];
+      if (row.numel() == 0) continue;
+      at::Tensor repeated = row;
+      for (int64_t axis = 0; axis < row.dim(); ++axis) {
+        const at::Tensor places = at::arange(batch[part].size(axis + 1), at::kLong);
+        repeated = repeated.index_select(axis, places.remainder(row.size(axis)));
+      }
+      batch[part].copy_(repeated);
+    }
     return batch;
   }
 

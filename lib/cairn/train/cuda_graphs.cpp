@@ -8,11 +8,11 @@ namespace cairn {
 
 void CudaGraphCache::record(Device& device, const SampleSource& source, int64_t size, size_t draws,
                             int64_t results, const Passes& passes) {
-  Recording made{.batch = source.allocate(device, size),
+  Recording made{.batch = source.for_dry_run(device, size),
                  .numbers = at::zeros({static_cast<int64_t>(draws) + 1}, device.where()),
                  .loss = at::zeros({results}, device.where()),
                  .replay = {}};
-  for (at::Tensor& part : made.batch) part = part.zero_().to(device.where());
+  for (at::Tensor& part : made.batch) part = part.to(device.where());
   made.replay =
       device.capture([passes, batch = made.batch, numbers = made.numbers, loss = made.loss] {
         const at::Tensor found = passes(batch, numbers.slice(0, 0, -1), numbers[-1]);

@@ -70,8 +70,8 @@ void TrainStep::dry_run(const Batch& batch) {
 
 void TrainStep::check_model() {
   constexpr int64_t kSamples = 2;
-  Batch batch = task_.source(data_, Split::kTraining)->allocate(device_, kSamples);
-  for (at::Tensor& part : batch) part = part.zero_().to(device_.where());
+  Batch batch = task_.source(data_, Split::kTraining)->for_dry_run(device_, kSamples);
+  for (at::Tensor& part : batch) part = part.to(device_.where());
   if (!state_.model.flaw().empty()) refuse(state_.model.flaw());
   const AutocastScope autocast(device_.where().type(), config_.train.precision);
   state_.model.set_frozen(true);  // Only the head then keeps its activations.

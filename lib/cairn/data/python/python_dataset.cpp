@@ -28,6 +28,12 @@ class BareDataset final : public Dataset {
   int64_t size_;
 };
 
+ClassList numbered_classes(size_t count) {
+  ClassList classes;
+  for (size_t number = 0; number < count; ++number) classes.push_back(cat(number));
+  return classes;
+}
+
 void require_fitting_keys(const DatasetSource& source) {
   const Config& config = source.config;
   if (source.is_part) {
@@ -106,7 +112,9 @@ std::vector<Field> PythonDataset::image_fields() const {
 ClassList PythonDataset::choose_classes(const DatasetSource& source) {
   const ClassList own = source.class_names ? read_named_class_file(source).names
                                            : workers_.description().at("classes").get<ClassList>();
-  if (!own.empty() && !source.classes.empty() && !source.is_for_prediction) {
+  // Training data that has no names for its classes may still number them as this does.
+  const bool shares_numbers = source.classes == numbered_classes(own.size());
+  if (!own.empty() && !source.classes.empty() && !source.is_for_prediction && !shares_numbers) {
     class_of_ = map_classes(own, source.classes, source.path);
     return source.classes;
   }
@@ -124,7 +132,7 @@ ClassList PythonDataset::choose_classes(const DatasetSource& source) {
         }
       }
     }
-    for (size_t number = 0; number < count; ++number) classes.push_back(cat(number));
+    classes = numbered_classes(count);
   }
   class_of_.resize(classes.size());
   std::iota(class_of_.begin(), class_of_.end(), 0);
