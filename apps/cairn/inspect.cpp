@@ -40,8 +40,9 @@ void print_summary(const Checkpoint& checkpoint) {
   print_row("layout", counted(layout.ranks, "rank"), " on ", layout.hardware, ", ",
             counted(layout.threads, "thread"), ", micro-batch ", layout.micro_batch);
   print_row("build", layout.build);
-  for (const auto& [name, file] : manifest.files)
+  for (const auto& [name, file] : manifest.files) {
     print_row(name, "xxh3 ", file.xxh3, ", ", format_bytes(file.bytes));
+  }
 }
 
 ExitCode inspect(const Path& path, bool as_json) {

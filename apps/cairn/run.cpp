@@ -141,9 +141,10 @@ Subcommand add_run(CLI::App& app) {
             args->options.nodes = count_nodes(args->nodes);
             take_defaults_from_slurm(*parser, args->options);
             if (const auto grace_s = args->options.grace_period_s;
-                grace_s && command.front() == "train")
+                grace_s && command.front() == "train") {
               command.insert(command.begin() + 1,
                              cat("--set=checkpoint.grace_period_s=", *grace_s));
+            }
             command.insert(command.begin(), own_program());
             if (command[1] == "doctor") return launch_doctor(args->options, command);
             return launch(args->options, command);

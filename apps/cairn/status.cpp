@@ -47,8 +47,9 @@ Subcommand add_status(CLI::App& app) {
             if (source->config_file || !source->overrides.empty()) {
               runs->push_back(read_given_config(standard_file_system(), *source).output);
             }
-            if (runs->empty())
+            if (runs->empty()) {
               refuse("name a run folder, or with -c the config whose output it is");
+            }
             ExitCode code = ExitCode::kDone;
             for (const std::string& run : *runs) {
               try {

@@ -47,10 +47,12 @@ ExitCode verify(const Path& path) {
     }
   }
   const int64_t damaged_checkpoints = damaged;
-  if (newest && location.run_folder)
+  if (newest && location.run_folder) {
     report(find_damage_in_model_file(files, newest->config(), *location.run_folder));
-  if (newest && !location.checkpoint)
+  }
+  if (newest && !location.checkpoint) {
     report(find_damage_in_metrics(files, location.run_folder.value_or(path), *newest));
+  }
   std::cout.flush();
   if (damaged > 0) {
     fail("found damage in ", damaged_checkpoints, " of ",

@@ -19,8 +19,9 @@ TEST_CASE("typed collectives give every rank the same answer") {
                                              group.gather(bytes).at(1) == "\xff"};
   });
   REQUIRE(join(errors, "").empty());
-  for (const Json& answer : answers)
+  for (const Json& answer : answers) {
     REQUIRE(answer.dump() == "[true,false,-3,[0,4],[0.0,0.5,1.0],true,true]");
+  }
 }
 
 TEST_CASE("one rank's error is thrown on all, and comes before a lack of memory") {

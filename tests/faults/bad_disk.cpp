@@ -52,8 +52,9 @@ class BadDisk {
       std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(argument_)));
     }
     if (mode_ == "stuck" && path.filename() == "manifest.json" &&
-        path.string().find(argument_) != std::string::npos)
+        path.string().find(argument_) != std::string::npos) {
       std::this_thread::sleep_for(std::chrono::hours(1));
+    }
     // The logs' lines are the only changes that overlap a save's.
     const bool is_log = path.filename() == "metrics.jsonl" || path.extension() == ".cairn";
     if (power_ && (operation != "append" || !is_log)) {

@@ -38,9 +38,9 @@ at::Tensor detector_loss(const Config& config, Model& model, const at::Tensor& i
                                                     .height = images.size(2),
                                                     .device = at::kCPU});
   Batch targets;
-  for (auto [sizes, type] : detector->target_spec()) {
-    sizes.insert(sizes.begin(), images.size(0));
-    targets.push_back(at::empty(sizes, type));
+  for (Task::TensorSpec& spec : detector->target_spec()) {
+    spec.sizes.insert(spec.sizes.begin(), images.size(0));
+    targets.push_back(at::empty(spec.sizes, spec.type));
   }
   std::vector<std::vector<Box>> objects(static_cast<size_t>(images.size(0)));
   for (int64_t i = 0; i < labels.size(0); ++i) {
@@ -103,8 +103,9 @@ NamedTensors probe_batches(Config config, int64_t epochs) {
                        const std::function<SampleRef(int64_t)>& sample_at) {
     const auto source = task->source(*data, split);
     Batch batch = source->allocate(*device, data->size());
-    for (int64_t row = 0; row < data->size(); ++row)
+    for (int64_t row = 0; row < data->size(); ++row) {
       source->load(std::array{sample_at(row)}, *device, batch, row);
+    }
     results.push_back(
         {.name = name + ".images", .tensor = Normaliser(config.data, at::kCPU)(batch[0])});
     results.push_back({.name = name + ".labels", .tensor = batch[1]});

@@ -92,8 +92,9 @@ std::string describe_toy_run(const Path& run) {
     text += cat(step, ":", weight.item<float>(), checkpoint.manifest.run.agreed ? " " : "? ");
   }
   text += "logged ";
-  for (const Json& event : read_results(files, run / kMetricsName, 1, 100))
+  for (const Json& event : read_results(files, run / kMetricsName, 1, 100)) {
     text += cat(event.at("step"));
+  }
   return text;
 }
 

@@ -151,8 +151,9 @@ Checkpoint open_checkpoint(FileSystem& files, const Path& folder) {
 Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder,
                                     const std::string& only_file) {
   Checkpoint checkpoint = open_checkpoint(files, folder);
-  if (is_bucket_path(folder) && only_file.empty())
+  if (is_bucket_path(folder) && only_file.empty()) {
     checkpoint.download = std::make_shared<TemporaryFolder>("cairn-download-");
+  }
   std::vector<std::string> damage;
   for (const auto& [name, record] : checkpoint.manifest.files) {
     if (!only_file.empty() && name != only_file) continue;

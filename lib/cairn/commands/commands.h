@@ -102,8 +102,8 @@ Json find_lr(FileSystem& files, const LrFindRequest& request, Gpus& gpus = syste
 struct ImportRequest : ConfigSource {
   Path path;  ///< A checkpoint of timm's. The config file and the overrides win over its arguments.
   /// The arguments that Cairn lacks and is to go on without, such as "sync_bn".
-  std::vector<std::string> without =
-      {};  // NOLINT(readability-redundant-member-init): it may be left out
+  // NOLINTNEXTLINE(readability-redundant-member-init): it may be left out
+  std::vector<std::string> without = {};
 };
 
 /// Writes a run folder that continues a checkpoint of timm's. For timm's args.yaml it writes only a
@@ -117,8 +117,8 @@ struct ExportRequest {
   /// Whether to take the EMA or the live weights. By default a run's `best` gives those that earned
   /// that place, and any other source its live weights.
   std::optional<bool> ema = std::nullopt;
-  std::vector<std::string> overrides =
-      {};  // NOLINT(readability-redundant-member-init): it may be left out
+  // NOLINTNEXTLINE(readability-redundant-member-init): it may be left out
+  std::vector<std::string> overrides = {};
 };
 
 /// Writes a model's weights in the format that the output's name asks for. For ONNX it starts

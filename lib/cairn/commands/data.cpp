@@ -144,7 +144,10 @@ void preview_data(FileSystem& files, const ConfigSource& source, int64_t count,
     }
   }
   for (const std::string& problem : task->bad_images().take_new()) log::warn(problem);
-  if (images.empty()) return log::info("the samples have no image to draw");
+  if (images.empty()) {
+    log::info("the samples have no image to draw");
+    return;
+  }
   make_lasting_folders(files, output.parent_path());
   replace_file(files, output, encode_png(make_image_grid(images, kColumns)));
   log::info("wrote ", counted(count, "training image"), " to ", output);

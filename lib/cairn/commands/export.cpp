@@ -82,9 +82,10 @@ void export_weights(FileSystem& files, const ExportRequest& request) {
   if (format == ExportFormat::kOnnx) {
     write_onnx(files, trained, description, file);
   } else {
-    if (trained.checkpoint)
+    if (trained.checkpoint) {
       trained.weights =
           with_frozen_weights(std::move(trained.weights), *trained.checkpoint, trained.config);
+    }
     write_weights(files, *trained.weights, description, file, format == ExportFormat::kTorch);
   }
   if (is_folder) replace_file(files, request.output / "config.json", description.dump(2) + "\n");

@@ -75,8 +75,9 @@ void visit_batches(const Config& config, const RankContext& context, const Task&
     for (int64_t index = plan.at(number).first; SampleRef& sample : samples) sample.index = index++;
     return samples;
   });
-  for (int64_t number = 0; number < plan.count(); ++number)
+  for (int64_t number = 0; number < plan.count(); ++number) {
     visit(loader.next(), plan.at(number).first);
+  }
 }
 
 std::string describe_prediction(const Json& result, const Prediction& prediction) {
@@ -104,8 +105,9 @@ void predict(FileSystem& files, const PredictRequest& request,
   Config& config = trained.config;
   config.train.precision = "fp32";
   for (const Path& path : request.images) {
-    if (const auto named = PythonName::parse(absolute_path(path)))
+    if (const auto named = PythonName::parse(absolute_path(path))) {
       config.more_trust.push_back(named->file);
+    }
   }
   ProcessGroup alone{DistEnv()};
   const RankContext context = set_up_single_process(config, alone.env(), gpus);
@@ -130,7 +132,8 @@ void predict(FileSystem& files, const PredictRequest& request,
     try {
       image = read();
     } catch (const Error& error) {
-      return use({{"path", name}, {"error", error.what()}}, "");
+      use({{"path", name}, {"error", error.what()}}, "");
+      return;
     }
     require_normalisation(config);
     give(name, task->predict(model, std::move(image), options));
@@ -152,8 +155,9 @@ void predict(FileSystem& files, const PredictRequest& request,
     }
     visit_batches(config, context, *task, *data, batch_size,
                   [&](const Batch& batch, int64_t index) {
-                    for (const Prediction& one : task->predict_batch(model, batch, options))
+                    for (const Prediction& one : task->predict_batch(model, batch, options)) {
                       give(cat(path, "[", index++, "]"), one);
+                    }
                   });
   }
   written.finish();

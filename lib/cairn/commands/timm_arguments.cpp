@@ -132,8 +132,9 @@ class TimmTranslator {
     config_.model.name = name.substr(0, name.find('.'));
     const Json size = get("input_size");
     set("data.image_size", size.is_array() && !size.empty() ? size.back() : Json(224));
-    if (size.size() == 3 && (size[0] != 3 || size[1] != size[2]))
+    if (size.size() == 3 && (size[0] != 3 || size[1] != size[2])) {
       unsupported_["input_size"] = size.dump();
+    }
     if (!word("interpolation").empty()) set("data.interpolation", get("interpolation"));
     for (const std::string statistic : {"mean", "std"}) {
       const Json given = get(statistic);
@@ -197,8 +198,9 @@ class TimmTranslator {
     set("augment.crop", "random_resized");
     const std::string filter = word("train_interpolation", "random");
     set("augment.random_interpolation", filter == "random");
-    if (filter != "random" && filter != word("interpolation", "bicubic"))
+    if (filter != "random" && filter != word("interpolation", "bicubic")) {
       unsupported_["train_interpolation"] = filter;
+    }
     const std::string policy = word("aa").substr(0, 200);
     if (policy.empty()) set("augment.color_jitter", get("color_jitter"));
     if (!policy.starts_with("rand")) {
@@ -298,8 +300,9 @@ class TimmTranslator {
       std::string flag = name;
       std::ranges::replace(flag, '_', '-');
       all.push_back(cat("--", flag, " ", text));
-      if (std::ranges::count(without_, name) + std::ranges::count(without_, flag) == 0)
+      if (std::ranges::count(without_, name) + std::ranges::count(without_, flag) == 0) {
         unconfirmed.push_back(flag);
+      }
     }
     if (!unconfirmed.empty()) {
       refuse(origin_,
@@ -369,10 +372,12 @@ void take_timm_preprocessing(FileSystem& files, Config& config, const Json& args
   // These are of the default weights of the models that Cairn has built in. A file has its own.
   Json values = {{"interpolation", "bicubic"},
                  {"crop_pct", name.starts_with("resnet") ? 0.95 : 0.875}};
-  if (name.starts_with("vit_"))
+  if (name.starts_with("vit_")) {
     values.update({{"crop_pct", 0.9}, {"mean", {0.5, 0.5, 0.5}}, {"std", {0.5, 0.5, 0.5}}});
-  if (const auto& saved_use = find_architecture(config).saved_use)
+  }
+  if (const auto& saved_use = find_architecture(config).saved_use) {
     values.update(saved_use(config).preprocessing);
+  }
   take_preprocessing(config, {{"pretrained_cfg", values}}, "timm's " + name, task_keys);
 }
 

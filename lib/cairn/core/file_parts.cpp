@@ -54,8 +54,9 @@ std::vector<FilePart> parts_of(FileSystem& files, const Path& file) {
   if (!is_bucket_path(file) && !files.is_file(file)) return parts;
   std::map<Path, uint64_t> sizes;
   for (const auto& [name, info] : files.entries(file.parent_path())) sizes[name] = info.bytes;
-  for (Path path = file; sizes.contains(path.filename()); path = path_of_part(file, parts.size()))
+  for (Path path = file; sizes.contains(path.filename()); path = path_of_part(file, parts.size())) {
     parts.push_back({.path = path, .bytes = sizes.at(path.filename())});
+  }
   return parts;
 }
 
@@ -64,8 +65,10 @@ std::unique_ptr<ReadableFile> open_parts(FileSystem& files, const Path& file) {
 }
 
 void keep_parts(FileSystem& files, const Path& file, size_t count) {
-  for (std::vector<FilePart> parts = parts_of(files, file); parts.size() > count; parts.pop_back())
+  for (std::vector<FilePart> parts = parts_of(files, file); parts.size() > count;
+       parts.pop_back()) {
     files.remove(parts.back().path);
+  }
 }
 
 }  // namespace cairn

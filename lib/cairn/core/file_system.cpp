@@ -44,8 +44,9 @@ std::vector<FolderEntry> FileSystem::entries(const Path& folder) {
 std::vector<std::string> FileSystem::folders_with(const Path& folder, const std::string& file) {
   std::vector<std::string> found;
   for (const auto& [name, entry] : entries(folder)) {
-    if (entry.kind == FileInfo::Kind::kFolder && exists(folder / name / file))
+    if (entry.kind == FileInfo::Kind::kFolder && exists(folder / name / file)) {
       found.push_back(name);
+    }
   }
   return found;
 }

@@ -55,12 +55,14 @@ std::vector<Path> TemporaryFolder::abandoned(const std::string& prefix) {
   for (const auto& entry : std::filesystem::directory_iterator(temporary_root(), ignored)) {
     struct stat status{};
     if (!entry.path().filename().string().starts_with(prefix) ||
-        ::lstat(entry.path().c_str(), &status) != 0 || status.st_uid != ::geteuid())
+        ::lstat(entry.path().c_str(), &status) != 0 || status.st_uid != ::geteuid()) {
       continue;
+    }
     // A process's lock ends with it.
     const FileDescriptor mark(::open((entry.path() / ".in-use").c_str(), O_RDWR | O_CLOEXEC));
-    if (mark.is_open() && ::flock(mark.number(), LOCK_EX | LOCK_NB) == 0)
+    if (mark.is_open() && ::flock(mark.number(), LOCK_EX | LOCK_NB) == 0) {
       found.push_back(entry.path());
+    }
   }
   return found;
 }

@@ -43,8 +43,9 @@ FieldValue Dataset::value(int64_t index, std::string_view name) const {
 
 FieldValue Dataset::value(int64_t index, Field::Kind kind) const {
   const Field* field = find_field(kind);
-  if (field == nullptr)
+  if (field == nullptr) {
     refuse("this dataset has no field that holds ", kKindWords.at(static_cast<size_t>(kind)));
+  }
   return checked_value(index, *field);
 }
 

@@ -103,8 +103,9 @@ void Loader::schedule_up_to(int64_t end) {
 }
 
 void Loader::wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_ready) {
-  while (!has_loaded_.wait_for(lock, std::chrono::milliseconds(100), is_ready))
+  while (!has_loaded_.wait_for(lock, std::chrono::milliseconds(100), is_ready)) {
     give_up_if_overdue();
+  }
 }
 
 void Loader::load_through_outages(Slot& slot, size_t first, size_t end,
@@ -118,8 +119,9 @@ void Loader::load_through_outages(Slot& slot, size_t first, size_t end,
       return;
     } catch (const OutageError& error) {
       if (trying.seconds() >= options_.outage_s || is_dropping_) throw;
-      if (!is_in_outage_.exchange(true))
+      if (!is_in_outage_.exchange(true)) {
         log::warn_for_node(error.what(), "; training waits for it");
+      }
       if (!sleep_unless_stopped(stop, std::clamp(trying.seconds() / 10, 0.2, 5.0))) throw;
     }
   }

@@ -62,8 +62,9 @@ std::string ProcessGroup::connect_device(const Config& config, const Device& dev
   leader_ = PeerProcess::find(processes.front());
   // A lone rank keeps nobody waiting, and may be stopped for a debugger.
   const double silence_s = size() > 1 ? config.dist.silence_s : config.dist.timeout_s;
-  if (watchdog_)
+  if (watchdog_) {
     watchdog_->set_limits(config.dist.timeout_s, std::min(silence_s, config.dist.timeout_s));
+  }
   transport_->connect_device(config, device, uses_library, processes);
   if (uses_library) warm_up_collectives(device.where(), config.train.is_any_layout());
   return uses_library ? library : "gloo";

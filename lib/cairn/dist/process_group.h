@@ -88,9 +88,9 @@ class ProcessGroup {
   /// Returns rank 0's value on every rank. It is a string of any bytes, or converts to and from
   /// JSON.
   template <class Value>
-  Value broadcast(Value value) {
+  Value broadcast(const Value& value) {
     if constexpr (std::is_same_v<Value, std::string>) {
-      return broadcast_bytes(std::move(value));
+      return broadcast_bytes(value);
     } else {
       return Json::parse(broadcast_bytes(json_text(value))).template get<Value>();
     }

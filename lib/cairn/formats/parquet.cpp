@@ -255,8 +255,9 @@ class ParquetShard {
     const auto* list = dynamic_cast<const arrow::BaseListScalar*>(cell.get());
     if (list == nullptr) return cell->ToString();
     nlohmann::json parts = nlohmann::json::array();
-    for (int64_t i = 0; i < list->value->length(); ++i)
+    for (int64_t i = 0; i < list->value->length(); ++i) {
       parts.push_back(label_in(list->value.get(), i));
+    }
     return parts.dump();
   }
 

@@ -72,10 +72,12 @@ Pt2File::Pt2File(FileSystem& files, Path path) : path_(std::move(path)) {
     described.get_to(description_);
     description_.task_is_unsure = described.value("task_is_unsure", false);
     description_.lacks_preprocessing = described.value("lacks_preprocessing", false);
-    if (described.contains("crop_pct"))
+    if (described.contains("crop_pct")) {
       description_.crop_pct = described.at("crop_pct").get<double>();
-    if (described.contains("interpolation"))
+    }
+    if (described.contains("interpolation")) {
       description_.interpolation = described.at("interpolation").get<std::string>();
+    }
     description_.frozen = described.value("frozen", description_.frozen);
     if (described.contains("job")) {
       require_sound(description_.job.emplace(described.at("job").get<JobDescription>()));

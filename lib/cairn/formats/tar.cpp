@@ -116,8 +116,10 @@ class TarSamples {
       const size_t name = path.rfind('/') + 1;
       // Such as the "._1.jpg" that a Mac's tar adds, and WebDataset's "__meta__".
       const std::string top = path.substr(0, path.find('/'));
-      if (path[name] == '.' || top == "__MACOSX" || (top.starts_with("__") && top.ends_with("__")))
+      if (path[name] == '.' || top == "__MACOSX" ||
+          (top.starts_with("__") && top.ends_with("__"))) {
         continue;
+      }
       const size_t dot = std::min(path.find('.', name), path.size());
       if (path.substr(0, dot) != key_ && finish_sample()) at_boundary(members.offset());
       key_ = path.substr(0, dot);
@@ -163,8 +165,9 @@ class TarSamples {
       if (is_label && label_) fail(members.path(), " comes twice");
       const std::string contents = members.contents();
       if (is_label) label_ = value_in(contents, label_column_, members.path());
-      if (column == group_column_.extension)
+      if (column == group_column_.extension) {
         group_ = value_in(contents, group_column_, members.path());
+      }
     } else if (unused_.size() < kMaxColumnsNamed) {
       unused_.insert(column);
     }

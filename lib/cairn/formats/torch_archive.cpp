@@ -51,8 +51,9 @@ uint64_t TorchArchive::size_of(const std::string& name) const {
   // PyTorch does not compress, but an archive that was packed again may be.
   constexpr uint64_t kMaxInflation = 8;
   const uint64_t bytes = claimed_size(name);
-  if (bytes > file_->size() * kMaxInflation)
+  if (bytes > file_->size() * kMaxInflation) {
     fail(name, " claims to be far larger than the archive");
+  }
   return bytes;
 }
 
@@ -62,8 +63,9 @@ void TorchArchive::read(const std::string& name, std::span<char> whole) const {
   // LibTorch does not check it.
   const uint32_t wanted = checksum_of(name);
   if (wanted != 0 &&
-      wanted != crc32_gzip_refl(0, reinterpret_cast<unsigned char*>(whole.data()), whole.size()))
+      wanted != crc32_gzip_refl(0, reinterpret_cast<unsigned char*>(whole.data()), whole.size())) {
     fail(name, " does not match its checksum, so the file is damaged");
+  }
 }
 
 uint32_t TorchArchive::checksum_of(const std::string& name) const {

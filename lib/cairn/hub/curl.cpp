@@ -48,8 +48,9 @@ class Transfer {
       if (const auto bundle = environment_variable(name)) set(CURLOPT_CAINFO, bundle->c_str());
     }
     if (!request.ca_bundle.empty()) set(CURLOPT_CAINFO, request.ca_bundle.c_str());
-    if (!request.client_certificate.empty())
+    if (!request.client_certificate.empty()) {
       set(CURLOPT_SSLCERT, request.client_certificate.c_str());
+    }
     set(CURLOPT_SSL_VERIFYPEER, request.verifies_server ? 1L : 0L);
     set(CURLOPT_SSL_VERIFYHOST, request.verifies_server ? 2L : 0L);
   }

@@ -38,8 +38,9 @@ class DownloadBar {
 std::optional<double> pause_asked_by(HttpReply& reply) {
   const std::string& limit = reply.headers["ratelimit"];
   const size_t field = limit.rfind("t=");
-  if (reply.status != 429 || field == std::string::npos)
+  if (reply.status != 429 || field == std::string::npos) {
     return parse_real(reply.headers["retry-after"]);
+  }
   return parse_real(trimmed(limit.substr(field + 2, limit.find(';', field) - field - 2)));
 }
 

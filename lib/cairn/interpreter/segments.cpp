@@ -26,8 +26,9 @@ std::vector<Segment> find_segments(const Program& program, const std::set<size_t
   const auto is_written = [&](size_t slot, size_t from) {
     return effects.is_written(slot, from, program.steps.size());
   };
-  if (std::ranges::any_of(program.inputs, [&](size_t slot) { return is_written(slot, 0); }))
+  if (std::ranges::any_of(program.inputs, [&](size_t slot) { return is_written(slot, 0); })) {
     return {};
+  }
   for (size_t index = 0; index < program.steps.size(); ++index) {
     const Step& step = program.steps[index];
     bool is_active = false;

@@ -37,8 +37,9 @@ PeerWatch::PeerWatch(int rank, FileDescriptor socket, double silence_s,
 
 void PeerWatch::send_to_all(int32_t lost_rank) const {
   const Message message{.rank = rank_, .stops = stop_requested() ? 1 : 0, .lost_rank = lost_rank};
-  for (const Link& link : links_)
+  for (const Link& link : links_) {
     send(link.socket.number(), &message, sizeof message, MSG_NOSIGNAL);
+  }
 }
 
 std::optional<int32_t> PeerWatch::listen() {

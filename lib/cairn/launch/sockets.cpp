@@ -97,8 +97,9 @@ std::map<int, uint64_t> connected_sockets() {
     socklen_t length = sizeof peer;
     struct stat status{};
     if (getpeername(number, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
-        fstat(number, &status) == 0)
+        fstat(number, &status) == 0) {
       found[number] = status.st_ino;
+    }
   }
   return found;
 }

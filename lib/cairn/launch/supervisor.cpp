@@ -79,8 +79,9 @@ bool Supervisor::is_stopping() {
 }
 
 bool Supervisor::pause(double seconds) {
-  for (const Stopwatch paused; paused.seconds() < seconds && !since_stop_;)
+  for (const Stopwatch paused; paused.seconds() < seconds && !since_stop_;) {
     take_signal(100'000'000);
+  }
   return !since_stop_;
 }
 

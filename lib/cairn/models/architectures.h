@@ -35,8 +35,8 @@ struct SavedUse {
 struct Recipe {
   std::string optimizer = "sgd";
   /// The rate for each optimizer, where that is not the optimizer's usual one.
-  std::map<std::string, double> rates =
-      {};  // NOLINT(readability-redundant-member-init): it may be left out
+  // NOLINTNEXTLINE(readability-redundant-member-init): it may be left out
+  std::map<std::string, double> rates = {};
   /// Whether the rate rises for a tenth of the run, but for at most five epochs.
   bool warms_up = false;
   std::optional<double> clip_grad = std::nullopt;

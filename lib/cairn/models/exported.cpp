@@ -89,8 +89,9 @@ class ExportedNetwork final : public Trainable {
 
  private:
   const char* program_for(Function function) const {
-    if (function == Function::kLoss)
+    if (function == Function::kLoss) {
       return is_training_ ? Pt2File::kLoss : Pt2File::kValidationLoss;
+    }
     return function == Function::kEncode ? Pt2File::kEncoder : Pt2File::kPrediction;
   }
 
@@ -156,8 +157,9 @@ class ExportedNetwork final : public Trainable {
                       const std::map<std::string, Program>& programs) {
     std::set<std::string> needed_whole;
     for (const auto& entry : programs) {
-      for (const std::string& name : state_outside_linear_layers(entry.second))
+      for (const std::string& name : state_outside_linear_layers(entry.second)) {
         needed_whole.insert(first_name(name));
+      }
     }
     const std::string& precision = config.train.precision;
     for (const std::string& name : module_.frozen) {
@@ -179,8 +181,9 @@ class ExportedNetwork final : public Trainable {
     for (const std::string& name : module_.parameters) {
       const at::Tensor tensor = state_tensor(file, name);
       const bool is_frozen = traits_.frozen.contains(name);
-      if (!tensor.is_floating_point() && !is_frozen)
+      if (!tensor.is_floating_point() && !is_frozen) {
         refuse(path_, ": ", name, " is not of floating point");
+      }
       tensor.set_requires_grad(!is_frozen && std::ranges::count(module_.untrained, name) == 0);
       parameters_.push_back({.name = name, .tensor = tensor});
     }

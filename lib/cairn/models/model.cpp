@@ -27,8 +27,9 @@ at::Tensor copy_to(at::Device device, const at::Tensor& values, at::ScalarType t
 NamedTensors rows_where(const ParameterTable& table, bool is_frozen) {
   NamedTensors found;
   for (const Parameter& row : table) {
-    if ((row.role == Role::kFrozen) == is_frozen)
+    if ((row.role == Role::kFrozen) == is_frozen) {
       found.push_back({.name = row.name, .tensor = row.tensor});
+    }
   }
   return found;
 }

@@ -130,9 +130,10 @@ void Optimizer::check_strides() const {
       for (const auto& slot : group.slots) {
         alike = alike && slot[i].strides() == parameter.strides();
       }
-      if (!alike)
+      if (!alike) {
         fail(model_.table()[group.rows[i]].name,
              ": its gradient or optimizer state is laid out differently");
+      }
     }
   }
 }

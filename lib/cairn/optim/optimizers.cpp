@@ -75,8 +75,9 @@ void keep_optimizer_settings(Config& config, const Config& saved) {
   const Recipe& recipe = recipe_of(saved);
   if (recipe.warms_up && config.schedule.name != "onecycle") {
     keep("schedule.warmup_epochs", config.schedule.warmup_epochs, saved.schedule.warmup_epochs);
-    if (config.train.max_steps)
+    if (config.train.max_steps) {
       keep("schedule.warmup_steps", config.schedule.warmup_steps, saved.schedule.warmup_steps);
+    }
   }
   if (recipe.clip_grad) keep("train.clip_grad", config.train.clip_grad, saved.train.clip_grad);
 }
@@ -86,8 +87,9 @@ void resolve_optimizer_settings(Config& config) {
   const OptimizerKind& kind = find_optimizer(config);
   if (!config.optimizer.lr) config.optimizer.lr = kind.default_lr;
   if (!config.optimizer.eps) config.optimizer.eps = kind.default_eps;
-  if (!config.optimizer.betas)
+  if (!config.optimizer.betas) {
     config.optimizer.betas = {0.9, kind.make == make_muon ? 0.95 : 0.999};
+  }
 }
 
 std::unique_ptr<Optimizer> make_optimizer(const Model& model, const Config& config) {

@@ -52,8 +52,9 @@ LoggedStep find_last_step(const ReadableFile& file, int64_t most) {
     const uint64_t from = file.size() - std::min(span, file.size());
     for_each_logged_line(file, from,
                          [&](const Json& event, const std::string& /*line*/, uint64_t end) {
-                           if (is_step_event(event) && event.at("step") <= most)
+                           if (is_step_event(event) && event.at("step") <= most) {
                              found = {.step = event.at("step"), .end = end};
+                           }
                          });
     if (found.end > 0 || from == 0) return found;
   }
@@ -140,8 +141,9 @@ std::string find_damage_in_log(FileSystem& files, const Path& path, int64_t last
                          const int64_t before =
                              std::exchange(reached, event.at("step").get<int64_t>());
                          // A run that was imported, or copied without its folder, begins later.
-                         if (before > 0 && reached - 1 != before)
+                         if (before > 0 && reached - 1 != before) {
                            damage.add("step ", reached, " follows step ", before);
+                         }
                        });
   if (reached < last_step) damage.add("it lacks the steps from ", reached + 1, " to ", last_step);
   return damage.count() == 0 ? "" : cat(path, ": ", damage.list());

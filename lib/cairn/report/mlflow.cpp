@@ -208,8 +208,9 @@ class MlflowSink final : public MetricSink {
         const MlflowPoint point(event);
         const int64_t last =
             context_.step - (!point.is_step && context_.repeats_validation ? 1 : 0);
-        if (point.step <= last && point.step > sent_before.at(point.is_step ? 1 : 0))
+        if (point.step <= last && point.step > sent_before.at(point.is_step ? 1 : 0)) {
           missed.push_back(point);
+        }
         if (missed.size() >= kMaxMetrics) send_some(id, missed, stop);
       });
     }

@@ -18,10 +18,12 @@ void wait_for_stopping_job(FileSystem& files, const Path& run) {
        silent.seconds() < kSilenceSeconds && waited.seconds() < kLongestWaitSeconds;) {
     const Json status = read_status(files, run);
     if (status.is_null() || status.at("state") != "running" ||
-        status.value("stopping", Json()) != true)
+        status.value("stopping", Json()) != true) {
       return;
-    if (updated.is_null())
+    }
+    if (updated.is_null()) {
       log::info("run: waiting for the last checkpoint of the job that is stopping");
+    }
     if (std::exchange(updated, status.at("updated")) != status.at("updated")) silent.restart();
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
   }

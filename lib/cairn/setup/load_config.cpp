@@ -19,8 +19,9 @@ namespace {
 /// What `auto` had made of the image size follows a new size, unless the user has set it.
 void release_derived_keys(Config& config, const Config& saved) {
   if (!find_task(saved).resolve || !config.data.image_size ||
-      config.data.image_size == saved.data.image_size)
+      config.data.image_size == saved.data.image_size) {
     return;
+  }
   Config blank = saved;
   blank.data.crop_pct.reset();
   blank.data.cache_side.reset();
@@ -88,8 +89,9 @@ Config resolve_for_run(FileSystem& files, Config config,
   if (checkpoint) {
     const Config saved = checkpoint->config();
     // A resume needs no weights, which may be out of reach by now.
-    if (saved.model.weights || config.model.script)
+    if (saved.model.weights || config.model.script) {
       take_settings_from(config, saved, checkpoint->folder);
+    }
     identify_weights(files, config, &saved);
     keep_optimizer_settings(config, saved);
     resolve_sticky_keys(config, saved);
@@ -102,8 +104,9 @@ Config resolve_for_run(FileSystem& files, Config config,
 }
 
 Config resolve_defaults(Config config) {
-  if (!config.train.reproducible && !config.train.deterministic)
+  if (!config.train.reproducible && !config.train.deterministic) {
     config.train.reproducible = "same-layout";
+  }
   resolve_sticky_keys(config);
   return config;
 }

@@ -71,8 +71,9 @@ CheckpointLocation locate_source(FileSystem& files, const TrainRequest& request,
 /// a program, which only the user may name.
 void use_kept_model_file(FileSystem& files, const RunFolder& run, Config& config) {
   if (config.model.name != kExportedName || !config.model.script ||
-      files.exists(*config.model.script))
+      files.exists(*config.model.script)) {
     return;
+  }
   const auto newest = run.newest_intact(kManifestName);
   if (!newest || newest->config().model.name != config.model.name) return;
   const Path kept = kept_model_file(run.root(), newest->config());

@@ -126,8 +126,9 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Spli
 
 void check_sum_order(const Checkpoint& checkpoint, const Layout& layout) {
   const Layout& saved = checkpoint.manifest.run.layout;
-  if (saved.ranks != layout.ranks || !saved.sum_order || saved.sum_order == layout.sum_order)
+  if (saved.ranks != layout.ranks || !saved.sum_order || saved.sum_order == layout.sum_order) {
     return;
+  }
   log::warn("the same run continues, but not bit for bit, because the all-reduce adds the ranks' ",
             "gradients in another order than before, as it does with other links between the GPUs ",
             "or other settings; train.reproducible: any-layout does not depend on that order");

@@ -37,7 +37,7 @@ std::string wait_for_leader(ProcessGroup& group, const std::function<std::string
   }
   std::string result;
   group.on_leader([&] { result = work.get(); });
-  return group.broadcast(std::move(result));
+  return group.broadcast(result);
 }
 
 std::unique_ptr<Dataset> open_on_all(ProcessGroup& group, const DatasetSource& source) {
@@ -81,8 +81,9 @@ std::array<std::string, 2> divide(ProcessGroup& group, const DatasetSource& sour
   Config& config = *splits.config;
   const Json found = Json::parse(wait_for_leader(group, [&] {
     HashLedger ledger(source.files, config, source.run_folder);
-    if (config.data.val_split && !config.data.split_by)
+    if (config.data.val_split && !config.data.split_by) {
       config.data.split_by = choose_grouping(*splits.train, config);
+    }
     const auto contents = [&](const auto& data) {
       return data && source.run_folder ? hash_contents(*data, ledger) : "";
     };
@@ -107,8 +108,9 @@ std::array<std::string, 2> divide(ProcessGroup& group, const DatasetSource& sour
     const std::string fingerprint = whole->fingerprint();
     const auto subset = [&](Side side) {
       std::vector<int64_t> members;
-      for (size_t at = sides.find(side); at != std::string::npos; at = sides.find(side, at + 1))
+      for (size_t at = sides.find(side); at != std::string::npos; at = sides.find(side, at + 1)) {
         members.push_back(static_cast<int64_t>(at));
+      }
       return make_subset(whole, fingerprint, std::move(members));
     };
     splits.train = subset(kTrains);
@@ -185,8 +187,9 @@ TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Co
                      given.data.train, " has only ", counted(data.splits.train->size(), "sample"),
                      "; lower it");
   }
-  if (as_python(data.splits.train.get()) != nullptr)
+  if (as_python(data.splits.train.get()) != nullptr) {
     refuse_unless_default(given, {"data.bad_images"}, "a Python dataset");
+  }
   return data;
 }
 
@@ -219,8 +222,9 @@ int64_t shard_buffer_bytes(const Config& config, const Splits& splits) {
 int64_t worker_bytes(const Splits& splits, int64_t workers, int64_t batch) {
   int64_t bytes = 0;
   for (const Dataset* data : {splits.train.get(), splits.val.get()}) {
-    if (const PythonDataset* const python = as_python(data))
+    if (const PythonDataset* const python = as_python(data)) {
       bytes += python->worker_bytes(std::max<int64_t>(workers, 1), batch);
+    }
   }
   return bytes;
 }

@@ -39,8 +39,9 @@ bool is_same_history(FileSystem& files, const RunFolder& run, const Json& owner,
   const std::string mark = run.claim().read_mark();
   if (mark == owner.value("mark", "-")) return true;
   const Json status = read_status(files, run.root());
-  if (status.is_null() || status.at("id") != owner.value("id", "") || run.pending_rollback())
+  if (status.is_null() || status.at("id") != owner.value("id", "") || run.pending_rollback()) {
     return false;
+  }
   const bool was_rolled_back =
       std::ranges::any_of(status.at("starts"), [&owner](const Json& start) {
         return start.value("kind", "") == "rollback" &&
@@ -67,8 +68,9 @@ void complete_logs(FileSystem& files, const RunFolder& run, const Path& staging,
   for_each_event(files, staging / kMetricsName, [&](const Json& event) {
     const auto step = event.at("step").get<int64_t>();
     if (step > checkpoint.step() || step < logged ||
-        (step == logged && event.at("event") != "eval"))
+        (step == logged && event.at("event") != "eval")) {
       return;
+    }
     for (const auto& sink : sinks) sink->write(event);
   });
   for (const auto& sink : sinks) sink->sync();
@@ -106,8 +108,9 @@ void upload_from(FileSystem& files, RunFolder& run, const Path& staging) {
               ", which an earlier start had staged");
   }
   become_rank();
-  if (stop_requested())
+  if (stop_requested()) {
     throw Error(ExitCode::kInterrupted, "stopped after uploading what was staged");
+  }
 }
 
 }  // namespace

@@ -118,9 +118,10 @@ AwsRuntime::Credentials AwsRuntime::make_credentials() const {
     options.proxy_ev_settings = &kProxies;
     return owned(constructor(allocator, &options));
   };
-  if (settings_.sign_in == AwsSettings::SignIn::kDefault)
+  if (settings_.sign_in == AwsSettings::SignIn::kDefault) {
     return make(aws_credentials_provider_chain_default_options{},
                 aws_credentials_provider_new_chain_default);
+  }
   const Credentials source =
       settings_.sign_in == AwsSettings::SignIn::kSso
           ? make(aws_credentials_provider_sso_options{}, aws_credentials_provider_new_sso)

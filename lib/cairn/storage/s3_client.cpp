@@ -49,8 +49,9 @@ S3Response send_by_route(const S3Request& request) {
         !region.empty() &&
         region.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
     if ((response.status / 100 != 3 && response.status != 400) || !is_name ||
-        region == route.region)
+        region == route.region) {
       return response;
+    }
     route.region = region;
     return exchange_with_s3(request, route);
   };
@@ -118,8 +119,9 @@ S3Response send_to_s3(const S3Request& request) {
   constexpr double kPatienceSeconds = 10;
   const Stopwatch trying;
   while (true) {
-    if (Errand::current() != nullptr && Errand::current()->is_cancelled())
+    if (Errand::current() != nullptr && Errand::current()->is_cancelled()) {
       throw Errand::Cancelled();
+    }
     S3Response response = send_by_route(request);
     if (response.problem.empty()) return response;
     if (!kBusy.contains(response.status) || trying.seconds() > kPatienceSeconds) {

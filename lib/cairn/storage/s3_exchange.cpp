@@ -244,8 +244,9 @@ class Exchange {
     response.code = error.child("Error").child_value("Code");
     response.problem = response.status >= 300 ? cat("status ", response.status)
                                               : aws_error_str(result->error_code);
-    if (result->error_code == AWS_ERROR_S3_REQUEST_TIME_TOO_SKEWED)
+    if (result->error_code == AWS_ERROR_S3_REQUEST_TIME_TOO_SKEWED) {
       response.code = "RequestTimeTooSkewed";
+    }
     if (!response.code.empty()) response.problem.insert(0, response.code + ", ");
     response.lacks_credentials = result->error_code == AWS_AUTH_SIGNING_NO_CREDENTIALS;
   }

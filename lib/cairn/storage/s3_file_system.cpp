@@ -101,8 +101,9 @@ std::optional<Object> find_object(const Path& path) {
   if (request.key.empty()) return std::nullopt;
   S3Response response = send_to_s3(request);
   if (response.status == 404 ||
-      ((response.status == 403 || response.status == 400) && is_missing_despite_denial(path)))
+      ((response.status == 403 || response.status == 400) && is_missing_despite_denial(path))) {
     return std::nullopt;
+  }
   HttpFields headers = require_success(std::move(response), "look at", path).headers;
   return Object{
       .bytes = static_cast<uint64_t>(parse_integer(headers["content-length"]).value_or(0)),
@@ -128,8 +129,9 @@ void get_range(const Path& path, uint64_t offset, std::span<char> into, const st
   request.headers = {{"Range", cat("bytes=", offset, "-", offset + into.size() - 1)}};
   request.into = into;
   S3Response response = send_to_s3(request);
-  if (!etag.empty() && response.problem.empty() && response.headers["etag"] != etag)
+  if (!etag.empty() && response.problem.empty() && response.headers["etag"] != etag) {
     fail("cannot read ", path, ": it has changed since it was opened");
+  }
   const uint64_t received = require_success(std::move(response), "read", path).received;
   if (received != into.size()) {
     fail("cannot read ", path, ": the store sent ", received, " bytes for ", into.size());
@@ -233,8 +235,9 @@ class S3WritableFile final : public WritableFile {
         conditions = Conditions::kNone;
         continue;
       }
-      if (response.status != 412 && response.status != 404)
+      if (response.status != 412 && response.status != 404) {
         require_success(response, "write", path_);
+      }
       // An attempt whose answer was lost, or that was called off, may have taken effect.
       const std::optional<Object> before = std::exchange(seen_, find_object(path_));
       if (seen_ && seen_->token == token) return;
@@ -303,8 +306,9 @@ class S3FileSystem final : public FileSystem {
     std::vector<std::string> found;
     for (const auto& [name, info] : list_objects(folder, Listing::kAllBelow)) {
       const size_t slash = name.find('/');
-      if (slash != std::string::npos && name.substr(slash + 1) == file)
+      if (slash != std::string::npos && name.substr(slash + 1) == file) {
         found.push_back(name.substr(0, slash));
+      }
     }
     return found;
   }

@@ -49,6 +49,7 @@ class CustomTask final : public Task {
 
   std::vector<TensorSpec> batch_spec() const override {
     std::vector<TensorSpec> specs;
+    specs.reserve(job_.inputs.size());
     for (const TensorDescription& input : job_.inputs) {
       specs.push_back({.sizes = input.sizes, .type = type_named(input.type), .field = input.name});
     }
@@ -101,8 +102,9 @@ class CustomTask final : public Task {
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
     std::vector<double> values = own_metrics().score(outputs.records);
     const double weight = outputs.sum(0);
-    for (int64_t term = 2; term < eval_width(); ++term)
+    for (int64_t term = 2; term < eval_width(); ++term) {
       values.push_back(outputs.sum(term) / weight);
+    }
     values.push_back(outputs.sum(1) / weight);
     return values;
   }
@@ -194,8 +196,9 @@ void require_fitting_keys(Config& config, const Dataset* /*train*/) {
     if (input.varies()) varying.push_back(input.name);
   }
   for (const auto& entry : config.data.padding) {
-    if (config.data.collate)
+    if (config.data.collate) {
       refuse_unless_default(config, {"data.padding"}, "a run with data.collate");
+    }
     if (std::ranges::count(varying, entry.first) > 0) continue;
     config.refuse_key("data.padding", "names ", in_quotes(entry.first),
                       ", which is not among the `varying` tensors of cairn.save_model");

@@ -156,8 +156,9 @@ class DetectionTask final : public Task {
     Json results = Json::array();
     for (const int64_t sample : outputs.valid) {
       Json image_id;
-      if (data.find_field(kIdField) != nullptr)
+      if (data.find_field(kIdField) != nullptr) {
         image_id = Json::parse(std::get<std::string>(data.value(sample, kIdField)));
+      }
       if (image_id.is_null()) {
         const std::string stem = Path(data.sample_name(sample)).stem();
         image_id = parse_integer(stem) ? Json(parse_integer(stem).value()) : Json(stem);

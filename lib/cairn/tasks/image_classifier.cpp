@@ -26,11 +26,14 @@ std::string squashing_of(const at::Tensor& scores) {
   for (auto node = scores.grad_fn(); node && node->num_outputs() > 0;
        node = node->next_edge(0).function) {
     const std::string name = node->name();
-    if (name.starts_with("SigmoidBackward") || name.starts_with("LogSigmoidBackward"))
+    if (name.starts_with("SigmoidBackward") || name.starts_with("LogSigmoidBackward")) {
       return "sigmoid";
+    }
     if (name.starts_with("SoftmaxBackward")) return "softmax";
-    if (std::ranges::none_of(kNeutral, [&](const char* start) { return name.starts_with(start); }))
+    if (std::ranges::none_of(kNeutral,
+                             [&](const char* start) { return name.starts_with(start); })) {
       break;
+    }
   }
   return "";
 }
@@ -40,8 +43,9 @@ void interleave(const float* planes, const at::Tensor& images, int64_t row) {
   const int64_t area = images.size(1) * images.size(2);
   auto* next = row_of<float>(images, row);
   for (int64_t pixel = 0; pixel < area; ++pixel) {
-    for (int64_t channel = 0; channel < Image::kChannels; ++channel)
+    for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
       *next++ = planes[channel * area + pixel];
+    }
   }
 }
 
@@ -231,8 +235,9 @@ std::vector<Image> ImageClassifier::preview(const Batch& batch, uint64_t random_
   const at::Tensor mixed = mix_images(batch[kImages], augment_, random_key).images;
   if (!config_.data.prepared) return images_of(mixed);
   std::vector<Image> images;
-  for (const at::Tensor& image : mixed.permute({0, 3, 1, 2}).unbind())
+  for (const at::Tensor& image : mixed.permute({0, 3, 1, 2}).unbind()) {
     images.push_back(picture_of(image));
+  }
   return images;
 }
 

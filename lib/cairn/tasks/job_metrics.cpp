@@ -42,9 +42,10 @@ JobMetrics::JobMetrics(const Config& config, const JobDescription& job) {
     holders_.emplace_back(std::move(holder), text);
     for (const Json& tensor : described.at("needs")) needed_.push_back(tensor);
     const Json& is_higher = described.at("higher_is_better");
-    specs_.push_back(is_higher.is_null() ? metric_named(name)
-                     : is_higher == true ? Metric::highest(name)
-                                         : Metric::lowest(name));
+    specs_.push_back(metric_named(name));
+    if (is_higher.is_boolean()) {
+      specs_.back() = is_higher == true ? Metric::highest(name) : Metric::lowest(name);
+    }
   }
 }
 

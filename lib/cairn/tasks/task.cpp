@@ -65,7 +65,10 @@ class TaskSamples final : public SampleSource {
 
   void load(std::span<const SampleRef> samples, Device& device, Batch& batch,
             int64_t first_row) const override {
-    if (python_ != nullptr) return load_drawn(samples, device, batch, first_row);
+    if (python_ != nullptr) {
+      load_drawn(samples, device, batch, first_row);
+      return;
+    }
     for (const SampleRef& sample : samples) load_stored(sample, batch, first_row++);
   }
 

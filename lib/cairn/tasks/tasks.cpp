@@ -135,8 +135,9 @@ Json describe_square_input(const Config& config) {
   const TaskFactory& task = find_task(config);
   if (!data.image_size) refuse("task: ", config.task, " has no data.image_size, which ONNX needs");
   Json input = {{"input_size", {3, *data.image_size, *data.image_size}}};
-  if (task.uses("data.letterbox"))
+  if (task.uses("data.letterbox")) {
     input["resize"] = data.letterbox == true ? "letterbox" : "stretch";
+  }
   if (task.uses("data.crop_pct")) {
     input.update({{"resize", "center_crop"}, {"crop_pct", data.crop_pct.value_or(1)}});
   }

@@ -34,8 +34,9 @@ int64_t BatchSizeFinder::largest_that_fits(int64_t most) {
 bool BatchSizeFinder::is_foreseen_to_fit(int64_t size, bool rehearses) {
   return min_over_ranks([&] {
            MemoryEstimator estimator = replica_.make_estimator();
-           if (rehearses)
+           if (rehearses) {
              return estimator.dry_run(size) && estimator.peak(size) <= context_.memory_limit;
+           }
            estimator.explore(size, context_.planning_room(), /*until_clear=*/true);
            return estimator.smallest() && estimator.peak(size) <= context_.planning_room();
          }) > 0;
@@ -98,7 +99,10 @@ void BatchSizeFinder::choose(bool is_fresh, bool may_shrink) {
 
 void BatchSizeFinder::make_room(const SharedOutOfMemory& oom, bool may_shrink) {
   const int64_t failed = context_.layout.micro_batch;
-  if (start_recomputing()) return allocate(failed, may_shrink);
+  if (start_recomputing()) {
+    allocate(failed, may_shrink);
+    return;
+  }
   const int64_t least = least_micro_batch(config_, replica_.state().model);
   if (!may_shrink || config_.train.micro_batch || failed <= least) throw SharedOutOfMemory(oom);
   const int64_t size = min_over_ranks([&] {

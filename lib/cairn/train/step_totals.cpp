@@ -26,8 +26,9 @@ at::Tensor StepTotals::numbers_of(const Loss& loss, int64_t samples) const {
   Tensors parts{value, loss.weight.defined()
                            ? loss.weight.detach().to(at::kFloat).sub(samples).reshape({})
                            : at::zeros_like(value)};
-  for (const at::Tensor& term : loss.terms)
+  for (const at::Tensor& term : loss.terms) {
     parts.push_back(term.detach().to(at::kFloat).reshape({}));
+  }
   return loss.weight.defined() ? at::stack(parts).div_(samples) : at::stack(parts);
 }
 

@@ -286,8 +286,9 @@ StepOutcome TrainStep::read_outcome(const Votes& votes, double loss_scale) {
   StepOutcome outcome;
   outcome.mean_weight = weight > kLeastWeight ? weight : 1;
   outcome.loss = values[StepTotals::kLoss] / outcome.mean_weight;
-  for (size_t term = StepTotals::kFirstTerm; term < norm; ++term)
+  for (size_t term = StepTotals::kFirstTerm; term < norm; ++term) {
     outcome.terms.push_back(values[term] / outcome.mean_weight);
+  }
   outcome.grad_norm = values[norm] / (loss_scale * outcome.mean_weight);
   outcome.loss_scale = loss_scale;
   outcome.skipped = !std::isfinite(outcome.loss) || !std::isfinite(weight) ||

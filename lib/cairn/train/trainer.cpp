@@ -272,8 +272,9 @@ void Trainer::end_step(const StepOutcome& outcome, double lr, double seconds) {
                 {"grad_norm", outcome.grad_norm},
                 {"skipped", outcome.skipped},
                 {"samples_per_s", static_cast<double>(config_.train.global_batch) / seconds}};
-  for (size_t term = 0; const std::string& name : replica_->task().loss_terms())
+  for (size_t term = 0; const std::string& name : replica_->task().loss_terms()) {
     event.emplace(name, Json(outcome.terms[term++]));
+  }
   if (state().scaler) event["loss_scale"] = outcome.loss_scale;
   Json untimed = event;
   untimed.erase("samples_per_s");  // It differs between ranks and between runs.

@@ -116,13 +116,15 @@ void require_whole_backbone(const TensorFile& file, const NamedTensors& known,
                             const std::string& head) {
   const auto is_of_backbone = [&](const std::string& name) {
     if (name == "dist_token" || name == "reg_token" || name.starts_with("norm_pre.")) return true;
-    if (name.starts_with(head) || !(name.ends_with("weight") || name.ends_with("gamma")))
+    if (name.starts_with(head) || !(name.ends_with("weight") || name.ends_with("gamma"))) {
       return false;
+    }
     // It lies in a numbered block, within a module that this model has too.
     for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
       const size_t length = name.find('.', dot + 1) - dot - 1;
-      if (parse_integer(name.substr(dot + 1, length)))
+      if (parse_integer(name.substr(dot + 1, length))) {
         return !tensors_under(name.substr(0, dot + 1), known).empty();
+      }
     }
     return false;
   };

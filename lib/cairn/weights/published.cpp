@@ -160,8 +160,9 @@ Json describe_for_timm(const Config& config, const std::vector<std::string>& cla
                       {"pretrained_cfg", preprocessing}};
   if (find_architecture(config).is_built_for_size) description["model_args"] = {{"img_size", size}};
   Json own = settings_of_model(config);
-  for (const char* timms : {"data.image_size", "data.crop_pct", "data.interpolation"})
+  for (const char* timms : {"data.image_size", "data.crop_pct", "data.interpolation"}) {
     own.erase(timms);
+  }
   if (!own.empty()) description["cairn_config"] = own;
   return description;
 }

@@ -34,8 +34,9 @@ Json description_behind(FileSystem& files, const std::string& source) {
   const Path folder = Path(source).parent_path();
   if (Json beside; is_published_model(files, folder) &&
                    refusal_of([&] {
-                     if (published_weights(files, folder) == source)
+                     if (published_weights(files, folder) == source) {
                        beside = describe_published(files, folder);
+                     }
                    }).empty() &&
                    !beside.is_null()) {
     return beside;
@@ -78,14 +79,16 @@ void take_model_settings(Config& config, Config trained, const std::string& orig
 /// Returns the preprocessing that a training checkpoint of timm's was given as arguments.
 Json preprocessing_in_arguments(FileSystem& files, const std::string& source) {
   Json values = Json::object();
-  if (!files.is_file(source) || !TorchFile::has_signature(read_start(*files.open(source), 32)))
+  if (!files.is_file(source) || !TorchFile::has_signature(read_start(*files.open(source), 32))) {
     return values;
+  }
   const TorchFile file(files, source);
   const Pickled* pickled = file.root().find("args");
   const Json arguments = pickled != nullptr ? TorchFile::fields_of(*pickled) : Json();
   for (const char* name : {"mean", "std"}) {
-    if (!arguments.contains(name) || !arguments.at(name).is_array() || arguments.at(name).empty())
+    if (!arguments.contains(name) || !arguments.at(name).is_array() || arguments.at(name).empty()) {
       continue;
+    }
     const Json& given = arguments.at(name);
     values[name] = given.size() == 1 ? Json::array({given[0], given[0], given[0]}) : given;
   }

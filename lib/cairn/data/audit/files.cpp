@@ -74,8 +74,9 @@ double sortedness(const Dataset& data) {
   // It compares how often two samples have the same class, within a block and in all the data.
   const auto share_alike = [](const auto& counts, int64_t total) {
     double pairs = 0;
-    for (const auto& entry : counts)
+    for (const auto& entry : counts) {
       pairs += static_cast<double>(entry.second * (entry.second - 1));
+    }
     return total < 2 ? 0 : pairs / static_cast<double>(total) / static_cast<double>(total - 1);
   };
   std::map<int64_t, int64_t> all;
@@ -105,8 +106,9 @@ void audit_shuffle(const AuditedData& data) {
   const int64_t mixed = std::max<int64_t>(shape.mixed_blocks, 1);
   const bool knows_order = data.labels == Labels::kClass;
   if (knows_order &&
-      sortedness(*data.train) * ShuffleShape::kBlocksInLane < static_cast<double>(2 * mixed))
+      sortedness(*data.train) * ShuffleShape::kBlocksInLane < static_cast<double>(2 * mixed)) {
     return;
+  }
   doubt(data.is_under_way || data.config.data.shuffle_window || !knows_order,
         data.config.data.train, ": only ", counted(mixed, "block is", "blocks are"),
         " shuffled at a time, which is too few ",
@@ -122,8 +124,9 @@ void audit_files(const AuditedData& data) {
   if (!data.train->blocks().empty()) audit_shuffle(data);
   if (!is_loose_files(data.train)) return;
   audit_split_folders(data);
-  if (data.files.is_file(data.config.data.train) && !data.leaves_some_out)
+  if (data.files.is_file(data.config.data.train) && !data.leaves_some_out) {
     audit_unlisted_images(data);
+  }
 }
 
 }  // namespace cairn

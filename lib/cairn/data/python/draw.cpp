@@ -105,8 +105,9 @@ FieldValue read_target(const Json& target, const std::vector<int64_t>& class_of,
            ", but the classes are numbered from 0 to ", std::ssize(class_of) - 1,
            "; give the training data a list of them as `classes`");
   };
-  if (data.find_field(Field::Kind::kClass) != nullptr)
+  if (data.find_field(Field::Kind::kClass) != nullptr) {
     return target.is_null() ? 0 : class_for(target);
+  }
   if (data.find_field(Field::Kind::kClasses) != nullptr) {
     if (!target.is_null() && target.size() != class_of.size()) {
       refuse(data.sample_origin(index), " has ", counted(std::ssize(target), "label"),

@@ -85,9 +85,8 @@ PythonDataset::PythonDataset(const DatasetSource& source, const std::string& lis
   }
   set_fields(fields);
   if (source.labels == Labels::kNone) return;
-  const auto with_classes = source.labels == Labels::kClass     ? Field::label
-                            : source.labels == Labels::kClasses ? Field::labels
-                                                                : Field::boxes;
+  auto with_classes = source.wants_label_lists() ? Field::labels : Field::label;
+  if (source.labels == Labels::kBoxes) with_classes = Field::boxes;
   fields.push_back(with_classes(choose_classes(source)));
   set_fields(std::move(fields));
   if (source.is_training() || source.is_for_prediction) return;
@@ -145,8 +144,9 @@ const Json& PythonDataset::all_targets() const {
   if (!targets_.is_null()) return targets_;
   Json targets = workers_.ask({{"call", "list_labels"}}).at("targets");
   if (std::ssize(targets) == size_) return targets_ = std::move(targets);
-  if (size_ >= kWorthTelling)
+  if (size_ >= kWorthTelling) {
     log::info("data: loading all of ", workers_.name(), " for its labels");
+  }
   Json::array_t found(static_cast<size_t>(size_));
   const int64_t at_once = samples_per_draw();
   for_each_watched(divide_up(size_, at_once), threads_, [&](int64_t number) {
@@ -186,8 +186,9 @@ FieldValue PythonDataset::read(int64_t index, const Field& field) const {
   if (field.has_classes()) {
     return read_target(all_targets().at(static_cast<size_t>(index)), class_of_, *this, index);
   }
-  if (field.kind == Field::Kind::kTensor)
+  if (field.kind == Field::Kind::kTensor) {
     fail("the tensors of ", workers_.name(), " must be drawn");
+  }
   return draw(std::array{unaugmented(index)}).read(0, field);
 }
 

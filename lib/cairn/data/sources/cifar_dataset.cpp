@@ -85,8 +85,9 @@ class CifarDataset final : public Dataset {
   }
 
   FieldValue read(int64_t index, const Field& field) const override {
-    if (field.kind == Field::Kind::kClass)
+    if (field.kind == Field::Kind::kClass) {
       return class_of_[static_cast<uint8_t>(records_.at(planes_of(index) - 1))];
+    }
     const char* planes = &records_.at(planes_of(index));
     Image image(kCifarSide, kCifarSide);
     for (size_t i = 0; i < image.pixels.size(); ++i) {

@@ -17,8 +17,9 @@ std::vector<int64_t> follow_class_file(const DatasetSource& source, ClassList& c
     const ClassFile file = read_named_class_file(source);
     if (source.run_classes.value_or(file.names) == file.names) {
       for (std::string& name : found) {
-        if (std::ranges::count(file.names, name) == 0)
+        if (std::ranges::count(file.names, name) == 0) {
           name = file.name_of(name, source.path / name);
+        }
       }
       classes = file.names;
     }

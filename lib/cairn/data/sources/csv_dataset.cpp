@@ -61,8 +61,10 @@ class CsvLister {
       if (!image.exists() && !std::exchange(has_warned, true)) {
         const std::string problem =
             cat(source_.path, ":", row.line, ": ", finder.describe_missing(image));
-        if (source_.config.data.bad_images != "skip" || image.path.find("://") != std::string::npos)
+        if (source_.config.data.bad_images != "skip" ||
+            image.path.find("://") != std::string::npos) {
           refuse(problem);
+        }
         log::warn(problem);
       }
       FileList::pack_file(packed, image.path, ListedFile(image.info),
@@ -87,8 +89,9 @@ class CsvLister {
     const bool has_lists = source_.wants_label_lists();
     std::string label;
     if (has_lists && columns_.has_flags()) {
-      for (std::string& name : columns_.marked_in(row, line))
+      for (std::string& name : columns_.marked_in(row, line)) {
         classes_of_[path].insert(std::move(name));
+      }
     } else {
       label = columns_.label_in(row, line);
     }
@@ -148,8 +151,9 @@ class CsvLister {
     sort_naturally(classes_);
     if (class_file_) classes_ = class_file_->names;
     if (columns_.has_flags()) classes_ = columns_.flag_names();
-    if (classes_.empty() && source_.classes.empty() && !source_.is_part)
+    if (classes_.empty() && source_.classes.empty() && !source_.is_part) {
       refuse(source_.path, " has no labels");
+    }
 
     std::map<std::string_view, int64_t> numbers;
     for (const std::string& name : classes_) numbers.emplace(name, std::ssize(numbers));

@@ -58,8 +58,9 @@ class FileDataset final : public Dataset {
     // A bucket has no times to compare, and asking it would cost a request.
     const bool asks = !is_bucket_path(path) || file.bytes == 0;
     FileInfo found = asks ? files_.info(path) : FileInfo{.kind = FileInfo::Kind::kFile};
-    if (file.bytes == 0 && found.kind != FileInfo::Kind::kFile)
+    if (file.bytes == 0 && found.kind != FileInfo::Kind::kFile) {
       throw BadImage(path, "there is no such file");
+    }
     std::string bytes = read_image_file(files_, path);
     found.bytes = bytes.size();
     changes_.check(path, file.bytes, found);
@@ -116,8 +117,9 @@ class FileDataset final : public Dataset {
   std::string label_text(const FileList::File& file) const {
     if (sets_.empty()) return list_.classes()[file.label];
     std::vector<std::string> names;
-    for (const int64_t number : sets_[file.label])
+    for (const int64_t number : sets_[file.label]) {
       names.push_back(list_.classes()[static_cast<size_t>(number)]);
+    }
     return join(names, "\x1f") + "\x1f";
   }
 

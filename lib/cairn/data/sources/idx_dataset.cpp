@@ -59,8 +59,9 @@ class IdxDataset final : public Dataset {
   std::string sample_origin(int64_t index) const override { return cat(path_, "[", index, "]"); }
 
   FieldValue read(int64_t index, const Field& field) const override {
-    if (field.kind == Field::Kind::kClass)
+    if (field.kind == Field::Kind::kClass) {
       return class_of_.at(labels_.at(static_cast<size_t>(index)));
+    }
     Image image(images_.shape[2], images_.shape[1]);
     const size_t copies = Image::kChannels / static_cast<size_t>(channels());
     const size_t count = image.pixels.size() / copies;

@@ -35,7 +35,7 @@ std::optional<char> find_label_separator(const DatasetSource& source,
     return std::ranges::find_if(labels, [separator](const std::string& label) {
       const bool is_numbers = label.find_first_not_of("0123456789[] ") == std::string::npos;
       return label.find(separator) != std::string::npos && !parse_label_list(label) &&
-             !(separator == ' ' && is_numbers);
+             (separator != ' ' || !is_numbers);
     });
   };
   std::optional<char> found;

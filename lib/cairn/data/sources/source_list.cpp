@@ -23,14 +23,16 @@ class JoinedDataset final : public MappedDataset {
       starts_.push_back(starts_.back() + part->size());
     }
     const ClassList all = joined_classes();
-    for (const auto& part : parts_)
+    for (const auto& part : parts_) {
       class_of_.push_back(map_classes(part->classes(), all, source.path));
+    }
 
     std::vector<Field> joined;
     for (Field field : parts_.front()->fields()) {
       if (field.kind == Field::Kind::kClass && source.labels == Labels::kNone) continue;
-      if (field.kind == Field::Kind::kClass && source.wants_label_lists())
+      if (field.kind == Field::Kind::kClass && source.wants_label_lists()) {
         field = Field::labels({});
+      }
       if (field.has_classes()) field.classes = all;
       field.class_ids.clear();
       bool is_shared = true;
@@ -59,8 +61,9 @@ class JoinedDataset final : public MappedDataset {
       std::ranges::for_each(*several, renumber);
       std::ranges::sort(*several);
     }
-    if (auto* objects = std::get_if<std::vector<Box>>(&found))
+    if (auto* objects = std::get_if<std::vector<Box>>(&found)) {
       std::ranges::for_each(*objects, renumber, &Box::label);
+    }
     return found;
   }
 

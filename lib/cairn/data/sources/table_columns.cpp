@@ -184,13 +184,17 @@ void TableColumns::begin_at(const CsvRow& row, int64_t line, size_t path) {
   path_ = path;
   width_ = std::max(row.size(), above_.size());
   has_header_ = label_ || above_.size() == row.size();
-  if (label_) return take_listed_flags();
+  if (label_) {
+    take_listed_flags();
+    return;
+  }
   if (row.size() > 2) take_extras(row);
   std::vector<size_t> others;
   for (size_t column = 0; column < row.size(); ++column) {
     if (column != path && column != split_ && column != group_ && !row[column].empty() &&
-        !is_file(row[column]))
+        !is_file(row[column])) {
       others.push_back(column);
+    }
   }
   if (others.size() > 1 && rows_above_ > 0 && take_flags(row, line)) return;
   if (others.empty() && source_.wants_label_lists() && row.size() == 2) others.push_back(1 - path);
@@ -218,11 +222,13 @@ void TableColumns::take_extras(const CsvRow& row) {
   for (size_t column = 0; !data.split_column && column < row.size(); ++column) {
     const std::string name = has_header_ ? cell(above_, column) : "";
     if (column == path_ || column == label_ || column == group_ ||
-        (!is_split_column(name) && split_in_cell(name, row[column]).empty()))
+        (!is_split_column(name) && split_in_cell(name, row[column]).empty())) {
       continue;
-    if (split_)
+    }
+    if (split_) {
       refuse(source_.path, ": the columns ", *split_ + 1, " and ", column + 1,
              " could both give the splits; set data.split_column");
+    }
     split_ = column;
   }
 }
@@ -233,8 +239,9 @@ bool TableColumns::take_flags(const CsvRow& row, int64_t line) {
     // pandas numbers the rows in a first column without a name.
     const bool is_filler =
         cell(above_, column).empty() && (column == 0 || cell(row, column).empty());
-    if (column != path_ && column != split_ && column != group_ && !is_filler)
+    if (column != path_ && column != split_ && column != group_ && !is_filler) {
       named.push_back(column);
+    }
   }
   const auto is_flag = [&row](size_t column) { return parse_flag(cell(row, column)).has_value(); };
   if (std::ranges::count_if(named, is_flag) < 2) return false;
@@ -328,9 +335,10 @@ Json TableColumns::keys() const {
            column_named(above_, above_[column], {}) == column;
   };
   if (split_ && is_named(*split_)) found["data.split_column"] = above_[*split_];
-  if (!is_named(path_.value()) || (label_ ? !is_named(*label_) : flags_.size() > kMaxListed))
+  if (!is_named(path_.value()) || (label_ ? !is_named(*label_) : flags_.size() > kMaxListed)) {
     return found;
-  found["data.image_column"] = above_[*path_];
+  }
+  found["data.image_column"] = above_[path_.value()];
   found["data.label_column"] = label_ ? Json(above_[*label_]) : Json(flag_names());
   return found;
 }

@@ -21,8 +21,9 @@ TableSurvey survey_table(const DatasetSource& source, std::set<std::string>& lab
   std::set<std::string_view> splits;
   columns.read([&](const CsvRow& row, int64_t line) {
     splits.insert(columns.split_in(row, line));
-    if (source.wants_label_lists() && !columns.has_flags())
+    if (source.wants_label_lists() && !columns.has_flags()) {
       labels.insert(columns.label_in(row, line));
+    }
   });
   return {.keys = columns.keys(), .splits = splits};
 }
@@ -31,8 +32,9 @@ TableSurvey survey_table(const DatasetSource& source, std::set<std::string>& lab
 std::set<std::string_view> survey_validation(const DatasetSource& train, Json& keys,
                                              std::set<std::string>& labels) {
   const auto drop_keys = [&keys] {
-    for (const char* key : {"data.delimiter", "data.image_column", "data.label_column"})
+    for (const char* key : {"data.delimiter", "data.image_column", "data.label_column"}) {
       keys.erase(key);
+    }
   };
   if (keys.value("data.split_column", "") == "none") keys.erase("data.split_column");
   Config alike = train.config;
@@ -40,8 +42,10 @@ std::set<std::string_view> survey_validation(const DatasetSource& train, Json& k
   DatasetSource val = configured_source(train.files, alike, Split::kValidation, train.labels);
   val.run_classes = train.run_classes;
   if (!val.more_paths.empty() || !csv_format().matches(val)) {
-    if (!train.files.is_folder(val.path) || shards_format().matches(val) || !val.more_paths.empty())
+    if (!train.files.is_folder(val.path) || shards_format().matches(val) ||
+        !val.more_paths.empty()) {
       drop_keys();
+    }
     return {};
   }
   TableSurvey survey;
@@ -61,7 +65,7 @@ Json decide_table_layout(const DatasetSource& source) {
   // A run that is under way has its keys, or else goes on to read each table by itself.
   if (source.is_under_way() && (!may_bring_validation || data.val_rows != "val")) return keys;
   std::set<std::string> labels;
-  TableSurvey train = survey_table(source, labels);
+  const TableSurvey train = survey_table(source, labels);
   if (may_bring_validation && train.splits.contains("val")) keys["data.val"] = source.path.string();
   if (source.is_under_way()) return keys;
   keys.update(train.keys);

@@ -17,8 +17,9 @@ namespace {
 bool has_at_most(const std::vector<const Dataset*>& datasets, int64_t images, int64_t bytes) {
   for (const Dataset* data : datasets) {
     images -= data->size();
-    for (int64_t index = 0; images >= 0 && index < data->size(); ++index)
+    for (int64_t index = 0; images >= 0 && index < data->size(); ++index) {
       bytes -= data->stored_bytes(index);
+    }
   }
   return images >= 0 && bytes >= 0;
 }
@@ -51,8 +52,9 @@ std::vector<uint64_t> hash_candidates(const std::vector<const Dataset*>& dataset
                                       HashLedger& ledger) {
   std::vector<std::unordered_map<uint32_t, int64_t>> lengths(datasets.size());
   for (size_t i = 0; i < datasets.size(); ++i) {
-    for (int64_t index = 0; index < datasets[i]->size(); ++index)
+    for (int64_t index = 0; index < datasets[i]->size(); ++index) {
       ++lengths[i][datasets[i]->stored_bytes(index)];
+    }
   }
   const bool compares_pixels =
       std::ranges::all_of(lengths, [](const auto& own) { return own.contains(0); }) &&
@@ -65,14 +67,16 @@ std::vector<uint64_t> hash_candidates(const std::vector<const Dataset*>& dataset
     for (int64_t index = 0; index < data.size(); ++index) {
       const auto same = rivals.find(data.stored_bytes(index));
       if (same != rivals.end() && (datasets.size() > 1 || same->second > 1) &&
-          (same->first > 0 || compares_pixels))
+          (same->first > 0 || compares_pixels)) {
         candidates.push_back(index);
+      }
     }
     const size_t first = hashes.size();
     hashes.resize(first + static_cast<size_t>(data.size()));
     const std::vector<uint64_t> found = ledger.hashes_of(data, candidates);
-    for (size_t k = 0; k < found.size(); ++k)
+    for (size_t k = 0; k < found.size(); ++k) {
       hashes[first + static_cast<size_t>(candidates[k])] = found[k];
+    }
   }
   return hashes;
 }
@@ -88,8 +92,9 @@ std::vector<int64_t> find_copies(const Dataset& data, const Dataset* other, Hash
   if (other != nullptr) datasets.push_back(other);
   std::vector<uint64_t> hashes;
   if (is_quick_to_decode(datasets) && (data.stored_bytes(0) > 0 || has_few_pixels(data))) {
-    for (const Dataset* one : datasets)
+    for (const Dataset* one : datasets) {
       std::ranges::copy(hash_pixels(*one), std::back_inserter(hashes));
+    }
   } else {
     hashes = hash_candidates(datasets, ledger);
   }
@@ -108,8 +113,9 @@ std::string hash_contents(const Dataset& data, HashLedger& ledger) {
   std::vector<int64_t> watched;
   for (int64_t index = 0; index < data.size(); ++index) {
     if (data.stored_stamp(index) != 0 &&
-        (is_small || keeps_length_when_edited(data.sample_name(index))))
+        (is_small || keeps_length_when_edited(data.sample_name(index)))) {
       watched.push_back(index);
+    }
   }
   if (watched.empty()) return "";
   const std::vector<uint64_t> hashes = ledger.hashes_of(data, watched);

@@ -43,8 +43,9 @@ size_t length_of_original(const std::string& name) {
                                             "rotate", "rotated", "mirror",    "mirrored"};
   const size_t file = name.rfind('/') + 1;
   if (const size_t roboflow = name.rfind("_rf_");
-      roboflow != std::string::npos && roboflow > file && name.size() - roboflow > 12)
+      roboflow != std::string::npos && roboflow > file && name.size() - roboflow > 12) {
     return roboflow;
+  }
   const size_t digit = name.find_first_of(kDecimalDigits, file);
   for (size_t at = name.find_first_of("_- ", digit); at != std::string::npos;
        at = name.find_first_of("_- ", at + 1)) {
@@ -138,8 +139,9 @@ int64_t stranger_to(const Dataset& data, const std::vector<Frame>& frames, size_
     const Frame& other = frames[(place + frames.size() / 2 + step) % frames.size()];
     if (has_class && data.label(other.index) != data.label(frame.index)) continue;
     if (other.series != frame.series) return other.index;
-    if (std::abs(other.number - frame.number) > std::abs(farthest.number - frame.number))
+    if (std::abs(other.number - frame.number) > std::abs(farthest.number - frame.number)) {
       farthest = other;
+    }
   }
   return farthest.index;
 }

@@ -31,7 +31,7 @@ HashLedger::HashLedger(FileSystem& files, const Config& config,
       if (!files.is_file(path)) continue;
       const std::string bytes = read_file(files, path, uint64_t{1} << 40U);
       std::string_view rest = bytes;
-      const LedgerEntries entries = take_section<LedgerEntries>(rest);
+      const auto entries = take_section<LedgerEntries>(rest);
       if (rest != hash_hex(std::string_view(bytes).substr(0, bytes.size() - rest.size()))) continue;
       for (const auto& [stamp, hash] : entries) loaded_.emplace(stamp, hash);
     } catch (const Error& error) {

@@ -14,14 +14,15 @@ namespace {
 void leave_out_copies(const DatasetSource& source, const Dataset& train,
                       const std::vector<int64_t>& firsts, std::string& sides) {
   const Config& config = source.config;
-  std::string seen_on(sides.size(), '\0');
-  const auto seen = [&](size_t sample) -> char& {
+  std::vector<uint8_t> seen_on(sides.size());
+  const auto seen = [&](size_t sample) -> uint8_t& {
     return seen_on[static_cast<size_t>(firsts[sample])];
   };
-  constexpr char kInTraining = 1;
-  constexpr char kInValidation = 2;
-  for (size_t i = 0; i < sides.size(); ++i)
+  constexpr uint8_t kInTraining = 1;
+  constexpr uint8_t kInValidation = 2;
+  for (size_t i = 0; i < sides.size(); ++i) {
     seen(i) |= sides[i] == kTrains ? kInTraining : kInValidation;
+  }
   Findings copies;
   int64_t affected = 0;
   for (size_t i = 0; i < sides.size(); ++i) {
@@ -58,11 +59,13 @@ void leave_out_groups(const Dataset& train, const Dataset& val, std::string& sid
     sides[static_cast<size_t>(index)] = kLeftOut;
     ++count;
   }
-  if (count == train.size())
+  if (count == train.size()) {
     refuse("every group of data.group_column is in the validation data too; choose other data");
-  if (count > 0)
+  }
+  if (count > 0) {
     log::info("data: leaving out ", counted(count, "training image"),
               " whose groups the validation data has too");
+  }
 }
 
 }  // namespace

@@ -57,8 +57,8 @@ void resolve_image_settings(Config& config, int64_t default_size) {
     const AugmentConfig unset = Config().augment;
     const bool wants_resizing = augment.scale != unset.scale || augment.ratio != unset.ratio;
     const bool wants_padding = augment.padding != unset.padding;
-    augment.crop =
-        (wants_resizing == wants_padding ? is_small : wants_padding) ? "padded" : "random_resized";
+    const bool pads = wants_resizing == wants_padding ? is_small : wants_padding;
+    augment.crop = pads ? "padded" : "random_resized";
   }
   if (config.data.cache && !config.data.cache_side && config.augment.crop == "random_resized") {
     config.data.cache_side = size * 8 / 7;

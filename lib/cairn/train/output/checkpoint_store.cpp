@@ -25,8 +25,9 @@ class DirectStore final : public CheckpointStore {
     const std::unique_lock alone(folder_mutex_, std::try_to_lock);
     const bool is_newest = request.step >= newest_;
     if (is_newest) context_.on_saved(newest_ = request.step);
-    if (request.prunes && alone && is_newest)
+    if (request.prunes && alone && is_newest) {
       prune_checkpoints(context_.folder, context_.config.keep, checkpoint.manifest.progress().best);
+    }
     return checkpoint;
   }
 
@@ -62,8 +63,9 @@ class StagedStore final : public CheckpointStore {
   StagedStore(const StagedStore&) = delete;
   StagedStore& operator=(const StagedStore&) = delete;
   ~StagedStore() override {
-    if (const Backlog left = uploader_.backlog(); left.lacks_newest || left.lacks_best)
+    if (const Backlog left = uploader_.backlog(); left.lacks_newest || left.lacks_best) {
       staging_.leave_behind();
+    }
   }
 
   Checkpoint commit(const SaveRequest& request, const StateList& state) override {

@@ -158,9 +158,10 @@ void Checkpointer::save_at_once(const SaveRequest& request, double stalled_s) {
 
 bool Checkpointer::is_still_writing() {
   constexpr double kTickSeconds = 0.1;
-  if (!writing_.valid() ||
-      writing_.wait_for(std::chrono::duration<double>(kTickSeconds)) != std::future_status::timeout)
+  if (!writing_.valid() || writing_.wait_for(std::chrono::duration<double>(kTickSeconds)) !=
+                               std::future_status::timeout) {
     return false;
+  }
   // Its progress is training's for as long as training waits for it.
   if (background_.idle_seconds() < 2 * kTickSeconds) kick_watchdog();
   return true;
@@ -209,8 +210,9 @@ bool Checkpointer::wants_save() const {
   if (!output_.is_writer() || writing_.valid()) return false;
   if (failures_ > 0) return since_failure_.seconds() >= seconds_before_retry(failures_);
   // An early first save measures how long one takes.
-  if (write_s_ == 0)
+  if (write_s_ == 0) {
     return minutes > 0 && since_s >= std::min(config_.grace_period_s, kLatestFirstSaveSeconds);
+  }
   return lasting_s_ > kShareForSaving * config_.grace_period_s &&
          since_s >= bounding_interval(lasting_s_, stall_s_) &&
          !output_.store().backlog().lacks_newest;
@@ -230,11 +232,12 @@ bool Checkpointer::settle(double hurried_s) {
   if (!is_late) return false;
   const Backlog left = output_.store().backlog();
   if (!left.lacks_newest) {
-    if (left.lacks_best)
+    if (left.lacks_best) {
       log::warn(
           "there was no time to upload the best checkpoint; the next start on this machine takes "
           "it from ",
           left.staging);
+    }
     return true;
   }
   // An upload that moves may go on, since whoever gave the signal may wait for it.
@@ -330,8 +333,9 @@ bool Checkpointer::rescue(const std::exception_ptr& error, bool is_whole) {
   const bool is_alone = is_error_of_kind<LostContact>(error);
   try {
     if (is_whole && !has_given_up_ && source_.progress.non_finite_in_a_row() == 0) {
-      if (group_.is_leader() && group_.size() > 1 && !has_finished_)
+      if (group_.is_leader() && group_.size() > 1 && !has_finished_) {
         announce_rescue(output_.files(), output_.folder());
+      }
       const bool is_free = collect_unless_overdue();
       const bool is_under_way = !is_free && step == requested_step_;
       if (step != saved_step_ && !is_under_way &&

@@ -17,8 +17,9 @@ void adopt_run(FileSystem& files, RunFolder& folder, const Checkpoint& checkpoin
   Path metrics = checkpoint.folder / kMetricsName;  // One that was set aside has its own.
   if (source && !files.exists(metrics)) metrics = *source / kMetricsName;
   keep_parts(files, folder.root() / kMetricsName, 0);
-  for (size_t place = 0; const FilePart& part : parts_of(files, metrics))
+  for (size_t place = 0; const FilePart& part : parts_of(files, metrics)) {
     copy_file(files, part.path, path_of_part(folder.root() / kMetricsName, place++));
+  }
   folder.adopt(checkpoint);
   if (!source || !best || best->step == checkpoint.step()) return;
   try {
@@ -46,8 +47,9 @@ void prepare_run_folder(FileSystem& files, const Config& config, const RunSetup&
   folder.claim().take(setup.job);
   files.remove(folder.root() / kRescueName);
   if (setup.kind == StartKind::kRollback) folder.roll_back_to(setup.checkpoint.value());
-  if (setup.kind == StartKind::kCopy)
+  if (setup.kind == StartKind::kCopy) {
     adopt_run(files, folder, setup.checkpoint.value(), progress.best());
+  }
   folder.rewind_to(progress.step());
   prune_checkpoints(folder, config.checkpoint.keep, progress.best());
   warn_if_best_is_lost(files, folder, progress.best());

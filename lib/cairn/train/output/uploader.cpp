@@ -39,8 +39,9 @@ void Uploader::drop_needless() {
 }
 
 void Uploader::make_way_for_newest() {
-  if (stop_requested() && is_busy_ && waiting_.contains(newest_) && on_its_way_ != newest_)
+  if (stop_requested() && is_busy_ && waiting_.contains(newest_) && on_its_way_ != newest_) {
     errand_.cancel_after(0);
+  }
 }
 
 void Uploader::add_extra(std::function<void()> write) {

@@ -22,8 +22,9 @@ class ShardDataset final : public Dataset {
     std::vector fields{Field::image(), list_.sets.empty() ? Field::label(list_.classes)
                                                           : Field::labels(list_.classes)};
     bool has_groups = false;
-    for (size_t i = 1; i < list_.names.size(); i += 2)
+    for (size_t i = 1; i < list_.names.size(); i += 2) {
       has_groups = has_groups || !list_.names[i].empty();
+    }
     if (has_groups) fields.push_back({.name = kGroupField, .kind = Field::Kind::kText});
     set_fields(std::move(fields));
   }

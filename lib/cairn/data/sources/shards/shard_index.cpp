@@ -43,8 +43,9 @@ ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file, bool wit
     index.samples.push_back({.label = numbers.find(sample.label)->second,
                              .bytes = static_cast<uint32_t>(sample.image.size()),
                              .hash = hash_number(sample.image)});
-    if (with_names)
+    if (with_names) {
       index.names.insert(index.names.end(), {std::string(sample.name), std::string(sample.group)});
+    }
     const int64_t bytes = std::ssize(sample.image) + std::ssize(sample.name) + kBytesBesideSample;
     ++block.samples;
     block.memory += bytes;

@@ -25,8 +25,8 @@ struct ShardIndex {
   std::vector<std::string> labels;  ///< As they are stored. The samples' labels count in these.
   ShardSummary summary;
   /// Each sample's name and group, if `indexes_names` says so.
-  std::vector<std::string> names =
-      {};  // NOLINT(readability-redundant-member-init): it may be left out
+  // NOLINTNEXTLINE(readability-redundant-member-init): it may be left out
+  std::vector<std::string> names = {};
 };
 
 /// Whether the run needs to know which samples belong together.

@@ -133,6 +133,22 @@ class ShardClasses {
   std::map<std::string, uint32_t> numbers_;
 };
 
+void report_unused_columns(const DatasetSource& source, const std::set<std::string>& unused) {
+  if (!unused.empty() && source.wants_classes() && !source.config.data.label_column) {
+    log::info(source.path, ": passing over each sample's ",
+              join_some({unused.begin(), unused.end()}));
+  }
+  for (const std::string& column : unused) {
+    if (!is_split_column(column) || source.config.data.split_column == "none" ||
+        !source.is_training()) {
+      continue;
+    }
+    doubt(source.is_under_way(), source.path, " has the column ", in_quotes(column),
+          ", but Cairn uses every sample of ",
+          "a shard; write each split to shards of its own, or set data.split_column to none");
+  }
+}
+
 }  // namespace
 
 std::string ShardListing::pack(const DatasetSource& source) {
@@ -173,26 +189,16 @@ std::string ShardListing::pack(const DatasetSource& source) {
       });
   if (all_samples.empty()) refuse(source.path, " has no samples");
   empty.warn("these shards have no samples", "remove them, or write them again");
-  if (!unused.empty() && source.wants_classes() && !source.config.data.label_column) {
-    log::info(source.path, ": passing over each sample's ",
-              join_some({unused.begin(), unused.end()}));
-  }
-  for (const std::string& column : unused) {
-    if (!is_split_column(column) || source.config.data.split_column == "none" ||
-        !source.is_training())
-      continue;
-    doubt(source.is_under_way(), source.path, " has the column ", in_quotes(column),
-          ", but Cairn uses every sample of ",
-          "a shard; write each split to shards of its own, or set data.split_column to none");
-  }
+  report_unused_columns(source, unused);
 
   ClassList all_classes = source.classes.empty() ? names.in_order() : source.classes;
   if (!source.wants_classes()) all_classes = names.found();
   const std::vector<int64_t> class_of = map_classes(names.found(), all_classes, source.path);
   if (all_classes.empty()) refuse(source.path, " has no labels");
   LabelSets all_sets;
-  for (int64_t alone = 0; source.wants_label_lists() && alone < std::ssize(all_classes); ++alone)
+  for (int64_t alone = 0; source.wants_label_lists() && alone < std::ssize(all_classes); ++alone) {
     all_sets.push_back({alone});
+  }
   std::vector<uint32_t> labels(found_sets.size());
   for (const auto& [found, number] : found_sets) {
     std::vector<int64_t> set = found;

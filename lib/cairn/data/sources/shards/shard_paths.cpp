@@ -128,8 +128,9 @@ class ShardSearch {
                                 ", but there is no .tar or .parquet file ", pattern);
     }
     if (has_wildcards(pattern)) {
-      if (const auto problem = problem_with_set(found))
+      if (const auto problem = problem_with_set(found)) {
         doubt(source_.is_under_way(), pattern, *problem);
+      }
     }
     for (const ShardPath& shard : found) add_shard(shard);
   }
