@@ -25,8 +25,8 @@ class Dots final : public cairn::Dataset {
 
   cairn::FieldValue read(int64_t index, const cairn::Field& field) const override {
     cairn::Random place(static_cast<uint64_t>(index));
-    const std::vector<float> dot{static_cast<float>(place.below(kSide)) / kSide,
-                                 static_cast<float>(place.below(kSide)) / kSide};
+    std::vector<float> dot{static_cast<float>(place.below(kSide)) / kSide,
+                           static_cast<float>(place.below(kSide)) / kSide};
     if (field.name == "targets") return dot;
     cairn::Random random(cairn::random_bits(1, static_cast<uint64_t>(index)));
     cairn::Image image(kSide, kSide);

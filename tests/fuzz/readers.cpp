@@ -10,6 +10,7 @@
 #include <map>
 
 #include "cairn/checkpoint/checkpoint.h"
+#include "cairn/config/key.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"

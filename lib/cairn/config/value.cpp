@@ -184,7 +184,6 @@ std::string describe_values(const Key& key) {
     text = "true or false";
   } else if (key.type == ValueType::kPath) {
     text = key.may_be_list ? "a path or a list of paths" : "a path";
-    if (key.is_map) text = "names, each with a path";
   } else if (key.type == ValueType::kBytes) {
     text = key.is_list ? "a list of sizes" : "a size such as 8GiB or 500MB";
   } else if (key.type == ValueType::kWord) {
@@ -196,8 +195,8 @@ std::string describe_values(const Key& key) {
     const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");
     text = key.is_list ? cat("a list of ", count, noun, "s") : cat("a ", noun);
     text += " " + describe_range(key.range);
-    if (key.is_map) text = "names, each with " + text;
   }
+  if (key.is_map) text = "names, each with " + text;
   if (key.may_be_auto) text += ", or auto";
   if (key.may_be_null) text += ", or null";
   return text;

@@ -51,6 +51,10 @@ std::vector<std::pair<RankProcess*, std::string>> find_frozen(std::list<RankProc
   return frozen;
 }
 
+void ask_to_stop(std::list<RankProcess>& ranks) {
+  for (RankProcess& rank : ranks) rank.send(SIGTERM);
+}
+
 }  // namespace
 
 Supervisor::Supervisor(std::optional<double> grace_period_s) : grace_period_s_(grace_period_s) {
@@ -125,9 +129,7 @@ void Supervisor::wait_for_survivors(std::list<RankProcess>& ranks) {
     }
     if (!has_survivor) return;
     const Stopwatch pause;
-    if (take_signal(100'000'000)) {
-      for (RankProcess& rank : ranks) rank.send(SIGTERM);
-    }
+    if (take_signal(100'000'000)) ask_to_stop(ranks);
     elapsed_s = std::min(pause.seconds(), 0.5);
   }
 }
@@ -159,9 +161,7 @@ ExitCode Supervisor::watch(std::list<RankProcess>& ranks) {
 
     const Stopwatch pause;
     // Always SIGTERM: a terminal sends Ctrl-C to the ranks too, and they would count it twice.
-    if (take_signal(100'000'000) || passes_on) {
-      for (RankProcess& rank : ranks) rank.send(SIGTERM);
-    }
+    if (take_signal(100'000'000) || passes_on) ask_to_stop(ranks);
     // A longer pause means that the launcher was suspended, and its ranks with it.
     const auto frozen = find_frozen(ranks, std::min(pause.seconds(), 0.5), since_stop_.has_value());
     if (!frozen.empty()) fail(frozen.front().second);

@@ -228,7 +228,7 @@ class S3WritableFile final : public WritableFile {
       S3Response response = send_to_s3(request);
       if (response.problem.empty()) {
         seen_ = {.bytes = request.length, .etag = response.headers["etag"], .token = token};
-        if (conditions > known) known = conditions;
+        known = std::max(known.load(), conditions);
         return;
       }
       if (response.status == 501 && conditions != Conditions::kNone) {
