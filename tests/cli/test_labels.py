@@ -246,7 +246,7 @@ def test_a_resume_notices_a_changed_label_but_not_a_move(project, scenes):
     with (moved / "labels/train/00030.txt").open("a") as labels:
         labels.write("0 0.5 0.5 0.2 0.2\n")
     assert (
-        "data.train: 46 images"
+        "data.train: 46 samples"
         in project.train(
             "run", *SHORT, "--resume", f"data.train={moved}/images/train", code=2
         ).stderr

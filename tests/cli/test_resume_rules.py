@@ -63,7 +63,7 @@ def test_a_changed_model_class_list_and_dataset_are_each_named(project):
     ).stderr
     assert "model.width: 4 -> 8" in error
     assert 'with "boot", without "9"' in error
-    assert "data.train: 100 images" in error
+    assert "data.train: 100 samples" in error
 
 
 @pytest.mark.parametrize("split", ["train", "val"])

@@ -256,7 +256,7 @@ def test_damage_to_a_file_is_named(project):
     damaged[offset + 20] ^= 1
     path.write_bytes(damaged)
     assert (
-        "data.train: 20 images"
+        "data.train: 20 samples"
         in project.train("run", "data.train=video.h5", *SHORT, "--resume", code=2).stderr
     )
     report = json.loads(

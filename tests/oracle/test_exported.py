@@ -151,7 +151,10 @@ def test_it_resumes_exactly_on_other_ranks_and_loads_strictly(project, awkward, 
     peak = project.train("large", *words).peak()
     assert project.plan(*words)["peak_bytes"] == pytest.approx(peak, rel=0.05)
     for name in ("model", "ema"):
-        Awkward().load_state_dict(load_file(run.checkpoint() / f"{name}.safetensors"), strict=True)
+        saved = load_file(run.checkpoint() / f"{name}.safetensors")
+        assert Awkward().state_dict().keys() ^ saved.keys() == {"still.weight", "still.bias"}
+    project.cairn("export", "run", "-o", "whole.safetensors")
+    Awkward().load_state_dict(load_file(project.path / "whole.safetensors"), strict=True)
 
 
 def test_a_frozen_backbone_runs_as_in_validation_and_does_not_change(project):
@@ -201,6 +204,7 @@ def test_a_run_outlives_its_file_and_so_does_an_export(project, awkward):
 
 def test_weights_load_from_a_file_that_has_a_tied_tensor_once(project, awkward):
     other = Awkward()
+    other.still = awkward.still
     save_model(other, project.path / "w.safetensors")
     assert "first.weight" not in load_file(project.path / "w.safetensors")
     words = ["model.weights=w.safetensors", "optimizer.lr=0", "schedule.warmup_epochs=0"]

@@ -45,7 +45,8 @@ def test_a_classifier_gives_pytorch_s_outputs_for_any_batch(project, name):
         model = create_model(name, 10, **({"img_size": 16} if "vit" in name else {}))
     run = project.train("run", *words, "--stop-at-step", 3)
     session, metadata = export(project, "--ema")
-    model.load_state_dict(load_file(run.checkpoint() / "ema.safetensors"))
+    frozen = {name: one for name, one in model.named_parameters() if not one.requires_grad}
+    model.load_state_dict(load_file(run.checkpoint() / "ema.safetensors") | frozen)
     for count in (1, 5):
         images = torch.randn(count, 3, 16, 16)
         expected = model.eval()(images)

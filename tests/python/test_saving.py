@@ -77,7 +77,7 @@ def test_wrong_arguments_are_refused(tmp_path):
     for arguments, message in [
         ((net, tmp_path / "model.pt", EXAMPLE), "must end in .pt2"),
         ((net, path, EXAMPLE[0]), "must be a batch of images"),
-        ((net, path, EXAMPLE[:, :1]), r"fails on images of \(4, 1, 8, 8\)"),
+        ((net, path, EXAMPLE[:, :1]), r"fails on inputs of \(4, 1, 8, 8\)"),
         ((net, path, EXAMPLE[..., :6]), "square images with 3 channels"),
         ((net.conv, path, EXAMPLE), "must be N x classes"),
         ((copy.deepcopy(net).half(), path, EXAMPLE), r"call \.float\(\)"),
