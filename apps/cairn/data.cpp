@@ -61,7 +61,8 @@ Subcommand add_data(CLI::App& app) {
   CLI::App* speed =
       parser->add_subcommand("speed", "Time the loader alone, with the run's data.workers");
   speed->add_option("--seconds", args->seconds, "For how long")->check(CLI::Range(0.01, 3600.0));
-  CLI::App* pack = parser->add_subcommand("pack", "Write classification data as tar shards");
+  CLI::App* pack = parser->add_subcommand(
+      "pack", "Write images with their classes, targets or masks as tar shards");
   pack->add_option("-o,--output", args->output, "A new folder, on a disk or in a bucket")
       ->type_name("DIR")
       ->required();

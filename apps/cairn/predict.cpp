@@ -23,12 +23,13 @@ Subcommand add_predict(CLI::App& app) {
       ->add_option("--min-score", request->least_score,
                    "The least score of a detector's boxes; by default 0.3")
       ->check(CLI::Range(0.0, 1.0));
-  const CLI::Option* output =
-      parser->add_option("-o,--output")
-          ->description(
-              "The folder for a detector's pictures, by default predictions, or the CSV file for "
-              "an autoencoder's latents or a custom task's outputs")
-          ->type_name("PATH");
+  const CLI::Option* output = parser->add_option("-o,--output")
+                                  ->description(
+                                      "The folder for masks or a detector's pictures, by default "
+                                      "predictions, or else the CSV file for a table")
+                                  ->type_name("PATH");
+  parser->add_flag("--embeddings", request->embeddings,
+                   "Give what the last layer of a classifier or a regression gets");
   add_choice_of_weights(*parser, request->ema);
   add_overrides(*parser, request->overrides);
   const CLI::Option* json = parser->add_flag("--json")->description(

@@ -1,4 +1,4 @@
-"""Traces a classifier or an autoencoder, and perhaps a loss for it."""
+"""Traces a model of images, and perhaps a loss for it."""
 
 import warnings
 from collections.abc import Callable
@@ -13,7 +13,24 @@ from cairn.errors import CairnError
 from cairn.tracing import Inputs, Programs, Trace, replace_forward, run_aside, trace, untrained_by
 
 Loss = Callable[[Any, Tensor], Tensor]
-Task = Literal["classification", "multilabel", "autoencoder"]
+Task = Literal["classification", "multilabel", "regression", "segmentation", "autoencoder"]
+# The numbers of dimensions that a main output may have, unless it has the shape of the images.
+RANKS = {
+    "classification": [2],
+    "multilabel": [2],
+    "regression": [1, 2],
+    "segmentation": [4],
+    "autoencoder": [],
+}
+
+
+def likely_task(module: nn.Module, images: Tensor, shapes: list[tuple[int, ...]]) -> Task:
+    if not shapes or len(shapes[0]) != 4:
+        return "classification"
+    # These are the heads of segmentation_models_pytorch, of torchvision and of transformers.
+    heads = ("segmentation_head", "aux_classifier", "decode_head")
+    segments = images.shape[1] not in (1, 3) or any(hasattr(module, head) for head in heads)
+    return "autoencoder" if shapes[0] == images.shape and not segments else "segmentation"
 
 
 class Outputs:
@@ -24,25 +41,16 @@ class Outputs:
         self.leaves, self.structure = pytree.tree_flatten(run_aside(module, images))
         self.places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Tensor)]
         shapes = [tuple(self.leaves[place].shape) for place in self.places]
-        if task is None:
-            task = "autoencoder" if shapes[:1] == [images.shape] else "classification"
-        self.task = task
+        self.task = task = task or likely_task(module, images, shapes)
         if task == "autoencoder" and images.shape in shapes:
             self.places.insert(0, self.places.pop(shapes.index(images.shape)))
-        elif task == "autoencoder" or not shapes or shapes[0][:-1] != images.shape[:1]:
+        elif not shapes or shapes[0][:1] != images.shape[:1] or len(shapes[0]) not in RANKS[task]:
             raise CairnError(
                 f"for images of {tuple(images.shape)}, the module returns the tensors {shapes}; "
-                "the first must be N x classes, or have the shape of the images. It may be in a "
-                "tuple, a list or a dictionary"
+                "the first must be N x classes, or N x classes x H x W for segmentation, or have "
+                "the shape of the images. It may be in a tuple, a list or a dictionary"
             )
-        channels, height, width = images.shape[1:]
-        if task != "autoencoder" and (channels != 3 or height != width):
-            raise CairnError(
-                f"Cairn gives a classifier square images with 3 channels, and the example is "
-                f"{channels} x {height} x {width}; a model for grey images can begin with "
-                "x.mean(1, keepdim=True)"
-            )
-        if channels not in (1, 3):
+        if task == "autoencoder" and (channels := images.shape[1]) not in (1, 3):
             raise CairnError(f"an autoencoder's frames have 1 or 3 channels, and not {channels}")
 
     def flat(self, images: Tensor) -> Any:
@@ -137,6 +145,11 @@ def trace_image_model(
     images = example.detach()[:5].to(next(module.parameters()).device, torch.float32)
     batches = [images[torch.arange(size) % len(images)].contiguous() for size in (4, 5, 1)]
     training = Outputs(module, batches[0], task)
+    if loss is not None and training.task in ("regression", "segmentation"):
+        raise CairnError(
+            f"task: {training.task} has Cairn's losses; for one of your own, return it from the "
+            "module, and give a dictionary as the example"
+        )
     programs, untrained = trace_training(training, batches, loss)
     module.eval()
     programs |= trace_evaluation(training, batches, loss)
@@ -144,8 +157,8 @@ def trace_image_model(
     if task is None and training.task == "autoencoder" and not hasattr(module, "encode"):
         warnings.warn(
             "the module returns the shape of its input, as an autoencoder does but also a model "
-            'for segmentation; pass task="autoencoder" for the one, and a dictionary as the '
-            "example for the other",
+            'for segmentation; pass task="autoencoder" for the one, or task="segmentation" for '
+            "the other",
             stacklevel=3,
         )
         description["task_is_unsure"] = True

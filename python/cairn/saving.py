@@ -37,8 +37,9 @@ def save_model(
     Otherwise `example` is a batch of images, N x C x H x W. `loss(outputs, targets)` then
     returns the mean loss of a batch, where the targets are the labels, or an autoencoder's inputs.
     For `task="multilabel"` they are N x classes zeros and ones.
-    Without `task`, a module whose first output has the shape of its input is an autoencoder if it
-    has a method `encode`. If it has none, the config must say `task: autoencoder`.
+    Without `task`, a module that returns a map for each class is for segmentation. One whose first
+    output has the shape of its input is an autoencoder if it has a method `encode`. If nothing
+    tells the two apart, the config must give the task.
 
     It raises CairnError, and writes nothing, if the file would not train as the module does.
     """

@@ -15,6 +15,7 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
 #include "cairn/data/dataset.h"
+#include "cairn/data/masks/coding.h"
 #include "cairn/data/sources/source_description.h"
 #include "cairn/formats/exported_graph.h"
 #include "cairn/formats/idx.h"
@@ -91,6 +92,13 @@ void fuzz_graph(const std::string& text) {
 }
 
 void fuzz_image(const std::string& bytes) {
+  if (bytes.size() % 2 == 0) {
+    const Raster raster = decode_raster(bytes, /*channels=*/2);
+    if (std::ssize(raster.values.levels) != raster.values.size().area() * raster.values.channels) {
+      std::abort();
+    }
+    MaskFile(bytes, "the mask").for_each_run([](MaskValue, int64_t) {});
+  }
   const Image image = decode_image(bytes);
   if (image.pixels.size() != image.row_bytes() * static_cast<size_t>(image.height)) std::abort();
 }

@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.torch
@@ -74,6 +75,12 @@ def parquet_shard():
     return buffer.getvalue()
 
 
+def npy(kind, channels):
+    file = io.BytesIO()
+    np.save(file, np.ones((channels, 4, 5), kind))
+    return file.getvalue()
+
+
 STATE = TENSORS | {"view": torch.nn.Parameter(torch.ones(2, 3, 2).permute(2, 0, 1)[1:])}
 KINDS = [("JPEG", "RGB"), ("PNG", "P"), ("WEBP", "RGB"), ("BMP", "RGB"), ("BMP", "P"), ("BMP", "1")]
 KINDS += [("PNG", "RGBA"), ("PNG", "I;16"), ("TIFF", "RGBA"), ("TIFF", "P"), ("TIFF", "I;16")]
@@ -109,7 +116,7 @@ SEEDS = {
         for protocol in (2, 4)
     ]
     + [saved({"model": torch.nn.Sequential(torch.nn.BatchNorm1d(1))})],
-    "image": [encoded(*kind) for kind in KINDS],
+    "image": [encoded(*kind) for kind in KINDS] + [npy("<u2", 3), npy(">f4", 2)],
     "csv": [TABLE.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")]
     + OTHER_TABLES,
     "shard": [tar_shard("a"), tar_shard("é"), parquet_shard()],

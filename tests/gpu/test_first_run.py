@@ -62,13 +62,14 @@ def test_every_classifier_trains_is_scored_and_predicts(project, model, precisio
     words += ["train.global_batch=8", "train.micro_batch=4", f"train.precision={precision}"]
     run = project.train("run", *words, "scaler.initial_scale=16", "augment.cutmix=1")
     assert run.column("skipped") == [False]
-    scores = json.loads(project.cairn("eval", "run", "--json").stdout)
+    named = ["--set=model.script=script.pt"] * (model == "script.pt")
+    scores = json.loads(project.cairn("eval", "run", "--json", *named).stdout)
     assert scores | {"epoch": 1} == run.events("eval")[-1]
     image = next((project.path / "images").rglob("*.png"))
     on_device, on_cpu = (
         {
             one["index"]: one["logit"]
-            for one in predict(project, "run", image, "--top=10", word)[0]["top"]
+            for one in predict(project, "run", image, "--top=10", word, *named)[0]["top"]
         }
         for word in ("--set=train.tf32=none", "--set=device=cpu")
     )
@@ -132,6 +133,7 @@ def test_running_out_of_memory_repeats_the_step_as_if_the_smaller_size_had_been_
     project, graphs
 ):
     words = [*LARGE, f"train.cuda_graphs={graphs}", "train.micro_batch=auto", "--resume"]
+    words += ["memory.activation_checkpointing=false", "--allow-changes"]
     first = project.train("run", *words, "--stop-at-step", 1, ranks=2)
     shutil.copytree(first.path, project.path / "set", symlinks=True)
     training = max(first.column("activations_bytes", "memory"))

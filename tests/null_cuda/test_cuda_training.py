@@ -12,7 +12,7 @@ from tasks import predict, set_multilabel
 
 import cairn
 
-from families import FAMILIES, create_family
+from families import EXPORTED_SEGMENTER, FAMILIES, SEGMENTERS, create_family
 from harness import fashion, write_folder
 from modules import EXPORTED, Awkward, awkward_loss, use_resampler
 from python_jobs import PADDING, SEQUENCES, save_scorer, save_tagger, write_job
@@ -40,7 +40,14 @@ def count_in_last_step(project):
 @pytest.mark.parametrize("words", [[], FAST], ids=["defaults", "kernels and graphs"])
 @pytest.mark.parametrize(
     ("task", "precision"),
-    [("multilabel", "bf16"), ("autoencoder", "fp32"), ("detection", "bf16"), ("yolo", "fp16")],
+    [
+        ("multilabel", "bf16"),
+        ("autoencoder", "fp32"),
+        ("detection", "bf16"),
+        ("yolo", "fp16"),
+        ("segmentation", "fp16"),
+        ("regression", "bf16"),
+    ],
 )
 def test_a_task_resumes_is_scored_and_predicts(project, task, precision, words):
     if task == "multilabel":
@@ -52,6 +59,14 @@ def test_a_task_resumes_is_scored_and_predicts(project, task, precision, words):
     assert scores["samples"] == run.events("eval")[-1]["samples"]
     write_folder(project.path / "new", *fashion("t10k", 3))
     assert len(predict(project, "run", "new")) == 3
+
+
+@pytest.mark.long(but=["smp PSPNet", "torchvision LR-ASPP"])
+@pytest.mark.parametrize("name", SEGMENTERS)
+def test_a_segmenter_from_python_trains_deterministically(project, name):
+    project.set_task("segmentation")
+    cairn.save_model(SEGMENTERS[name](), project.path / "model.pt2", torch.randn(2, 3, 64, 64))
+    project.train("run", *EXPORTED_SEGMENTER, "train.precision=bf16", "--stop-at-step", 4)
 
 
 @pytest.mark.parametrize("words", [[], FAST], ids=["defaults", "kernels and graphs"])

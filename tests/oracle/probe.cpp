@@ -70,7 +70,7 @@ NamedTensors probe_model(Config config, const Path& input, bool detects) {
   Model model(config, classes, at::kCPU);
   ProcessGroup alone{DistEnv()};
   if (config.model.weights) {
-    load_weights(local_file_system(), alone, config.model, model, model.head() + ".");
+    load_weights(local_file_system(), alone, config, model, model.head() + ".");
   }
   const at::Tensor images = reader.read("images").contiguous(at::MemoryFormat::ChannelsLast);
 

@@ -81,3 +81,27 @@ def create_family(name):
         if not tensor.any():
             tensor.detach().uniform_(0.05, 0.2)
     return model, side
+
+
+def from_smp(name, **options):
+    import segmentation_models_pytorch as smp
+
+    return getattr(smp, name)("resnet18", encoder_weights=None, classes=3, **options)
+
+
+def from_torchvision(name, **options):
+    return torchvision.models.get_model(name, weights_backbone=None, num_classes=3, **options)
+
+
+SEGMENTERS = {
+    "smp Unet": lambda: from_smp("Unet"),
+    "smp PSPNet": lambda: from_smp("PSPNet"),
+    "smp FPN": lambda: from_smp("FPN"),
+    "smp DeepLabV3Plus": lambda: from_smp("DeepLabV3Plus"),
+    "torchvision LR-ASPP": lambda: from_torchvision("lraspp_mobilenet_v3_large"),
+    "torchvision DeepLabV3": lambda: from_torchvision(
+        "deeplabv3_mobilenet_v3_large", aux_loss=True
+    ),
+}
+EXPORTED_SEGMENTER = ["model.name=model.pt2", "model.width=auto", "model.depth=auto"]
+EXPORTED_SEGMENTER += ["data.image_size=auto", "data.window=auto"]

@@ -5,7 +5,7 @@
 namespace cairn {
 
 TEST_CASE("a detector that gives the training targets finds exactly the objects") {
-  const Anchors anchors(128);
+  const Anchors anchors({.width = 128, .height = 128});
   REQUIRE(anchors.count() == int64_t{6} * (64 + 16 + 4 + 1 + 1 + 1));
   const std::vector<Box> objects{
       {.left = 0.1F, .top = 0.2F, .right = 0.4F, .bottom = 0.6F, .label = 0},

@@ -136,6 +136,8 @@ struct PredictRequest {
   /// Whether a detector's pictures and an autoencoder's latents are written, and where.
   bool writes_files = false;
   std::optional<Path> output = std::nullopt;
+  bool embeddings =
+      false;  ///< Whether to give what the model's last layer gets, in place of its answer.
 };
 
 /// Calls `use` on this thread for each image, with an object and with the lines that `cairn

@@ -23,7 +23,8 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
   const PythonDataset* const python = as_python(&dataset);
   std::mutex mutex;
   std::map<int64_t, std::string> problems;
-  std::vector<int64_t> counts(labels == Labels::kNone ? 0 : dataset.classes().size());
+  std::vector<int64_t> counts(
+      labels == Labels::kNone || labels == Labels::kNumbers ? 0 : dataset.classes().size());
   int64_t done = 0;
   std::atomic<int64_t> bad_labels = 0;
   for_each_in_parallel(dataset.size(), usable_cores(), [&](int64_t index) {
@@ -31,11 +32,13 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
     std::vector<int64_t> found;
     try {
       if (python == nullptr) {
-        pictures.see(first + index, dataset.image(index));
+        pictures.see(first + index, labels == Labels::kMask ? dataset.image_and_mask(index).first
+                                                            : dataset.image(index));
         found = dataset.labels(index);
       } else {
         const Draw draw = python->draw(std::array{python->unaugmented(index)});
         for (const Field& field : draw.fields()) draw.read(0, field);
+        if (labels == Labels::kMask) draw.image_and_mask(0);
         found = draw.labels(0);
       }
     } catch (const Error& error) {

@@ -42,7 +42,7 @@ struct Signature {
 
 Signature signature_for_images(const Config& config) {
   const auto& describe = find_task(config).describe_input;
-  Json input = describe ? describe(config) : describe_square_input(config);
+  Json input = describe ? describe(config) : describe_image_input(config);
   auto shape = input.at("input_size").get<std::vector<int64_t>>();
   shape.insert(shape.begin(), kSamples);
   if (config.data.prepared) input = {{"input_size", input.at("input_size")}};
@@ -120,7 +120,9 @@ void prepare_for_python(const TrainedModel& trained, const Json& description, co
              json_text({{"program", program},
                         {"inputs", input_names},
                         {"free_axes", signature.free_axes},
-                        {"outputs", signature.outputs}}));
+                        {"outputs", signature.outputs},
+                        {"scale", config.data.target_std.value_or(std::vector<double>())},
+                        {"shift", config.data.target_mean.value_or(std::vector<double>())}}));
   const Json metadata = {{"task", config.task},
                          {"classes", json_text(trained.classes)},
                          {"preprocessing", json_text(signature.preprocessing)},

@@ -9,6 +9,7 @@
 #include "cairn/core/text_file.h"
 #include "cairn/data/bad_images.h"
 #include "cairn/data/sources/shards/shard_paths.h"
+#include "cairn/formats/raster.h"
 #include "cairn/formats/shard.h"
 #include "cairn/setup/load_config.h"
 #include "cairn/setup/splits.h"
@@ -31,6 +32,7 @@ const char* extension_for(std::string_view bytes) {
   if (bytes.starts_with("\xff\xd8")) return ".jpg";
   if (bytes.starts_with("\x89PNG")) return ".png";
   if (bytes.starts_with("RIFF")) return ".webp";
+  if (is_npy(bytes)) return ".npy";
   return bytes.starts_with("BM") ? ".bmp" : ".tif";
 }
 
@@ -56,7 +58,7 @@ class ShardWriter {
  public:
   ShardWriter(const Config& config, const Dataset& data, bool keeps_order)
       : data_(data),
-        has_lists_(find_task(config).labels == Labels::kClasses),
+        labels_(find_task(config).labels),
         bad_images_(config.data.bad_images == "skip") {
     if (!keeps_order) order_.emplace(config, data);
   }
@@ -71,7 +73,9 @@ class ShardWriter {
           // Samples that follow each other need keys that differ.
           last_key_ = sample.key == last_key_ ? sample.key + "_" : sample.key;
           add(last_key_ + extension_for(sample.image), sample.image);
-          add(last_key_ + ".cls", sample.label);
+          add(last_key_ +
+                  (labels_ == Labels::kMask ? cat(".mask", extension_for(sample.label)) : ".cls"),
+              sample.label);
           if (!sample.group.empty()) add(last_key_ + ".group", sample.group);
           ++written_;
         }
@@ -91,6 +95,14 @@ class ShardWriter {
     std::string group;
   };
 
+  std::string label_of(int64_t index) const {
+    if (labels_ == Labels::kClass) return cat(data_.label(index));
+    if (labels_ == Labels::kClasses) return json_text(data_.labels(index));
+    if (labels_ == Labels::kNumbers) return json_text(data_.targets(index));
+    data_.image_and_mask(index);
+    return std::get<std::string>(data_.value(index, kMaskFileField));
+  }
+
   std::vector<Sample> read(int64_t first, int64_t count) {
     const std::vector<SampleRef> drawn =
         order_ ? order_->take(0, first, count) : std::vector<SampleRef>();
@@ -102,7 +114,7 @@ class ShardWriter {
         samples[static_cast<size_t>(i)] = {
             .key = key_for(data_.sample_name(index)),
             .image = data_.image_file(index),
-            .label = has_lists_ ? json_text(data_.labels(index)) : cat(data_.label(index)),
+            .label = label_of(index),
             .group = data_.find_field(kGroupField) == nullptr
                          ? ""
                          : std::get<std::string>(data_.value(index, kGroupField))};
@@ -112,7 +124,7 @@ class ShardWriter {
   }
 
   const Dataset& data_;
-  bool has_lists_;
+  Labels labels_;
   std::optional<SampleSequence> order_;
   BadImages bad_images_;
   std::string last_key_;
@@ -127,8 +139,9 @@ void pack_data(FileSystem& files, const PackRequest& request) {
                       {"data.val=null", "data.val_split=null", "data.fold=null",
                        "data.sampler=shuffle", "train.patience=null", "train.epochs=1"}));
   if (const Labels labels = find_task(given).labels;
-      labels != Labels::kClass && labels != Labels::kClasses) {
-    given.refuse_key("task", "is ", given.task, ", but `data pack` writes data for classifiers");
+      labels == Labels::kNone || labels == Labels::kBoxes) {
+    given.refuse_key("task", "is ", given.task,
+                     ", but `data pack` writes data for classifiers, regression and segmentation");
   }
   const Path& folder = request.output;
   for (const std::string& name : files.is_folder(folder) ? files.list(folder) : ClassList()) {
@@ -140,7 +153,12 @@ void pack_data(FileSystem& files, const PackRequest& request) {
   const auto [config, splits] = open_data(files, alone, given);
   audit_data(for_audit(files, config, splits));
   const Dataset& data = *splits.train;
-  const std::string classes = lines_of_classes(data.classes(), config.data.train);
+  ClassList names = data.classes();
+  for (size_t label = 0; const std::string& value : config.data.mask_values.value_or(ClassList())) {
+    if (!parse_integer(value)) names.at(label) += " " + value;
+    ++label;
+  }
+  const std::string classes = lines_of_classes(names, config.data.train);
   const int64_t each = request.shard_samples.value_or(usual_shard_samples(data));
   const int64_t shards = (data.size() + each - 1) / each;
 

@@ -5,6 +5,7 @@
 #include "cairn/commands/prediction_files.h"
 #include "cairn/config/python_name.h"
 #include "cairn/core/log.h"
+#include "cairn/data/levels.h"
 #include "cairn/data/loader.h"
 #include "cairn/data/python/python_dataset.h"
 #include "cairn/data/sources/formats.h"
@@ -27,12 +28,14 @@ void visit_images(FileSystem& files, const Config& config, const Path& path,
       .files = files, .config = config, .path = path, .classes = {}, .labels = Labels::kNone};
   std::unique_ptr<Dataset> many;
   try {
-    if (files.is_folder(path) || hdf5_format().matches(source)) many = open_dataset(source);
+    if (files.is_folder(path) || hdf5_format().matches(source)) {
+      many = with_levels(open_dataset(source), config.data);
+    }
   } catch (const Error& error) {
     visit(path, [&error]() -> Image { throw error; });
     return;
   }
-  if (!many) visit(path, [&] { return read_image(files, path, config.data.white_level); });
+  if (!many) visit(path, [&] { return read_image(files, path, config.data); });
   for (int64_t index = 0; many && index < many->size(); ++index) {
     const std::string name = many->sample_name(index);
     const bool is_frame_number = name.starts_with('[') && name.ends_with(']');
@@ -87,6 +90,9 @@ std::string describe_prediction(const Json& result, const Prediction& prediction
   if (prediction.picture && result.contains("picture")) {
     facts.push_back("drawn in " + result.at("picture").get<std::string>());
   }
+  if (prediction.mask && result.contains("mask")) {
+    facts.push_back("with the mask " + result.at("mask").get<std::string>());
+  }
   if (facts.empty() && prediction.lines.empty()) facts.push_back(json_text(prediction.answer));
   std::string text =
       cat(result.at("path").get<std::string>(), facts.empty() ? "" : ": ", join(facts, ", "), '\n');
@@ -118,7 +124,14 @@ void predict(FileSystem& files, const PredictRequest& request,
   model.set_training(false);
   const auto task = find_task(config).make(config, trained.classes, context.device->where());
   const c10::AutoGradMode no_graph(false);
-  PredictOptions options{.top = request.top};
+  if (const Labels labels = find_task(config).labels;
+      request.embeddings && labels != Labels::kClass && labels != Labels::kClasses &&
+      labels != Labels::kNumbers) {
+    refuse("--embeddings is for classifiers and regression, and not for task: ", config.task);
+  }
+  PredictOptions options{.top = request.top,
+                         .wants_table = request.output.has_value(),
+                         .wants_embeddings = request.embeddings};
   options.min_score = request.least_score.value_or(options.min_score);
   PredictionFiles written(files, request.output);
   const auto give = [&](const std::string& name, const Prediction& prediction) {
@@ -131,11 +144,15 @@ void predict(FileSystem& files, const PredictRequest& request,
     Image image;
     try {
       image = read();
+      if (image.has_lost_band) {
+        throw BadImage(name +
+                       " has a further channel, such as infrared, that this model does not take");
+      }
     } catch (const Error& error) {
       use({{"path", name}, {"error", error.what()}}, "");
       return;
     }
-    require_normalisation(config);
+    if (!image.is_prepared) require_normalisation(config);
     give(name, task->predict(model, std::move(image), options));
   };
   constexpr int64_t kUsualBatch = 8;
@@ -147,7 +164,7 @@ void predict(FileSystem& files, const PredictRequest& request,
       continue;
     }
     const auto data = open_python(files, config, trained.classes, absolute_path(path));
-    if (data->find_field(Field::Kind::kTensor) == nullptr && !config.data.prepared) {
+    if (data->find_field(Field::Kind::kTensor) == nullptr) {
       for (int64_t index = 0; index < data->size(); ++index) {
         answer(cat(path, "[", index, "]"), [&] { return data->image(index); });
       }

@@ -7,10 +7,11 @@
 namespace cairn {
 namespace {
 
-/// In quotes, and with "./" before what a spreadsheet would take for a formula.
-std::string path_cell(const std::string& path) {
-  std::string cell = path.find_first_of("=+-@\t\r") == 0 ? "\"./" : "\"";
-  for (const char character : path) cell.append(character == '"' ? 2 : 1, character);
+/// In quotes, and with `guard` before what a spreadsheet would take for a formula.
+std::string text_cell(const std::string& text, const char* guard = "'") {
+  std::string cell =
+      cat('"', text.find_first_of("=+-@\t\r") == 0 && !parse_real(text) ? guard : "");
+  for (const char character : text) cell.append(character == '"' ? 2 : 1, character);
   return cell + '"';
 }
 
@@ -22,6 +23,11 @@ void PredictionFiles::write(Json& result, const Prediction& prediction) {
     const Path path = new_picture_path(source, prediction.picture->suffix);
     replace_file(files_, path, encode_png(prediction.picture->image));
     result["picture"] = path.string();
+    if (const auto& mask = prediction.mask) {
+      const Path beside = new_picture_path(source, "mask");
+      replace_file(files_, beside, encode_png(mask->first, mask->second));
+      result["mask"] = beside.string();
+    }
   } else if (prediction.row) {
     write_row(source, *prediction.row);
   } else if (output_) {
@@ -51,13 +57,14 @@ void PredictionFiles::write_row(const std::string& path, const Prediction::Row& 
     }
     make_lasting_folders(files_, table_path_.parent_path());
     table_.emplace(files_, table_path_);
-    text << "path";
+    text << (row.label ? "path,class" : "path");
     for (size_t i = 0; i < row.values.size(); ++i) {
-      text << ',' << (row.columns.empty() ? cat(row.prefix, i) : path_cell(row.columns.at(i)));
+      text << ',' << (row.columns.empty() ? cat(row.prefix, i) : text_cell(row.columns.at(i)));
     }
     text << '\n';
   }
-  text << path_cell(path) << std::setprecision(9);
+  text << text_cell(path, "./") << (row.label ? "," + text_cell(*row.label) : "")
+       << std::setprecision(9);
   for (const float value : row.values) text << ',' << value;
   table_->file().append(text.str() + '\n');
   ++rows_;

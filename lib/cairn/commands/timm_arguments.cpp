@@ -131,10 +131,13 @@ class TimmTranslator {
     const std::string name = word("model");
     config_.model.name = name.substr(0, name.find('.'));
     const Json size = get("input_size");
-    set("data.image_size", size.is_array() && !size.empty() ? size.back() : Json(224));
-    if (size.size() == 3 && (size[0] != 3 || size[1] != size[2])) {
-      unsupported_["input_size"] = size.dump();
+    const bool is_whole = size.is_array() && size.size() == 3;
+    if (is_whole && size[1] != size[2]) {
+      set("data.image_size", Json::array({size[2], size[1]}));
+    } else {
+      set("data.image_size", size.is_array() && !size.empty() ? size.back() : Json(224));
     }
+    if (is_whole && size[0] != 3) unsupported_["input_size"] = size.dump();
     if (!word("interpolation").empty()) set("data.interpolation", get("interpolation"));
     for (const std::string statistic : {"mean", "std"}) {
       const Json given = get(statistic);

@@ -79,6 +79,21 @@ def convert_trace(images: torch.Tensor) -> None:
     )
 
 
+def restore_units(model: onnx.ModelProto, tensors: Tensors) -> None:
+    """A regression's network gives standardised targets."""
+    scale, shift = torch.tensor(SIGNATURE["scale"]), torch.tensor(SIGNATURE["shift"])
+    for node in model.graph.node:
+        for names in (node.input, node.output):
+            names[:] = ["standardised" if name == "output" else name for name in names]
+    for name, values in (("target_std", scale), ("target_mean", shift)):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values.numpy(), name))
+    model.graph.node.append(
+        onnx.helper.make_node("Mul", ["standardised", "target_std"], ["scaled"])
+    )
+    model.graph.node.append(onnx.helper.make_node("Add", ["scaled", "target_mean"], ["output"]))
+    tensors["output.output"] = tensors["output.output"] * scale + shift
+
+
 def largest_error(tensors: Tensors, inputs: Tensors) -> float:
     """Where an output goes above 1, it is relative to the largest."""
     session = onnxruntime.InferenceSession(OUTPUT, providers=["CPUExecutionProvider"])
@@ -102,6 +117,8 @@ def convert() -> str:
     else:
         convert_trace(inputs["images"])
     model = onnx.load(OUTPUT)
+    if SIGNATURE["scale"]:
+        restore_units(model, tensors)
     onnx.helper.set_model_props(model, saved["metadata"])
     onnx.save(model, OUTPUT)
     error = largest_error(tensors, inputs)

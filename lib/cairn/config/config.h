@@ -27,6 +27,7 @@ struct ModelConfig {
   std::optional<int64_t> width;
   std::optional<int64_t> depth;
   std::optional<int64_t> latent;
+  std::optional<std::string> encoder;
   bool batch_norm{};
   double bn_eps{};
   bool reduced_tail{};
@@ -65,16 +66,25 @@ struct DataConfig {
   std::string bad_images;
   std::optional<bool> reduced_decoding;
   std::optional<int64_t> image_size;
+  /// Where `image_size` is a list, it has the width, and this has the height.
+  std::vector<int64_t> more_image_size;
+  std::optional<std::vector<int64_t>> window;
   std::optional<double> crop_pct;
   std::optional<bool> letterbox;
   std::optional<int64_t> max_boxes;
   std::optional<std::vector<int64_t>> frame_size;
   int64_t downsample{};
   std::optional<int64_t> channels;
+  std::optional<bool> float_levels;
   std::optional<double> white_level;
   std::string interpolation;
   std::vector<double> mean;
   std::vector<double> std;
+  std::optional<std::string> normalise;
+  std::optional<std::vector<std::string>> mask_values;
+  std::optional<std::vector<std::string>> ignore_values;
+  std::optional<std::vector<double>> target_mean;
+  std::optional<std::vector<double>> target_std;
   std::optional<std::string> cache;
   std::optional<int64_t> cache_side;
   std::optional<int64_t> workers;
@@ -83,6 +93,19 @@ struct DataConfig {
   bool prepared{};
   std::map<std::string, double> padding;
   std::optional<std::string> collate;
+
+  /// `image_size`, which must be resolved.
+  int64_t image_width() const { return image_size.value(); }
+  int64_t image_height() const {
+    return more_image_size.empty() ? image_width() : more_image_size.front();
+  }
+  void set_image_size(int64_t width, int64_t height) {
+    image_size = width;
+    more_image_size.assign(height == width ? 0 : 1, height);
+  }
+  /// Those of the model's input, for any task but the autoencoder.
+  int64_t input_channels() const { return channels.value_or(3); }
+  bool has_levels() const { return float_levels == true; }
 
   /// `frame_size`, which must be resolved, after downsampling.
   int64_t frame_width() const { return (frame_size.value()[0] + downsample - 1) / downsample; }
@@ -99,6 +122,7 @@ struct AugmentConfig {
   int64_t repeats{};
   bool random_interpolation{};
   double color_jitter{};
+  double hue{};
   int64_t rand_ops{};
   double rand_magnitude{};
   double rand_mstd{};
@@ -134,6 +158,7 @@ struct TrainConfig {
   std::string loss;
   std::optional<double> bce_threshold;
   bool bce_sum{};
+  double dice_weight{};
   std::map<std::string, double> class_weights;
   bool balance_classes{};
   std::vector<double> loss_gains;
@@ -271,6 +296,11 @@ struct Config {
   /// Whether a file, an override or a checkpoint has set the key, so that no default may replace
   /// it.
   bool is_set(const std::string& key) const { return origins.contains(key); }
+
+  /// Whether `model.weights` or the model's own file has set the key, and not the user.
+  bool is_from_model(const std::string& key) const {
+    return is_set(key) && (origins.at(key) == model.weights || origins.at(key) == model.script);
+  }
 
   /// Throws `Error` with exit code 2. The message has the file and line that set `key`, then the
   /// key, and then `problem`.

@@ -41,6 +41,10 @@ enum class Feature : uint8_t {
   kHardNegatives,
   kGridLoss,
   kNamedTensors,
+  kLevels,
+  kMasks,
+  kTargets,
+  kEncoder,
 };
 
 /// Other settings under which a key has no effect.

@@ -35,8 +35,9 @@ class KeyBuilder {
   KeyBuilder& length(size_t count) { return with(key_.list_length, count); }
   /// Makes a string an absolute path, starting from the working folder.
   KeyBuilder& path() { return with(key_.type, ValueType::kPath); }
-  /// Lets a string also be a list. The member gets the first entry, and `rest` the others.
-  KeyBuilder& or_list(std::vector<std::string>& rest) {
+  /// Lets a value also be a list. The member gets the first entry, and `rest` the others.
+  template <class T>
+  KeyBuilder& or_list(std::vector<T>& rest) {
     key_.get = [first = key_.get, &rest] {
       Json all = rest;
       all.insert(all.begin(), first());

@@ -69,8 +69,8 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of compute threads of each rank. `auto` means the checkpoint's number, or else "
       "`OMP_NUM_THREADS`, or else the rank's share of the cores.").within(1, 1024).on_resume(kFree);
   key("task", c.task, "classification",
-      "What the model learns: `classification`, `multilabel`, `autoencoder`, `detection`, or `custom` for a job from "
-      "Python. An exported model sets it.").on_resume(kFixed);
+      "What the model learns: `classification`, `multilabel`, `regression`, `segmentation`, `autoencoder`, "
+      "`detection`, or `custom` for a job from Python. An exported model sets it.").on_resume(kFixed);
   key("trust", c.trust, null,
       "Python files that Cairn may run although only a checkpoint names them.").path().or_list(c.more_trust)
       .on_resume(kFree);
@@ -79,7 +79,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The architecture. The classifiers are `resnet18`, `resnet34`, `resnet50`, "
       "`mobilenetv3_large_100`, `vit_tiny_patch16_224`, `vit_small_patch16_224`, "
       "`vit_base_patch16_224` and `smallnet` (for images of 28 to 32 pixels). The other tasks have "
-      "`conv_autoencoder`, `ssdlite_mobilenetv3`, and `yolov5n`, `yolov5s`, `yolov5m` and `yolov5l`. The path of a `.pt2` file is short for "
+      "`unet`, `conv_autoencoder`, `ssdlite_mobilenetv3`, and `yolov5n`, `yolov5s`, `yolov5m` and `yolov5l`. The path of a `.pt2` file is short for "
       "`exported` with that `model.script`, and the path of a `.pt` file for `torchscript`.").required().on_resume(kFixed);
   key("model.script", c.model.script, null,
       "The file of an `exported` or a `torchscript` model. Every node needs it.").path().on_resume(kFree)
@@ -109,14 +109,17 @@ std::vector<Key> bind_keys(Config& config) {
       "The probability that a sample skips the last residual block (stochastic depth). For earlier "
       "blocks it falls to 0.").within(kBelowOne).only_for(kDropPath);
   key("model.width", c.model.width, "auto",
-      "The number of channels in the first stage of `smallnet` or `conv_autoencoder`. `auto` means "
-      "32.").within(1, 4096).on_resume(kFixed).only_for(kWidth).describes_model();
+      "The number of channels in the first stage of `smallnet`, `conv_autoencoder` or `unet`. `auto` means "
+      "32, but 64 for `unet`.").within(1, 4096).on_resume(kFixed).only_for(kWidth).describes_model();
   key("model.depth", c.model.depth, "auto",
       "How many times `conv_autoencoder` halves the frame. `auto` halves it until no side is over 8"
-      " pixels.").within(1, 14).on_resume(kFixed).only_for(kLatents).describes_model();
+      " pixels. For `unet` it is the number of the encoder's stages, and `auto` means all four.").within(1, 14).on_resume(kFixed).only_for(kLatents).describes_model();
   key("model.latent", c.model.latent, "auto",
       "How many numbers `conv_autoencoder` keeps of a frame. `auto` means 32.")
       .within(1, 65536).on_resume(kFixed).only_for(kLatents).describes_model();
+  key("model.encoder", c.model.encoder, "auto",
+      "The encoder of `unet`. `auto` means that of published `model.weights`, or else `resnet18`.")
+      .one_of({"resnet18", "resnet34", "resnet50"}).on_resume(kFixed).only_for(kEncoder).describes_model().sticky();
   key("model.batch_norm", c.model.batch_norm, true,
       "Whether `smallnet` has BatchNorm. Without it, the convolutions have biases.")
       .on_resume(kFixed).only_for(kOptionalNorm).describes_model();
@@ -138,7 +141,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The folder of the images that a table, a list or COCO's JSON in `data.train` names. Null looks "
       "in the usual places.").path().on_resume(kFree);
   key("data.labels", c.data.labels, null,
-      "The folder of the YOLO or VOC label files for `data.train`. Null looks in the usual places.")
+      "The folder of the masks, or of the YOLO or VOC label files, for `data.train`. Null looks in the usual places.")
       .path().on_resume(kFree);
   key("data.val_images", c.data.val_images, null, "The same as `data.images`, for `data.val`.")
       .path().on_resume(kFree);
@@ -151,7 +154,8 @@ std::vector<Key> bind_keys(Config& config) {
       "The column of a table or a Parquet file that has the images, or the extension that they have in "
       "a tar file. Null goes by the usual names.").on_resume(kFree).sticky();
   key("data.label_column", c.data.label_column, null,
-      "The same for the labels. A list names a table's columns of zeros and ones, one for each class. In a tar "
+      "The same for the labels. A list names a table's columns of zeros and ones, one for each class, or those of a "
+      "regression's targets. In a tar "
       "file, `json:NAME` is that field of each sample's JSON.").or_list(c.data.more_label_columns)
       .on_resume(kFree).sticky();
   key("data.label_separator", c.data.label_separator, null,
@@ -198,8 +202,8 @@ std::vector<Key> bind_keys(Config& config) {
       "means 256 blocks, which is 256 MiB of tar files, and at most 1 GiB.").bytes();
   key("data.extensions", c.data.extensions, "auto",
       "The file extensions that count as images in class folders. `auto` means the checkpoint's "
-      "list, or else the extensions of JPEG, PNG, WebP, BMP and TIFF.").on_resume(kFree)
-      .sticky({"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff"});
+      "list, or else the extensions of JPEG, PNG, WebP, BMP, TIFF and NumPy.").on_resume(kFree)
+      .sticky({"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "npy"});
   key("data.bad_images", c.data.bad_images, "fail",
       "What happens when an image cannot be decoded. `skip` names the image, trains on another in "
       "its place, and leaves it out of the scores.").one_of({"fail", "skip"}).on_resume(kFree);
@@ -208,9 +212,14 @@ std::vector<Key> bind_keys(Config& config) {
       "long as that leaves 1.5 times `image_size`. `auto` means the checkpoint's choice, or else "
       "true.").on_resume(kReported).sticky(true);
   key("data.image_size", c.data.image_size, "auto",
-      "The side of the model's input. `auto` is an exported model's or an IDX file's own size, or else 224 (32 for "
-      "`smallnet`, 320 for SSDlite and 640 for YOLOv5).").within(8, 4096)
+      "The side of the model's input, or its width and height. `auto` is an exported model's or an IDX file's own "
+      "size, or else 224 (32 for `smallnet`, 320 for SSDlite and 640 for YOLOv5). Segmentation and regression keep "
+      "the size of images of up to 256 pixels.").within(8, 4096).length(2).or_list(c.data.more_image_size)
       .alias("data.img_size").only_for(kSquareImages).describes_model();
+  key("data.window", c.data.window, "auto",
+      "The width and height of the windows in which segmentation scores and predicts an image. `auto` means an "
+      "exported model's size, or else that of the largest training images, up to 512.").length(2).within(8, 4096)
+      .only_for(kMasks).describes_model();
   key("data.frame_size", c.data.frame_size, "auto",
       "The width and height to which an autoencoder's frames are stretched. `auto` means the size "
       "of the first training frame.").length(2).within(1, 16384).on_resume(kFixed)
@@ -219,13 +228,12 @@ std::vector<Key> bind_keys(Config& config) {
       "The number by which both sides of `data.frame_size` are divided, rounding up.")
       .within(1, 1024).on_resume(kFixed).only_for(kFrames).describes_model();
   key("data.channels", c.data.channels, "auto",
-      "The channels of an autoencoder's frames: 1 for grey or 3 for colour. `auto` means 1 if 16 "
-      "evenly spread frames are all grey.").within(1, 3).on_resume(kFixed)
-      .only_for(kFrames).describes_model();
-  key("data.white_level", c.data.white_level, "auto",
-      "The value that stands for white in an HDF5 file, or in a PNG or TIFF file of more than 8 bits. "
-      "`auto` means 1 for floats, 65535 for unsigned 16-bit integers, and otherwise 255.").within(kPositive)
-      .describes_model();
+      "The channels of the model's input. `auto` means 3 for grey and RGB images, and otherwise as many as the files "
+      "have. An autoencoder takes 1 or 3, and its `auto` means 1 if 16 evenly spread frames are all grey.")
+      .within(1, 1024).on_resume(kFixed).only_for(kFrames).describes_model().sticky();
+  key("data.float_levels", c.data.float_levels, "auto",
+      "Whether images are read and augmented as floats, which loses nothing, or else as 8-bit RGB. `auto` means true "
+      "for more than 8 bits, or for other than three channels.").only_for(kLevels).describes_model().sticky();
   key("data.crop_pct", c.data.crop_pct, "auto",
       "The fraction of the short side that the centre crop keeps. `auto` means 1 for an "
       "`image_size` of up to 64, and 0.875 for a larger one.").within(0.25, 1)
@@ -239,11 +247,28 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.interpolation", c.data.interpolation, "bilinear", "The antialiased resizing filter.")
       .one_of({"bilinear", "bicubic"}).describes_model();
   key("data.mean", c.data.mean, {0.485, 0.456, 0.406},
-      "The values that are subtracted from red, green and blue, on a scale of 0 to 1.")
-      .length(3).within(0, 1).only_for(kSquareImages);
+      "The values that are subtracted from the channels, on a scale on which white is 1.")
+      .within(-1e30, 1e30).only_for(kSquareImages);
   key("data.std", c.data.std, {0.229, 0.224, 0.225},
-      "The values by which red, green and blue are divided after `data.mean` is subtracted.")
-      .length(3).within(kUpToOne).only_for(kSquareImages);
+      "The values by which the channels are divided after `data.mean` is subtracted.")
+      .within(kPositive).only_for(kSquareImages);
+  key("data.normalise", c.data.normalise, "auto",
+      "Whether `data.mean` and `data.std` are as `given`, or are `measured` on the training images and saved. `auto` "
+      "measures them for `data.float_levels`, unless you set them.").one_of({"given", "measured"}).only_for(kLevels)
+      .describes_model().sticky();
+  key("data.mask_values", c.data.mask_values, "auto",
+      "The number or the colour that stands for each class in the masks, as in `[0, 128, 255]` or `[\"#000000\", "
+      "\"#ff0000\"]`. `auto` means class numbers, or 0 and 255, or the colours in the file that names the classes.")
+      .only_for(kMasks).sticky();
+  key("data.ignore_values", c.data.ignore_values, "auto",
+      "The numbers or colours of the pixels that are neither learnt nor scored. `[others]` is all that are no class. "
+      "`auto` means 255, unless that is a class.").only_for(kMasks).sticky();
+  key("data.target_mean", c.data.target_mean, "auto",
+      "What is subtracted from each target of a regression. `auto` means its mean in the training data.")
+      .within(-1e38, 1e38).only_for(kTargets).describes_model().sticky();
+  key("data.target_std", c.data.target_std, "auto",
+      "What each target is then divided by. `auto` means its standard deviation.").within(kPositive)
+      .only_for(kTargets).describes_model().sticky();
   key("data.cache", c.data.cache, null,
       "A folder on each node's own disk, in which images are kept once they are decoded and shrunk.")
       .path().on_resume(kFree);
@@ -285,7 +310,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The most pixels by which a `padded` crop shifts the image over a black background.")
       .within(0, 4096).only_for(kImageTransform);
   key("augment.flip", c.augment.flip, "auto",
-      "The probability of a horizontal flip. `auto` means 0.5, but 0 for an autoencoder.")
+      "The probability of a horizontal flip. `auto` means 0.5, but 0 for an autoencoder and for regression.")
       .within(0, 1).alias("augment.hflip");
   key("augment.vflip", c.augment.vflip, 0.0, "The probability of a vertical flip.").within(0, 1)
       .only_for(kSquareImages);
@@ -309,6 +334,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("augment.color_jitter", c.augment.color_jitter, 0.0,
       "The largest fraction by which brightness, contrast and saturation each change.").within(0, 1)
       .only_for(kSquareImages);
+  key("augment.hue", c.augment.hue, 0.0,
+      "The largest fraction of the colour circle by which the hue turns.").within(0, 0.5).only_for(kImageTransform);
   key("augment.erase", c.augment.erase, 0.0,
       "The probability that a random rectangle of the image is filled with noise.")
       .within(0, 1).alias("augment.reprob").only_for(kImageTransform);
@@ -331,20 +358,21 @@ std::vector<Key> bind_keys(Config& config) {
       "The number of epochs at the end of the run that have no mosaic.").within(0, 1e6)
       .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.zoom", c.augment.zoom, 0.0,
-      "The largest fraction by which a letterboxed sample grows or shrinks. YOLOv5 calls it `scale`.")
+      "The largest fraction by which a letterboxed or a segmented sample grows or shrinks. YOLOv5 calls it `scale`.")
       .within(kBelowOne).only_for(kBoxTransform).unless(without_letterbox);
   key("augment.translate", c.augment.translate, 0.0,
       "The largest fraction of its side by which a letterboxed sample is shifted.").within(0, 0.5)
       .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.degrees", c.augment.degrees, 0.0,
-      "The largest angle by which a letterboxed sample is rotated.").within(0, 180)
+      "The largest angle by which a sample is rotated. A detector needs `data.letterbox` for it.").within(0, 180)
       .only_for(kBoxTransform).unless(without_letterbox);
   key("augment.hsv", c.augment.hsv, {0.0, 0.0, 0.0},
       "The largest fractions by which the hue, the saturation and the value of a detector's images change.")
       .length(3).within(0, 1).only_for(kBoxTransform);
 
   key("train.epochs", c.train.epochs, 10,
-      "The number of passes over the training data. A short last batch is dropped from each.")
+      "The number of passes over the training data. A short last batch is dropped from each. Unless it is "
+      "set, segmentation and regression make more passes over a small dataset.")
       .within(1, 1e6);
   key("train.max_steps", c.train.max_steps, null,
       "The number of steps, in place of `train.epochs`. The schedule spans them, and the last one is validated.")
@@ -358,7 +386,7 @@ std::vector<Key> bind_keys(Config& config) {
       .within(1, 1e6).on_resume(kFree);
   key("train.best_metric", c.train.best_metric, "auto",
       "The validation score that chooses `best` and drives `train.patience`, such as `f1` or `loss`. With "
-      "the prefix `ema_`, only the EMA's counts. `auto` means `top1`, `map`, `psnr`, `map50_95` or `loss`, by the task.")
+      "the prefix `ema_`, only the EMA's counts. `auto` means `top1`, `map`, `r2`, `miou`, `psnr`, `map50_95` or `loss`, by the task.")
       .on_resume(kFree).alias("train.eval_metric");
   key("train.higher_is_better", c.train.higher_is_better, "auto",
       "The direction of `train.best_metric`, for a score of your own that does not state one.").on_resume(kFree)
@@ -367,7 +395,8 @@ std::vector<Key> bind_keys(Config& config) {
       "Scores of the whole validation, each a Python function or a torchmetrics object, as in "
       "`{auc: \"job.py:auc\"}`.").path().on_resume(kFree).only_for(kNamedTensors);
   key("train.global_batch", c.train.global_batch, 128,
-      "The number of samples in one optimizer step, over all ranks.").within(1, 1e7);
+      "The number of samples in one optimizer step, over all ranks. Unless it is set, segmentation has 8 and "
+      "regression 32.").within(1, 1e7);
   key("train.micro_batch", c.train.micro_batch, "auto",
       "The most samples in one forward pass. `auto` is the largest that fits, up to a rank's share of "
       "the global batch, but at least 8 with BatchNorm. A run keeps its size.").within(1, 1e7).on_resume(kFree);
@@ -385,7 +414,11 @@ std::vector<Key> bind_keys(Config& config) {
       .within(kBelowOne).alias("train.smoothing").only_for(kClassScores);
   key("train.loss", c.train.loss, "cross_entropy",
       "A classifier's loss in training. `bce` is timm's binary cross-entropy. Validation reports the "
-      "cross-entropy.").one_of({"cross_entropy", "bce"}).only_for(kOneClass);
+      "cross-entropy. Regression has `mse`, which is its default, `l1` and `huber`.")
+      .one_of({"cross_entropy", "bce", "mse", "l1", "huber"}).only_for(kOneClass);
+  key("train.dice_weight", c.train.dice_weight, 0.0,
+      "The factor with which segmentation adds each image's Dice loss to the cross-entropy.").within(0, 1000)
+      .only_for(kMasks);
   key("train.bce_threshold", c.train.bce_threshold, null,
       "With `bce`, a target above this becomes 1 and any other 0, after smoothing and mixing.").within(kBelowOne)
       .only_for(kOneClass).unless(without_bce);

@@ -82,8 +82,17 @@ std::string describe_input(const Config& config, size_t classes) {
                data.channels == 1 ? "grey" : "colour");
   }
   std::vector<std::string> facts;
-  if (classes > 0) facts.push_back(counted(static_cast<int64_t>(classes), "class", "classes"));
-  if (data.image_size) facts.push_back(cat(*data.image_size, " pixels"));
+  const auto count = static_cast<int64_t>(classes);
+  if (count > 0) {
+    facts.push_back(data.target_mean ? counted(count, "target")
+                                     : counted(count, "class", "classes"));
+  }
+  if (data.image_size) {
+    facts.push_back(cat(data.image_width(),
+                        data.more_image_size.empty() ? "" : cat("x", data.image_height()),
+                        " pixels"));
+  }
+  if (data.has_levels()) facts.push_back(counted(data.input_channels(), "channel") + " of floats");
   if (data.prepared) facts.emplace_back("prepared in Python");
   return facts.empty() ? "task " + config.task : join(facts, ", ");
 }

@@ -91,6 +91,7 @@ class ValueParser {
     if (key_.type == ValueType::kWord) return "[jpg, png]";
     if (key_.type == ValueType::kPath) return "[first, second]";
     if (key_.type == ValueType::kBytes) return "[8GiB, 4GiB]";
+    if (key_.may_be_list) return "[320, 240]";
     return key_.default_value.is_array() ? key_.default_value.dump() : "[0, 1]";
   }
 
@@ -195,6 +196,7 @@ std::string describe_values(const Key& key) {
     const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");
     text = key.is_list ? cat("a list of ", count, noun, "s") : cat("a ", noun);
     text += " " + describe_range(key.range);
+    if (key.may_be_list) text += cat(", or a list of ", key.list_length);
   }
   if (key.is_map) text = "names, each with " + text;
   if (key.may_be_auto) text += ", or auto";

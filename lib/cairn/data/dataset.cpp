@@ -13,13 +13,13 @@ namespace cairn {
 namespace {
 
 constexpr std::array<const char*, std::variant_size_v<FieldValue>> kKindWords{
-    "an image", "a class", "a list of classes", "boxes", "numbers", "text", "a tensor"};
+    "an image", "a class", "a list of classes", "boxes", "numbers", "text", "a tensor", "a mask"};
 
 std::deque<DatasetFormat>& dataset_formats() {
-  static std::deque all{python_format(), source_list_format(), shards_format(),
-                        coco_format(),   label_files_format(), hdf5_format(),
-                        csv_format(),    cifar_format(),       class_folders_format(),
-                        idx_format()};
+  static std::deque all{python_format(),        source_list_format(), shards_format(),
+                        mask_folders_format(),  coco_format(),        label_files_format(),
+                        hdf5_format(),          csv_format(),         cifar_format(),
+                        class_folders_format(), idx_format()};
   return all;
 }
 
@@ -60,7 +60,8 @@ FieldValue Dataset::checked_value(int64_t index, const Field& field) const {
 
 const ClassList& Dataset::classes() const {
   static const ClassList kNoClasses;
-  const auto field = std::ranges::find_if(fields_, &Field::has_classes);
+  const auto field = std::ranges::find_if(
+      fields_, [](const Field& one) { return one.has_classes() || !one.classes.empty(); });
   return field == fields_.end() ? kNoClasses : field->classes;
 }
 
@@ -70,9 +71,42 @@ std::vector<int64_t> Dataset::labels(int64_t index) const {
   FieldValue found = checked_value(index, *field);
   if (field->kind == Field::Kind::kClass) return {std::get<int64_t>(found)};
   if (field->kind == Field::Kind::kClasses) return std::get<std::vector<int64_t>>(std::move(found));
+  if (const Mask* const mask = std::get_if<Mask>(&found)) {
+    std::vector<bool> occurs(field->classes.size() + 1);
+    for (const int16_t label : mask->classes) {
+      occurs.at(static_cast<size_t>(label - Mask::kIgnored)) = true;
+    }
+    std::vector<int64_t> present;
+    for (size_t label = 1; label < occurs.size(); ++label) {
+      if (occurs[label]) present.push_back(static_cast<int64_t>(label) - 1);
+    }
+    return present;
+  }
   std::vector<int64_t> of_boxes;
   for (const Box& box : std::get<std::vector<Box>>(found)) of_boxes.push_back(box.label);
   return of_boxes;
+}
+
+std::pair<Image, Mask> Dataset::image_and_mask(int64_t index) const {
+  std::pair both(image(index), mask(index));
+  require_same_size(*this, index, both.first.size(), both.second.size);
+  return both;
+}
+
+void require_same_size(const Dataset& data, int64_t index, Size image, Size mask) {
+  if (image == mask) return;
+  throw BadLabels(
+      cat(data.sample_origin(index), " has ", image, " pixels, but its mask has ", mask));
+}
+
+std::vector<int64_t> some_samples(const Dataset& data, int64_t most) {
+  std::vector<int64_t> indices(static_cast<size_t>(std::min(most, data.size())));
+  const bool is_spread = data.blocks().empty();
+  for (int64_t number = 0; int64_t& index : indices) {
+    index = is_spread ? number * data.size() / std::ssize(indices) : number;
+    ++number;
+  }
+  return indices;
 }
 
 uint32_t Dataset::split_key(int64_t index) const {

@@ -16,9 +16,9 @@ namespace cairn {
 /// Which part of the data a dataset is.
 enum class Split : uint8_t { kTraining, kValidation };
 
-/// What a task asks a format to read beside each image: a class, nothing, boxes, or any number of
-/// classes.
-enum class Labels : uint8_t { kClass, kNone, kBoxes, kClasses };
+/// What a task asks a format to read beside each image: a class, nothing, boxes, any number of
+/// classes, numbers, or a mask.
+enum class Labels : uint8_t { kClass, kNone, kBoxes, kClasses, kNumbers, kMask };
 
 /// Samples that follow each other and are read from storage together.
 struct SampleBlock {
@@ -64,9 +64,15 @@ class Dataset {
     return std::get<std::vector<float>>(value(index, Field::Kind::kNumbers));
   }
 
-  /// Returns the classes of the first field that has any. The list is empty if there is none.
+  Mask mask(int64_t index) const { return std::get<Mask>(value(index, Field::Kind::kMask)); }
+  /// Returns the image and its mask. It throws `BadLabels` if their sizes differ.
+  std::pair<Image, Mask> image_and_mask(int64_t index) const;
+
+  /// Returns the classes, or the names of the numbers, of the first field that has any. The list is
+  /// empty if there is none.
   const ClassList& classes() const;
-  /// Returns a sample's class in that field, or each of its classes, or that of each of its boxes.
+  /// Returns a sample's class in that field, or each of its classes, or that of each of its boxes,
+  /// or those in its mask.
   std::vector<int64_t> labels(int64_t index) const;
 
   /// Returns the number of samples.
@@ -136,6 +142,13 @@ class Dataset {
   std::vector<Field> fields_;
 };
 
+/// Throws `BadLabels` unless a sample's mask has the size of its image.
+void require_same_size(const Dataset& data, int64_t index, Size image, Size mask);
+
+/// Returns the indices of up to that many samples, spread over the dataset unless it is read in
+/// blocks.
+std::vector<int64_t> some_samples(const Dataset& data, int64_t most);
+
 /// Counts the images of each class, or the boxes that are not ignored.
 std::vector<int64_t> count_classes(const Dataset& data);
 
@@ -171,6 +184,7 @@ struct DatasetSource {
 
   bool wants_classes() const { return labels == Labels::kClass || labels == Labels::kClasses; }
   bool wants_label_lists() const { return labels == Labels::kClasses; }
+  bool wants_numbers() const { return labels == Labels::kNumbers; }
   bool is_under_way() const { return run_classes.has_value(); }
   bool is_training() const { return split == Split::kTraining; }
 

@@ -16,17 +16,17 @@ namespace {
 /// The same data and settings always have the same file, so changed images replace their old
 /// pixels.
 Path cache_file(const CacheRequest& request, int least_side) {
-  constexpr int kPixelsVersion = 2;  // It rises with any change to decoding or resizing.
+  constexpr int kPixelsVersion = 3;  // It rises with any change to decoding or resizing.
   const DataConfig& data = request.config.data;
   const CachedShape& shape = request.shape;
   const bool is_training = request.split == Split::kTraining;
   const std::string identity =
       cat(kPixelsVersion, ' ', jpeg_library(), ' ', data.interpolation, ' ', least_side, ' ',
-          shape.short_side, ' ', shape.width, ' ', shape.height, ' ', data.val_split.value_or(0),
-          ' ', data.split_seed, ' ', data.split_by.value_or(""), ' ', data.white_level.value_or(0),
-          ' ', join(is_training ? data.more_train : data.more_val, " "),
+          shape.size, ' ', static_cast<int>(shape.fit), ' ', data.val_split.value_or(0), ' ',
+          data.split_seed, ' ', data.split_by.value_or(""), ' ', data.white_level.value_or(0), ' ',
+          join(is_training ? data.more_train : data.more_val, " "),
           is_training ? data.train : data.val.value_or(data.train),
-          shape.long_side > 0 ? cat(' ', shape.long_side) : "");
+          data.has_levels() ? cat(' ', data.input_channels()) : "");
   return Path(data.cache.value()) /
          cat(is_training ? "train-" : "val-", hash_hex(identity), ".images");
 }
@@ -42,9 +42,9 @@ std::pair<int, int> scaled_span(int start, int length, int original, int shrunk)
 
 int least_side_for(const CacheRequest& request) {
   const CachedShape& shape = request.shape;
-  if (shape.long_side > 0) return shape.least_side;
+  if (shape.fit == CachedShape::Fit::kWithin) return shape.least_side;
   const bool reduces = shape.changes_pixels && request.config.data.reduced_decoding == true;
-  return reduces ? static_cast<int>(shape.short_side * 3 / 2) : INT_MAX;
+  return reduces ? shape.size.longer() * 3 / 2 : INT_MAX;
 }
 
 class CachedDataset final : public WrappedDataset {
@@ -94,15 +94,14 @@ class CachedDataset final : public WrappedDataset {
       return;
     }
     // Images up to twice as long as they are wide have room.
-    const int64_t most_pixels =
-        std::min(shape_.width > 0 ? shape_.width * shape_.height
-                                  : std::max(2 * shape_.short_side * shape_.short_side,
-                                             shape_.long_side * shape_.long_side),
-                 Image::kMostPixels);
+    const int64_t most_pixels = std::min(
+        shape_.size.area() * (shape_.fit == CachedShape::Fit::kCover ? 2 : 1), Image::kMostPixels);
+    const DataConfig& data = request.config.data;
     const Path path = cache_file(request, least_side_);
     try {
       request.files.make_folders(path.parent_path());
-      const ImageStore& store = store_.emplace(path, size(), most_pixels);
+      const ImageStore& store =
+          store_.emplace(path, size(), most_pixels, data.has_levels() ? data.input_channels() : 0);
       if (!reports_) return;
       const int64_t expected = expected_bytes(store);
       log::info("cache: ", counted(size(), cat(kind, " image")), " take about ",
@@ -151,22 +150,22 @@ class CachedDataset final : public WrappedDataset {
     return shrunk;
   }
 
+  Size kept_size(Size original) const {
+    using enum CachedShape::Fit;
+    if (shape_.fit == kStretch) return shape_.size;
+    if (shape_.fit == kWithin) return fit_within(original, shape_.size);
+    const auto [width, height] = cover(original, shape_.size);
+    if (shape_.fit == kNone || width > original.width || height > original.height) return original;
+    return {.width = static_cast<int>(width), .height = static_cast<int>(height)};
+  }
+
   ShrunkImage decode(int64_t index) const {
     Rectangle original;
     const auto whole = [&original](int width, int height) {
       return original = {.width = width, .height = height};
     };
     const auto [image, part] = inner().excerpt(index, {.choose = whole, .least_side = least_side_});
-    const int64_t shortest = std::min(original.width, original.height);
-    const auto side = [&](int64_t fixed, int64_t length) {
-      return static_cast<int>(
-          fixed > 0 ? fixed : std::min(shape_.short_side, shortest) * length / shortest);
-    };
-    const Rectangle size =
-        shape_.long_side > 0
-            ? fit_within(original.width, original.height, static_cast<int>(shape_.long_side))
-            : Rectangle{.width = side(shape_.width, original.width),
-                        .height = side(shape_.height, original.height)};
+    const Size size = kept_size({.width = original.width, .height = original.height});
     return {.image = stretch(image, part, size.width, size.height, filter_),
             .original_width = original.width,
             .original_height = original.height};
@@ -185,7 +184,8 @@ class CachedDataset final : public WrappedDataset {
 
 std::optional<CachedShape> shape_for_crops(const DataConfig& data) {
   if (!data.cache_side) return std::nullopt;
-  return CachedShape{.short_side = *data.cache_side, .changes_pixels = true};
+  const auto side = static_cast<int>(*data.cache_side);
+  return CachedShape{.size = {.width = side, .height = side}, .changes_pixels = true};
 }
 
 std::unique_ptr<Dataset> with_cache(std::unique_ptr<Dataset> dataset, const CacheRequest& request) {

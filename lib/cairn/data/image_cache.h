@@ -6,17 +6,19 @@ namespace cairn {
 
 /// The size at which a task wants a split's images kept.
 struct CachedShape {
-  /// Larger images are shrunk to this short side.
-  int64_t short_side = 0;
-  /// If these are not 0, every image is stretched to them instead.
-  int64_t width = 0;
-  int64_t height = 0;
+  enum class Fit : uint8_t {
+    kCover,    ///< Larger images are shrunk until they just cover the size.
+    kWithin,   ///< Every image is resized until it just fits into it.
+    kStretch,  ///< Every image is stretched to it.
+    kNone,     ///< Images stay as they are, and those with more pixels are not kept.
+  };
+
+  Size size;
+  Fit fit = Fit::kCover;
   /// Whether the task's samples have other pixels for it, as its crops have. If not, the task
   /// begins by resizing to the same size itself.
   bool changes_pixels = false;
-  /// If it is not 0, every image is resized to this long side, in place of all of the above.
-  int64_t long_side = 0;
-  /// With a long side: the `CropRequest::least_side` with which the task asks for its images.
+  /// With `kWithin`: the `CropRequest::least_side` with which the task asks for its images.
   int least_side = 0;
 };
 

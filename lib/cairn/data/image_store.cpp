@@ -20,10 +20,6 @@ struct SlotTrailer {
 };
 using TrailerBytes = std::array<char, sizeof(SlotTrailer)>;
 
-std::string_view pixels_of(const Image& image) {
-  return {reinterpret_cast<const char*>(image.pixels.data()), image.pixels.size()};
-}
-
 SlotTrailer trailer_for(std::string_view stamp, const ShrunkImage& shrunk) {
   SlotTrailer trailer{.width = shrunk.image.width,
                       .height = shrunk.image.height,
@@ -32,21 +28,22 @@ SlotTrailer trailer_for(std::string_view stamp, const ShrunkImage& shrunk) {
   Hasher hasher;
   hasher.add(std::string_view(std::bit_cast<TrailerBytes>(trailer).data(), sizeof trailer));
   hasher.add(stamp);
-  hasher.add(pixels_of(shrunk.image));
+  hasher.add(shrunk.image.bytes());
   hasher.hex().copy(trailer.checksum.data(), trailer.checksum.size());
   return trailer;
 }
 
-int64_t slot_bytes(int64_t pixels) {
-  constexpr int64_t kPage = 4096;
-  return (pixels * Image::kChannels + int64_t{sizeof(SlotTrailer)} + kPage - 1) / kPage * kPage;
-}
-
 }  // namespace
 
-ImageStore::ImageStore(Path path, int64_t count, int64_t most_pixels)
+int64_t ImageStore::slot_bytes(int64_t pixels) const {
+  constexpr int64_t kPage = 4096;
+  return (pixels * pixel_bytes() + int64_t{sizeof(SlotTrailer)} + kPage - 1) / kPage * kPage;
+}
+
+ImageStore::ImageStore(Path path, int64_t count, int64_t most_pixels, int64_t channels)
     : path_(std::move(path)),
       most_pixels_(most_pixels),
+      channels_(channels),
       file_(path_, static_cast<uint64_t>(count * slot_bytes(most_pixels))) {}
 
 uint64_t ImageStore::trailer_offset(int64_t index) const {
@@ -60,16 +57,14 @@ std::optional<ShrunkImage> ImageStore::find(int64_t index, std::string_view stam
   const int64_t pixels = int64_t{trailer.width} * trailer.height;
   if (trailer.width < 1 || trailer.height < 1 || pixels > most_pixels_) return std::nullopt;
 
-  const auto length = static_cast<uint64_t>(pixels * Image::kChannels);
+  const auto length = static_cast<uint64_t>(pixels * pixel_bytes());
   const std::string_view stored = file_.view(trailer_offset(index) - length, length);
-  ShrunkImage shrunk{.image = {},
+  ShrunkImage shrunk{.image = channels_ > 0 ? Image(trailer.width, trailer.height, channels_)
+                                            : Image(trailer.width, trailer.height),
                      .original_width = trailer.original_width,
                      .original_height = trailer.original_height};
-  shrunk.image.width = trailer.width;
-  shrunk.image.height = trailer.height;
   // The copy is what is checked, since another process may be writing the slot.
-  const auto* const first = reinterpret_cast<const uint8_t*>(stored.data());
-  shrunk.image.pixels.assign(first, first + stored.size());
+  stored.copy(reinterpret_cast<char*>(shrunk.image.row(0)), stored.size());
   if (trailer_for(stamp, shrunk).checksum != trailer.checksum) return std::nullopt;
   return shrunk;
 }
@@ -78,7 +73,7 @@ void ImageStore::put(int64_t index, std::string_view stamp, const ShrunkImage& s
   const int64_t bytes = bytes_for(int64_t{shrunk.image.width} * shrunk.image.height);
   if (bytes == 0) return;
   if (bytes > room()) fail("the disk of ", path_, " is nearly full");
-  file_.write(trailer_offset(index) - shrunk.image.pixels.size(), pixels_of(shrunk.image));
+  file_.write(trailer_offset(index) - shrunk.image.bytes().size(), shrunk.image.bytes());
   const auto trailer = std::bit_cast<TrailerBytes>(trailer_for(stamp, shrunk));
   file_.write(trailer_offset(index), {trailer.data(), trailer.size()});
 }

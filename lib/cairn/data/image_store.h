@@ -18,7 +18,8 @@ struct ShrunkImage {
 /// damaged or out of date counts as empty.
 class ImageStore {
  public:
-  ImageStore(Path path, int64_t count, int64_t most_pixels);
+  /// The images have levels with that many channels, or with 0 eight-bit pixels.
+  ImageStore(Path path, int64_t count, int64_t most_pixels, int64_t channels = 0);
 
   /// `stamp` is any text that changes when the image does.
   std::optional<ShrunkImage> find(int64_t index, std::string_view stamp) const;
@@ -36,9 +37,14 @@ class ImageStore {
 
  private:
   uint64_t trailer_offset(int64_t index) const;
+  int64_t slot_bytes(int64_t pixels) const;
+  int64_t pixel_bytes() const {
+    return channels_ > 0 ? channels_ * int64_t{sizeof(float)} : Image::kChannels;
+  }
 
   Path path_;
   int64_t most_pixels_;
+  int64_t channels_;
   MappedFile file_;
 };
 

@@ -14,6 +14,7 @@ struct SampleRef {
   int64_t index = 0;
   uint64_t random_key = 0;
   int64_t epoch = 0;
+  int64_t piece = 0;  ///< In validation, if the task cuts the sample into several.
 };
 
 /// Decides which training sample comes at each position of each epoch.

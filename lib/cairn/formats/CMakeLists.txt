@@ -1,5 +1,6 @@
 cairn_folder(formats
-  SOURCES bmp.cpp csv.cpp exported_graph.cpp idx.cpp image.cpp jpeg.cpp levels.cpp orientation.cpp
+  SOURCES bmp.cpp csv.cpp exported_graph.cpp idx.cpp image.cpp jpeg.cpp levels.cpp npy.cpp
+          orientation.cpp raster.cpp
           parquet_module.cpp pickle.cpp png.cpp pt2_file.cpp safetensors.cpp tensor_file.cpp
           torch_archive.cpp torch_file.cpp torch_writer.cpp webp.cpp
   PUBLIC cairn_device

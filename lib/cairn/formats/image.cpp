@@ -1,6 +1,7 @@
 #include "cairn/formats/image.h"
 
 #include "cairn/core/error.h"
+#include "cairn/formats/raster.h"
 
 namespace cairn {
 
@@ -18,13 +19,39 @@ Image::Image(int64_t columns, int64_t rows) {
   pixels.resize(row_bytes() * static_cast<size_t>(height));
 }
 
+Image::Image(int64_t columns, int64_t rows, int64_t depth) {
+  check_size(columns, rows);
+  if (depth < 1 || depth > kMostChannels || columns * rows * depth > kMostLevels) {
+    fail("it has ", depth, " channels of ", columns, "x", rows, " pixels, and the limits are ",
+         kMostChannels, " channels and ", kMostLevels / 1'000'000, " million values");
+  }
+  width = static_cast<int>(columns);
+  height = static_cast<int>(rows);
+  channels = static_cast<int>(depth);
+  levels.resize(static_cast<size_t>(columns * rows * depth));
+}
+
+Image Image::blank(Size size) const {
+  Image made =
+      has_levels() ? Image(size.width, size.height, channels) : Image(size.width, size.height);
+  made.is_prepared = is_prepared;
+  made.was_deep = was_deep;
+  made.has_lost_band = has_lost_band;
+  return made;
+}
+
+std::ostream& operator<<(std::ostream& out, const Size& size) {
+  return out << size.width << 'x' << size.height;
+}
+
 Image decode_image(std::string_view bytes, WhiteLevel white) {
   if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
   if (bytes.starts_with("\x89PNG")) return decode_png(bytes, white);
   if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return decode_webp(bytes);
   if (bytes.starts_with("BM")) return decode_bmp(bytes);
   if (bytes.starts_with("II") || bytes.starts_with("MM")) return decode_tiff(bytes, white);
-  fail(bytes.empty() ? "the file is empty" : "it is neither JPEG, PNG, WebP, BMP nor TIFF");
+  if (is_npy(bytes)) return to_bytes(decode_npy(bytes, {}), white);
+  fail(bytes.empty() ? "the file is empty" : "it is neither JPEG, PNG, WebP, BMP, TIFF nor .npy");
 }
 
 Excerpt decode_excerpt(std::string_view bytes, const CropRequest& request, WhiteLevel white) {

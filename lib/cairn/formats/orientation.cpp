@@ -32,19 +32,18 @@ Image turn_upright(Image stored, int orientation) {
   const bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool from_bottom =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Image upright =
-      transposes ? Image(stored.height, stored.width) : Image(stored.width, stored.height);
-  upright.was_deep = stored.was_deep;
-  upright.has_lost_band = stored.has_lost_band;
-  uint8_t* out = upright.pixels.data();
+  Image upright = stored.blank(transposes ? Size{.width = stored.height, .height = stored.width}
+                                          : stored.size());
+  upright.orientation = orientation;
+  const ptrdiff_t step = stored.pixel_bytes();
+  uint8_t* out = upright.row(0);
   for (int y = 0; y < upright.height; ++y) {
     for (int x = 0; x < upright.width; ++x) {
       const int column = transposes ? y : x;
       const int row = transposes ? x : y;
       const ptrdiff_t from = from_right ? stored.width - 1 - column : column;
-      out = std::copy_n(
-          stored.row(from_bottom ? stored.height - 1 - row : row) + from * Image::kChannels,
-          Image::kChannels, out);
+      out = std::copy_n(stored.row(from_bottom ? stored.height - 1 - row : row) + from * step, step,
+                        out);
     }
   }
   return upright;

@@ -133,15 +133,25 @@ class ParquetShard {
     input_->require(builder.Open(input_, settings));
     reader_ = take(builder.memory_pool(&pool_)->properties(arrow_settings)->Build());
     read_features();
-    image_ = &choose(file.image_column, "image", holds_images);
+    if (file.has_masks) {
+      mask_ = &choose(file.label_column, "label", [](const arrow::Field& field) {
+        const std::string& name = field.name();
+        return holds_images(field) && (name == "mask" || name == "label" || name == "annotation");
+      });
+    }
+    image_ = &choose(file.image_column, "image", [this](const arrow::Field& field) {
+      return holds_images(field) && (mask_ == nullptr || &field != mask_->field.get());
+    });
     for (const Column& column : reader_->manifest().schema_fields) {
       if (column.field->name() == file.group_column && column.is_leaf()) group_ = &column;
     }
     if (!file.has_labels) return;
-    label_ = &choose(file.label_column, "label", [this](const arrow::Field& field) {
-      return !names_of(field.name()).empty() || field.name() == "label" ||
-             field.name() == "labels" || field.name() == "class" || field.name() == "cls";
-    });
+    label_ = &choose(file.label_column, "label",
+                     [this, takes_numbers = file.has_numbers](const arrow::Field& field) {
+                       return !names_of(field.name()).empty() || field.name() == "label" ||
+                              field.name() == "labels" || field.name() == "class" ||
+                              field.name() == "cls" || (takes_numbers && field.name() == "target");
+                     });
     const arrow::DataType& type = *label_->field->type();
     const bool is_list = type.id() == arrow::Type::LIST || type.id() == arrow::Type::LARGE_LIST;
     const arrow::DataType& one = is_list && file.has_label_lists ? *type.field(0)->type() : type;
@@ -180,6 +190,10 @@ class ParquetShard {
           label_ == nullptr ? nullptr : batch->GetColumnByName(label_->field->name());
       const auto groups =
           group_ == nullptr ? nullptr : batch->GetColumnByName(group_->field->name());
+      auto masks = mask_ == nullptr ? nullptr : batch->GetColumnByName(mask_->field->name());
+      if (const auto parts = std::dynamic_pointer_cast<arrow::StructArray>(masks)) {
+        masks = parts->GetFieldByName("bytes");
+      }
       std::shared_ptr<arrow::Array> paths;
       if (const auto parts = std::dynamic_pointer_cast<arrow::StructArray>(images)) {
         images = parts->GetFieldByName("bytes");
@@ -198,7 +212,8 @@ class ParquetShard {
         visit({.name = path.empty() ? place : path,
                .image = image,
                .label = label,
-               .group = label_in(groups.get(), row)});
+               .group = label_in(groups.get(), row),
+               .mask = bytes_in(masks.get(), row)});
       }
     }
   }
@@ -207,7 +222,7 @@ class ParquetShard {
     ShardSummary found;
     if (label_ != nullptr) found.class_names = names_of(label_->field->name());
     for (const Column& column : reader_->manifest().schema_fields) {
-      if (&column != image_ && &column != label_ && &column != group_) {
+      if (&column != image_ && &column != label_ && &column != mask_ && &column != group_) {
         found.unused_columns.push_back(column.field->name());
       }
     }
@@ -300,7 +315,7 @@ class ParquetShard {
 
   std::vector<int> leaves() const {
     std::vector<int> indices;
-    for (const Column* column : {image_, label_, group_ == label_ ? nullptr : group_}) {
+    for (const Column* column : {image_, label_, mask_, group_ == label_ ? nullptr : group_}) {
       if (column == nullptr) continue;
       if (column->is_leaf()) indices.push_back(column->column_index);
       for (const Column& part : column->children) {
@@ -316,6 +331,7 @@ class ParquetShard {
   nlohmann::json description_;
   const Column* image_ = nullptr;
   const Column* label_ = nullptr;
+  const Column* mask_ = nullptr;
   const Column* group_ = nullptr;
 };
 

@@ -24,6 +24,10 @@ struct ShardFile {
   bool has_labels = true;
   /// Whether a label may be a list, which a reader then gives as JSON.
   bool has_label_lists = false;
+  /// Whether a label is numbers, which may be missing.
+  bool has_numbers = false;
+  /// Whether a sample has the file of a mask, in place of a label.
+  bool has_masks = false;
 };
 
 /// Its views are valid during the call that gets it.
@@ -32,6 +36,7 @@ struct ShardSample {
   std::string_view image;
   std::string_view label;
   std::string_view group;  ///< It is empty if the sample has none.
+  std::string_view mask;
 };
 
 /// Samples that are read together: a range of a tar file's bytes, or a row group and its size.

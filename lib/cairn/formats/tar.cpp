@@ -142,17 +142,31 @@ class TarSamples {
     std::optional<std::string> field;
   };
 
-  bool is_image(const std::string& column) const {
+  static bool has_image_ending(const std::string& column) {
     static const std::set<std::string> kEndings{"jpg",  "jpeg", "jpe", "jfif", "png",
-                                                "webp", "bmp",  "tif", "tiff"};
-    return file_.image_column ? column == lowercase(*file_.image_column)
-                              : kEndings.contains(column.substr(column.rfind('.') + 1));
+                                                "webp", "bmp",  "tif", "tiff", "npy"};
+    return kEndings.contains(column.substr(column.rfind('.') + 1));
+  }
+
+  bool is_image(const std::string& column) const {
+    return file_.image_column ? column == lowercase(*file_.image_column) : has_image_ending(column);
+  }
+
+  bool is_mask(const std::string& column) const {
+    if (!file_.has_masks) return false;
+    if (file_.label_column) return column == label_column_.extension;
+    return has_image_ending(column) && (column.starts_with("mask.") || column.starts_with("seg."));
   }
 
   void take(TarMembers& members, const std::string& column) {
     constexpr size_t kMaxColumnsNamed = 10;
-    if (is_image(column)) {
-      if (image_) {
+    // Beside another image, NumPy's file is features.
+    const bool is_array = column.ends_with("npy") && !file_.image_column;
+    if (is_mask(column)) {
+      if (mask_) fail(members.path(), " is a second mask of its sample; set data.label_column");
+      mask_ = members.contents();
+    } else if (is_image(column) && !(is_array && image_)) {
+      if (image_ && !has_array_) {
         fail(name_, " and ", members.path(),
              " are two images of one sample, whose name ends at the first dot; ",
              "set data.image_column to the extension of the right one, or rename files that have "
@@ -160,6 +174,7 @@ class TarSamples {
       }
       name_ = members.path();
       image_ = members.contents();
+      has_array_ = is_array;
     } else if (const bool is_label = file_.has_labels && column == label_column_.extension;
                is_label || column == group_column_.extension) {
       if (is_label && label_) fail(members.path(), " comes twice");
@@ -179,8 +194,8 @@ class TarSamples {
     if (!column.field) return contents;
     const auto json = parse_json<nlohmann::json>(contents);
     const auto found = json.find(*column.field);
-    const auto is_class = [](const nlohmann::json& one) {
-      return one.is_string() || one.is_number();
+    const auto is_class = [this](const nlohmann::json& one) {
+      return one.is_string() || one.is_number() || (file_.has_numbers && one.is_null());
     };
     const bool is_list =
         found != json.end() && found->is_array() && std::ranges::all_of(*found, is_class);
@@ -206,10 +221,16 @@ class TarSamples {
                ? "; an archive of class folders must be unpacked"
                : "");
     }
+    if (file_.has_masks && !mask_) {
+      fail("the sample ", in_quotes(key_), " has no .", file_.label_column.value_or("mask.png"),
+           "; data.label_column can name another extension");
+    }
     visit_({.name = name_,
             .image = *image_,
             .label = label_ ? trimmed(*label_) : "",
-            .group = trimmed(group_)});
+            .group = trimmed(group_),
+            .mask = mask_ ? std::string_view(*mask_) : ""});
+    mask_.reset();
     group_.clear();
     image_.reset();
     label_.reset();
@@ -226,6 +247,8 @@ class TarSamples {
   std::string name_;
   std::optional<std::string> image_;
   std::optional<std::string> label_;
+  std::optional<std::string> mask_;
+  bool has_array_ = false;
   std::string group_;
 };
 

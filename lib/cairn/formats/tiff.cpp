@@ -1,4 +1,3 @@
-#include <c10/util/Half.h>
 #include <tiffio.h>
 
 #include <array>
@@ -6,33 +5,10 @@
 #include <utility>
 
 #include "cairn/formats/levels.h"
+#include "cairn/formats/raster.h"
 
 namespace cairn {
 namespace {
-
-template <class Value>
-float stored_as(const uint8_t* bytes) {
-  Value value;
-  std::memcpy(&value, bytes, sizeof value);
-  return static_cast<float>(value);
-}
-
-using ValueReader = float (*)(const uint8_t*);
-
-/// Returns null for a kind of value that only libtiff's own conversion to RGBA may know.
-ValueReader reader_of_values(uint16_t format, uint16_t bits) {
-  const bool is_signed = format == SAMPLEFORMAT_INT;
-  if (format == SAMPLEFORMAT_IEEEFP) {
-    if (bits == 16) return stored_as<c10::Half>;
-    if (bits == 32) return stored_as<float>;
-    if (bits == 64) return stored_as<double>;
-  } else if (is_signed || format == SAMPLEFORMAT_UINT || format == SAMPLEFORMAT_VOID) {
-    if (bits == 8) return is_signed ? stored_as<int8_t> : stored_as<uint8_t>;
-    if (bits == 16) return is_signed ? stored_as<int16_t> : stored_as<uint16_t>;
-    if (bits == 32) return is_signed ? stored_as<int32_t> : stored_as<uint32_t>;
-  }
-  return nullptr;
-}
 
 class TiffDecoder {
  public:
@@ -52,17 +28,12 @@ class TiffDecoder {
   }
 
   Image decode(WhiteLevel white) {
-    require_one_page();
-    width_ = field<uint32_t>(TIFFTAG_IMAGEWIDTH);
-    height_ = field<uint32_t>(TIFFTAG_IMAGELENGTH);
-    Image::check_size(width_, height_);
-    if (int64_t{4} * width_ * height_ > most_bytes()) {
-      fail("it claims ", width_, "x", height_, " pixels, which is too many for so small a file");
-    }
+    require_pages(count_pages(), 1);
+    read_size();
     const auto kind = field<uint16_t>(TIFFTAG_PHOTOMETRIC);
     const auto bits = field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
     const auto orientation = field<uint16_t>(TIFFTAG_ORIENTATION);
-    const ValueReader read = reader_of_values(field<uint16_t>(TIFFTAG_SAMPLEFORMAT), bits);
+    const ValueReader read = reader_of_values(kind_of_values(), bits);
     rgba_.resize(size_t{4} * width_ * height_, UINT8_MAX);
     if (read != nullptr && kind <= PHOTOMETRIC_RGB) {
       read_values(read, kind, bits, white);
@@ -75,10 +46,89 @@ class TiffDecoder {
     Image image = without_alpha(width_, height_, rgba_);
     image.was_deep = bits > 8;
     image.has_lost_band = has_further_band();
-    return turn_upright(std::move(image), orientation >= 1 && orientation <= 8 ? orientation : 1);
+    return upright(std::move(image));
+  }
+
+  /// Several pages are taken for channels only if there are as many as the hint says.
+  Raster decode_raster(ChannelHint hint) {
+    const int64_t pages = count_pages();
+    read_size();
+    const auto kind = field<uint16_t>(TIFFTAG_PHOTOMETRIC);
+    const auto bits = field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
+    const size_t channels = field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
+    const ValueReader read = reader_of_values(kind_of_values(), bits);
+    if (read == nullptr || kind > PHOTOMETRIC_PALETTE) return raster_of(decode({}));
+    require_pages(pages, channels == 1 && hint == pages ? pages : 1);
+    const size_t depth = channels * static_cast<size_t>(pages);
+    if (std::cmp_greater(sizeof(float) * depth * width_ * height_, most_bytes())) {
+      fail("its values would take over ", format_bytes(most_bytes()));
+    }
+    Raster raster{.values = Image(width_, height_, static_cast<int64_t>(depth)),
+                  .white = usual_white(kind_of_values(), bits),
+                  .has_alpha = channels == (kind == PHOTOMETRIC_RGB ? 4U : 2U) && marks_alpha(),
+                  .palette = kind == PHOTOMETRIC_PALETTE ? palette(bits) : std::vector<uint32_t>()};
+    raster.values.was_deep = bits > 8;
+    const auto layout = [this] {
+      return std::tuple(field<uint32_t>(TIFFTAG_IMAGEWIDTH), field<uint32_t>(TIFFTAG_IMAGELENGTH),
+                        field<uint16_t>(TIFFTAG_BITSPERSAMPLE),
+                        field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL), kind_of_values());
+    };
+    const auto first = layout();
+    for (size_t page = 0; std::cmp_less(page, pages); ++page) {
+      if (page > 0) require(TIFFReadDirectory(tiff_.get()) != 0);
+      if (layout() != first) fail("its pages differ in size or in type");
+      for_each_value(channels, bits / 8U, [&](size_t pixel, size_t channel, const uint8_t* bytes) {
+        raster.values.levels[pixel * depth + page + channel] =
+            kind == PHOTOMETRIC_MINISWHITE ? static_cast<float>(raster.white) - read(bytes)
+                                           : read(bytes);
+      });
+    }
+    raster.values = upright(std::move(raster.values));
+    return raster;
   }
 
  private:
+  void read_size() {
+    width_ = field<uint32_t>(TIFFTAG_IMAGEWIDTH);
+    height_ = field<uint32_t>(TIFFTAG_IMAGELENGTH);
+    Image::check_size(width_, height_);
+    if (int64_t{4} * width_ * height_ > most_bytes()) {
+      fail("it claims ", width_, "x", height_, " pixels, which is too many for so small a file");
+    }
+  }
+
+  Image upright(Image stored) const {
+    const int orientation = field<uint16_t>(TIFFTAG_ORIENTATION);
+    return turn_upright(std::move(stored), orientation >= 1 && orientation <= 8 ? orientation : 1);
+  }
+
+  /// Returns NumPy's letter.
+  char kind_of_values() const {
+    const auto format = field<uint16_t>(TIFFTAG_SAMPLEFORMAT);
+    if (format == SAMPLEFORMAT_IEEEFP) return 'f';
+    if (format == SAMPLEFORMAT_INT) return 'i';
+    return format == SAMPLEFORMAT_UINT || format == SAMPLEFORMAT_VOID ? 'u' : '?';
+  }
+
+  bool marks_alpha() const {
+    uint16_t count = 0;
+    const uint16_t* kinds = nullptr;
+    TIFFGetFieldDefaulted(tiff_.get(), TIFFTAG_EXTRASAMPLES, &count, &kinds);
+    return count == 1 && kinds != nullptr && *kinds != EXTRASAMPLE_UNSPECIFIED;
+  }
+
+  std::vector<uint32_t> palette(uint16_t bits) const {
+    const uint16_t* red = nullptr;
+    const uint16_t* green = nullptr;
+    const uint16_t* blue = nullptr;
+    require(bits <= 16 && TIFFGetField(tiff_.get(), TIFFTAG_COLORMAP, &red, &green, &blue) != 0);
+    std::vector<uint32_t> colours(size_t{1} << bits);
+    for (size_t i = 0; i < colours.size(); ++i) {
+      colours[i] = (red[i] & 0xff00U) << 8U | (green[i] & 0xff00U) | uint32_t{blue[i]} >> 8U;
+    }
+    return colours;
+  }
+
   /// Many programs mark a band such as infrared as alpha, so its values must tell. Real
   /// transparency is mostly all or nothing.
   bool has_further_band() const {
@@ -132,15 +182,21 @@ class TiffDecoder {
   }
 
   /// Thumbnails and the levels of a pyramid are no pages.
-  void require_one_page() {
-    constexpr int kMaxLevels = 64;
-    if (TIFFLastDirectory(tiff_.get()) != 0) return;
-    for (int level = 0; TIFFReadDirectory(tiff_.get()) != 0; ++level) {
-      if (field<uint32_t>(TIFFTAG_SUBFILETYPE) % 2 == 0 || level == kMaxLevels) {
-        fail("it has several pages; save each as a file of its own");
-      }
+  int64_t count_pages() {
+    if (TIFFLastDirectory(tiff_.get()) != 0) return 1;
+    int64_t pages = 1;
+    for (int64_t seen = 1; TIFFReadDirectory(tiff_.get()) != 0; ++seen) {
+      if (seen == Image::kMostChannels) fail("it has over ", seen, " pages");
+      pages += field<uint32_t>(TIFFTAG_SUBFILETYPE) % 2 == 0 ? 1 : 0;
     }
     require(TIFFSetDirectory(tiff_.get(), 0) != 0);
+    return pages;
+  }
+
+  static void require_pages(int64_t pages, int64_t wanted) {
+    if (pages == wanted) return;
+    fail("it has several pages; save each as a file of its own, or set data.channels to ", pages,
+         " if they are channels");
   }
 
   /// Reads grey or RGB, perhaps with alpha, from strips or tiles.
@@ -148,11 +204,9 @@ class TiffDecoder {
     const size_t colours = kind == PHOTOMETRIC_RGB ? 3 : 1;
     const size_t channels = field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
     if (channels != colours && channels != colours + 1) {
-      fail("it has ", channels, " channels; save it as grey or RGB");
+      fail("it has ", channels, " channels, but this run takes grey or RGB; see data.channels");
     }
-    const auto format = field<uint16_t>(TIFFTAG_SAMPLEFORMAT);
-    double usual = bits == 16 && format != SAMPLEFORMAT_INT ? UINT16_MAX : UINT8_MAX;
-    if (format == SAMPLEFORMAT_IEEEFP) usual = 1;
+    const double usual = usual_white(kind_of_values(), bits);
     const LevelScale colour(bits > 8 ? white.value_or(usual) : usual);
     const LevelScale alpha(usual);
     const uint8_t inversion = kind == PHOTOMETRIC_MINISWHITE ? UINT8_MAX : 0;
@@ -214,6 +268,10 @@ class TiffDecoder {
 
 Image decode_tiff(std::string_view bytes, WhiteLevel white) {
   return TiffDecoder(bytes).decode(white);
+}
+
+Raster decode_tiff_raster(std::string_view bytes, ChannelHint channels) {
+  return TiffDecoder(bytes).decode_raster(channels);
 }
 
 }  // namespace cairn

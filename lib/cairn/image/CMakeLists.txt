@@ -3,7 +3,7 @@ find_file(CAIRN_FONT DejaVuSans.ttf PATHS ${CMAKE_PREFIX_PATH} /usr/share/fonts 
   PATH_SUFFIXES fonts truetype/dejavu dejavu-sans-fonts dejavu TTF REQUIRED)
 
 cairn_folder(image
-  SOURCES colour.cpp drawing.cpp font.cpp grid.cpp hsv.cpp resize.cpp warp.cpp
+  SOURCES colour.cpp drawing.cpp font.cpp geometry.cpp grid.cpp hsv.cpp resize.cpp warp.cpp
   PUBLIC cairn_formats
   PRIVATE Freetype::Freetype)
 # Choices between floats are vectorised only if no comparison may trap.

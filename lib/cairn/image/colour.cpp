@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include <cmath>
 #include "cairn/core/vectorised.h"
 
 namespace cairn {
@@ -84,7 +85,44 @@ CAIRN_VECTORISED Image smoothed(const Image& image) {
   return smooth;
 }
 
+/// Moves each level away from the mean of the `run` levels among which it lies, or from 0.
+void spread_levels(Image& image, ptrdiff_t run, double factor) {
+  const ptrdiff_t step = run > 0 ? run : std::ssize(image.levels);
+  for (auto first = image.levels.begin(); first != image.levels.end(); first += step) {
+    const double mean =
+        run > 0 ? std::accumulate(first, first + run, 0.0) / static_cast<double>(run) : 0;
+    std::transform(first, first + step, first, [=](double level) {
+      return static_cast<float>(mean + factor * (level - mean));
+    });
+  }
+}
+
+template <class Level>
+void turn_hues(std::vector<Level>& levels, float sixths) {
+  for (size_t at = 0; at < levels.size(); at += Image::kChannels) {
+    const auto [red, green, blue] =
+        std::array{static_cast<float>(levels[at]), static_cast<float>(levels[at + 1]),
+                   static_cast<float>(levels[at + 2])};
+    const float most = std::max({red, green, blue});
+    const float range = most - std::min({red, green, blue});
+    if (range == 0) continue;
+    float hue = 4 + (red - green) / range;
+    if (most == green) hue = 2 + (blue - red) / range;
+    if (most == red) hue = (green - blue) / range;
+    for (size_t c = 0; c < Image::kChannels; ++c) {
+      const float place = std::fmod(hue + sixths + static_cast<float>(17 - 2 * c), 6.0F);
+      const float level = most - range * std::clamp(std::min(place, 4 - place), 0.0F, 1.0F);
+      levels[at + c] = static_cast<Level>(std::is_integral_v<Level> ? level + 0.5F : level);
+    }
+  }
+}
+
 }  // namespace
+
+void shift_hue(Image& image, double share) {
+  turn_hues(image.pixels, static_cast<float>(6 * share));
+  turn_hues(image.levels, static_cast<float>(6 * share));
+}
 
 void map_levels(Image& image, const std::function<int(int)>& new_level) {
   const LevelTable table = tabulate(new_level);
@@ -137,6 +175,13 @@ void adjust_sharpness(Image& image, double factor) {
 }
 
 void jitter_colours(Image& image, double strength, Random& random) {
+  if (image.has_levels()) {
+    for (const ptrdiff_t run :
+         {ptrdiff_t{0}, std::ssize(image.levels), ptrdiff_t{image.channels}}) {
+      spread_levels(image, run, random.uniform(1 - strength, 1 + strength));
+    }
+    return;
+  }
   std::vector changes{adjust_brightness, adjust_contrast, adjust_saturation};
   while (!changes.empty()) {
     const auto change = changes.begin() + random.below(static_cast<int>(changes.size()));

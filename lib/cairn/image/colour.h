@@ -24,7 +24,11 @@ void adjust_saturation(Image& image, double factor);
 void adjust_sharpness(Image& image, double factor);
 
 /// Brightness, contrast and saturation in a random order, as torchvision's ColorJitter has them.
+/// It takes levels too, whose grey is the mean of their channels.
 void jitter_colours(Image& image, double strength, Random& random);
+
+/// Turns the hue of an image with three channels by that share of the circle.
+void shift_hue(Image& image, double share);
 
 /// Multiplies hue, saturation and value by the factors, as YOLOv5 does. Each is a byte, and the hue
 /// wraps at 180.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cairn/image/font.h"
+#include "cairn/image/grid.h"
 
 namespace cairn {
 namespace {
@@ -30,6 +31,53 @@ void fill_area(Image& image, const Rectangle& area, const Paint& paint) {
 }
 
 }  // namespace
+
+Image picture_of(Image image) {
+  if (!image.has_levels()) return image;
+  Image picture(image.width, image.height);
+  const auto depth = static_cast<size_t>(image.channels);
+  std::vector<float> shown(picture.pixels.size());
+  for (size_t at = 0; at < shown.size(); ++at) {
+    const float level = image.levels[at / Image::kChannels * depth +
+                                     (depth < Image::kChannels ? 0 : at % Image::kChannels)];
+    shown[at] = std::isfinite(level) ? level : 0;
+  }
+  const auto [least, most] = std::ranges::minmax(shown);
+  const double gain = most > least ? UINT8_MAX / (double{most} - least) : 0;
+  std::ranges::transform(shown, picture.pixels.begin(), [&](double level) {
+    return static_cast<uint8_t>(std::lround((level - least) * gain));
+  });
+  return picture;
+}
+
+Image class_palette(int64_t classes) {
+  Image palette(std::max<int64_t>(classes, UINT8_MAX + 1), 1);
+  for (int label = 1; label < palette.width; ++label) {
+    fill_area(palette, {.left = label, .width = 1, .height = 1}, paint_of(label - 1));
+  }
+  return palette;
+}
+
+Image overlay(Image picture, const Mask& mask) {
+  constexpr int kStripe = 3;
+  static const Image kPalette = class_palette(Mask::kMostClasses);
+  for (int y = 0; y < picture.height; ++y) {
+    uint8_t* out = picture.row(y);
+    for (int x = 0; x < picture.width; ++x, out += Image::kChannels) {
+      const int label = std::clamp<int>(mask.row(y)[x], Mask::kIgnored, kPalette.width - 1);
+      if (label == 0 || (label == Mask::kIgnored && (x + y) / kStripe % 2 == 0)) continue;
+      const uint8_t* paint = kPalette.row(0) + ptrdiff_t{std::max(label, 0)} * Image::kChannels;
+      for (int c = 0; c < Image::kChannels; ++c) {
+        out[c] = static_cast<uint8_t>((out[c] + paint[c]) / 2);
+      }
+    }
+  }
+  return picture;
+}
+
+Image side_by_side(const Image& left, const Image& right) {
+  return make_image_grid({left, right}, 2);
+}
 
 void draw_box(Image& image, const Box& box, const std::string& caption) {
   const int dot = 1 + std::min(image.width, image.height) / 300;

@@ -141,11 +141,44 @@ __attribute__((target("avx2"))) void resize_four_rows(const Image& source, int y
 
 // NOLINTEND(portability-simd-intrinsics)
 
+/// Adds to `out` the run of `in` that makes one pixel or line. Each of its members has `count`
+/// values.
+CAIRN_VECTORISED void blend_levels(const float* __restrict in, const Taps& taps, size_t place,
+                                   ptrdiff_t count, float* __restrict out) {
+  const int32_t* weights = &taps.weights[place * static_cast<size_t>(taps.length)];
+  for (int tap = 0; tap < taps.length; ++tap, in += count) {
+    const float weight = static_cast<float>(weights[tap]) / (1 << kWeightBits);
+    for (ptrdiff_t i = 0; i < count; ++i) out[i] += weight * in[i];
+  }
+}
+
+Image resize_levels(const Image& source, const Taps& columns, const Taps& rows) {
+  Image result = source.blank({.width = static_cast<int>(columns.firsts.size()),
+                               .height = static_cast<int>(rows.firsts.size())});
+  const ptrdiff_t depth = source.channels;
+  std::vector<float> line(static_cast<size_t>(source.width * depth));
+  float* out = result.levels.data();
+  for (size_t y = 0; y < rows.firsts.size(); ++y) {
+    std::ranges::fill(line, 0);
+    blend_levels(source.levels.data() + rows.firsts[y] * std::ssize(line), rows, y,
+                 std::ssize(line), line.data());
+    for (size_t x = 0; x < columns.firsts.size(); ++x, out += depth) {
+      blend_levels(line.data() + columns.firsts[x] * depth, columns, x, depth, out);
+    }
+  }
+  return result;
+}
+
+bool is_wider(Size one, Size other) {
+  return int64_t{one.width} * other.height > int64_t{other.width} * one.height;
+}
+
 }  // namespace
 
 Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& down, Filter filter) {
   const Taps columns(across, filter);
   const Taps rows(down, filter);
+  if (source.has_levels()) return resize_levels(source, columns, rows);
   const int top = rows.firsts.front();
   Image narrow(across.kept_length, rows.firsts.back() + rows.length - top);
   int y = 0;
@@ -183,12 +216,21 @@ Image stretch(const Image& source, const Rectangle& part, int width, int height,
                 axis(part.top, part.height, height, false), filter);
 }
 
-Rectangle fit_within(int width, int height, int side) {
-  const auto scaled = [&](int length) {
-    const double exact = static_cast<double>(length) * side / std::max(width, height);
+Size fit_within(Size image, Size frame) {
+  const bool by_width = is_wider(image, frame);
+  const auto scaled = [&](double length) {
+    const double exact =
+        by_width ? length * frame.width / image.width : length * frame.height / image.height;
     return std::max(static_cast<int>(std::nearbyint(exact)), 1);
   };
-  return {.width = scaled(width), .height = scaled(height)};
+  return {.width = scaled(image.width), .height = scaled(image.height)};
+}
+
+std::pair<int64_t, int64_t> cover(Size image, Size frame) {
+  if (is_wider(image, frame)) {
+    return {int64_t{frame.height} * image.width / image.height, frame.height};
+  }
+  return {frame.width, int64_t{frame.width} * image.height / image.width};
 }
 
 }  // namespace cairn

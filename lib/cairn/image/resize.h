@@ -31,7 +31,8 @@ Image resize(const Image& source, const ResizeAxis& across, const ResizeAxis& do
 Image stretch(const Image& source, const Rectangle& part, int width, int height, Filter filter,
               bool mirrored = false);
 
-/// Returns the size that an image has once its longer side is `side`.
-Rectangle fit_within(int width, int height, int side);
+/// Return the size of an image that keeps its shape and just fits into `frame`, or just covers it.
+Size fit_within(Size image, Size frame);
+std::pair<int64_t, int64_t> cover(Size image, Size frame);
 
 }  // namespace cairn

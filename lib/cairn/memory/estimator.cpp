@@ -45,15 +45,23 @@ bool MemoryEstimator::dry_run(int64_t size) {
     const Batch host = workload_.source->for_dry_run(device_, size);
     bytes_per_sample_ = total_bytes(host) / size;
     const Batch batch = device_.upload(host)->take();
+    const Batch val_batch =
+        workload_.val_source == nullptr
+            ? batch
+            : device_.upload(workload_.val_source->for_dry_run(device_, size))->take();
+    bytes_per_val_sample_ = total_bytes(val_batch) / size;
     if (workload_.autotunes) {
       workload_.train(batch);
-      if (workload_.validate) workload_.validate(batch);
+      if (workload_.validate) workload_.validate(val_batch);
       device_.release_cache();
     }
     training = trace_memory(tracker_, [&] { workload_.train(batch); });
-    if (workload_.validate) validation = trace_memory(tracker_, [&] { workload_.validate(batch); });
+    if (workload_.validate) {
+      validation = trace_memory(tracker_, [&] { workload_.validate(val_batch); });
+    }
     const MemoryUse after = tracker_.lap();
-    resident = after.live - total_bytes(batch);
+    resident = after.live - total_bytes(batch) -
+               (workload_.val_source == nullptr ? 0 : total_bytes(val_batch));
     peak_held = after.peak_held - after.live;
   };
   try {
@@ -73,7 +81,7 @@ bool MemoryEstimator::dry_run(int64_t size) {
 
 MemoryEstimator::Peaks MemoryEstimator::run_as_planned(int64_t micro_batch) {
   const int64_t val_batch = workload_.validate ? workload_.val_batch_for(micro_batch) : 0;
-  const Batch host = workload_.source->for_dry_run(device_, std::max(micro_batch, val_batch));
+  Batch host = workload_.source->for_dry_run(device_, std::max(micro_batch, val_batch));
   const auto upload = [&](int64_t size) {
     Batch rows;
     for (const at::Tensor& tensor : host) rows.push_back(tensor.narrow(0, 0, size));
@@ -94,6 +102,7 @@ MemoryEstimator::Peaks MemoryEstimator::run_as_planned(int64_t micro_batch) {
   if (val_batch == 0) return peaks;
 
   workload_.drop_graphs();
+  if (workload_.val_source != nullptr) host = workload_.val_source->for_dry_run(device_, val_batch);
   tracker_.lap();
   const MemoryUse before = tracker_.lap();
   const Batch batch = upload(val_batch);
@@ -172,9 +181,10 @@ std::vector<PhaseMemory> MemoryEstimator::phases(int64_t micro_batch) const {
   const int64_t val_batch = workload_.validate ? workload_.val_batch_for(micro_batch) : 0;
   // A CPU holds the loaders' buffers. A GPU holds the batch in use and the next.
   const bool is_gpu = device_.has_own_memory();
-  const int64_t buffers =
-      is_gpu ? 0 : (workload_.prefetch + 1) * bytes_per_sample_ * (micro_batch + val_batch);
-  const int64_t uploads = is_gpu ? 2 * bytes_per_sample_ : 0;
+  const int64_t buffers = is_gpu ? 0
+                                 : (workload_.prefetch + 1) * (bytes_per_sample_ * micro_batch +
+                                                               bytes_per_val_sample_ * val_batch);
+  const int64_t uploads = is_gpu ? 2 * std::max(bytes_per_sample_, bytes_per_val_sample_) : 0;
   auto slack = allocator_slack_.upper_bound(micro_batch);
   if (slack != allocator_slack_.begin()) --slack;
   const int64_t base = resident_ + slack->second + buffers;

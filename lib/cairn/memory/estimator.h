@@ -14,6 +14,7 @@ namespace cairn {
 /// What a run does with memory, for dry runs.
 struct Workload {
   const SampleSource* source = nullptr;
+  const SampleSource* val_source = nullptr;  ///< Only if its batches have other shapes.
   /// These must leave no trace in the run. `validate` is empty if the run does not validate.
   std::function<void(const Batch&)> train;
   std::function<void(const Batch&)> validate;
@@ -92,6 +93,7 @@ class MemoryEstimator {
   int64_t resident_ = 0;
   std::map<int64_t, int64_t> allocator_slack_;  ///< By the sizes that had a dry run.
   int64_t bytes_per_sample_ = 0;
+  int64_t bytes_per_val_sample_ = 0;
 };
 
 }  // namespace cairn

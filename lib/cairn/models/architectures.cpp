@@ -52,9 +52,9 @@ std::deque<Architecture> built_in_architectures() {
             .fine_tuning = for_yolo("sgd")};
   };
   return {
-      from_timm("resnet18", build_resnet18),
-      from_timm("resnet34", build_resnet34, {"tv_resnet34"}),
-      from_timm("resnet50", build_resnet50, {"tv_resnet50"}),
+      from_timm("resnet18", resnet_named("resnet18")),
+      from_timm("resnet34", resnet_named("resnet34"), {"tv_resnet34"}),
+      from_timm("resnet50", resnet_named("resnet50"), {"tv_resnet50"}),
       from_timm("mobilenetv3_large_100", build_mobilenetv3_large, {"mobilenetv3_large_100_miil"}),
       vit("vit_tiny_patch16_224", 192, {"deit_tiny_patch16_224", "vit_tiny_patch16_384"}),
       vit("vit_small_patch16_224", 384, {"deit_small_patch16_224", "vit_small_patch16_384"}),
@@ -64,6 +64,14 @@ std::deque<Architecture> built_in_architectures() {
        .build = build_smallnet,
        .default_image_size = 32,
        .own_keys = keys_for({kDropout, kWidth, kOptionalNorm})},
+      {.name = "unet",
+       .build = build_unet,
+       .default_width = 64,
+       .task = "segmentation",
+       .own_keys = {"model.encoder", "model.width", "model.depth", "model.drop_path"},
+       .published_as = {"unet", "resnet18", "resnet34", "resnet50", "tv_resnet34", "tv_resnet50"},
+       .from_scratch = adaptive,
+       .fine_tuning = adaptive},
       {.name = "conv_autoencoder",
        .build = build_conv_autoencoder,
        .task = "autoencoder",

@@ -48,6 +48,8 @@ struct Architecture {
   NetworkBuilder build;
   /// The value of `data.image_size: auto`, unless the dataset has a size of its own.
   int64_t default_image_size = 224;
+  /// That of `model.width: auto`, if it uses that key.
+  int64_t default_width = 32;
   // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
   /// The task that it is for. If it is empty, `build` refuses the tasks that do not suit.
   std::string task = "classification";
@@ -89,9 +91,8 @@ const Architecture& find_architecture(const Config& config);
 void expand_script_name(Config& config);
 
 // The builders of the built-in models.
-std::shared_ptr<Trainable> build_resnet18(const Config& config, int64_t classes);
-std::shared_ptr<Trainable> build_resnet34(const Config& config, int64_t classes);
-std::shared_ptr<Trainable> build_resnet50(const Config& config, int64_t classes);
+NetworkBuilder resnet_named(const std::string& name);
+std::shared_ptr<Trainable> build_unet(const Config& config, int64_t classes);
 std::shared_ptr<Trainable> build_mobilenetv3_large(const Config& config, int64_t classes);
 std::shared_ptr<Trainable> build_smallnet(const Config& config, int64_t classes);
 std::shared_ptr<Trainable> build_conv_autoencoder(const Config& config, int64_t classes);

@@ -47,6 +47,7 @@ class ExportedNetwork final : public Trainable {
     for (auto& [name, program] : programs) {
       const TensorsByName state = state_of(file, name, program);
       if (name == Pt2File::kTraining) training_state_ = state;
+      if (name == Pt2File::kEvaluation) evaluation_.emplace(program, state);
       interpreters_.try_emplace(name, std::move(program), state, !traits_.keeps_strides);
     }
     active_ = &interpreters_.at(Pt2File::kTraining);
@@ -58,6 +59,9 @@ class ExportedNetwork final : public Trainable {
 
   Tensors run(Function function, const Tensors& inputs) override {
     if (function == Function::kLoss) return {run_loss(inputs)};
+    if (function == Function::kEncode && !has(function)) {
+      return {run_on(embedder(), inputs).front().flatten(1)};
+    }
     if (!has(function)) {
       refuse(path_, " gives nothing for each sample; let the module return a mapping with such ",
              "tensors beside its loss");
@@ -95,6 +99,21 @@ class ExportedNetwork final : public Trainable {
     return function == Function::kEncode ? Pt2File::kEncoder : Pt2File::kPrediction;
   }
 
+  /// Returns the model up to its last linear or convolutional layer.
+  const Interpreter& embedder() {
+    if (embedder_) return *embedder_;
+    auto [program, state] = evaluation_.value();
+    while (!program.steps.empty() && !program.steps.back().is("aten::linear") &&
+           !program.steps.back().is("aten::conv2d")) {
+      program.steps.pop_back();
+    }
+    const auto input = program.steps.empty() ? std::nullopt : program.steps.back().slot_of("input");
+    if (!input) refuse(path_, " has no linear layer, whose input would be the embedding");
+    program.steps.pop_back();
+    program.outputs = {*input};
+    return embedder_.emplace(std::move(program), state, !traits_.keeps_strides);
+  }
+
   at::Tensor run_loss(Tensors inputs) const {
     for (at::Tensor& tensor : inputs) {
       if (traits_.keeps_strides) tensor = tensor.contiguous();
@@ -107,7 +126,9 @@ class ExportedNetwork final : public Trainable {
     // A task that has no models of its own may train any, if the file has no loss for it to ignore.
     const bool has_models =
         std::ranges::count(all_architectures(), config.task, &Architecture::task) > 0;
-    if (config.task != module_.task && (has_models || file.has(Pt2File::kLoss) || module_.job)) {
+    const bool may_segment = module_.task_is_unsure && config.task == "segmentation";
+    if (config.task != module_.task &&
+        ((has_models && !may_segment) || file.has(Pt2File::kLoss) || module_.job)) {
       config.refuse_key("task", "is ", config.task, ", but ", path_,
                         " is for task: ", module_.task);
     }
@@ -122,7 +143,7 @@ class ExportedNetwork final : public Trainable {
     if (!is_frames && !data.image_size) return;
     const std::vector<int64_t> given =
         is_frames ? std::vector{*data.channels, data.frame_height(), data.frame_width()}
-                  : std::vector<int64_t>{3, *data.image_size, *data.image_size};
+                  : std::vector{data.input_channels(), data.image_height(), data.image_width()};
     if (given == module_.input) return;
     const char* const side_key = is_frames ? "data.frame_size" : "data.image_size";
     config.refuse_key(given[0] == module_.input[0] ? side_key : "data.channels", "gives images of ",
@@ -252,6 +273,8 @@ class ExportedNetwork final : public Trainable {
   TensorsByName training_state_;
   std::map<std::string, Interpreter> interpreters_;
   std::optional<Interpreter> frozen_;
+  std::optional<std::pair<Program, TensorsByName>> evaluation_;
+  std::optional<Interpreter> embedder_;
   const Interpreter* active_ = nullptr;
   bool is_training_ = true;
 };

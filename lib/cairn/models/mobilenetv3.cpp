@@ -112,8 +112,9 @@ class InvertedResidual : public torch::nn::Module {
 
 class MobileNetV3 final : public MobileNetBackbone {
  public:
-  MobileNetV3(const ModelConfig& config, int64_t classes)
-      : dropout_(config.dropout),
+  MobileNetV3(const ModelConfig& config, int64_t channels, int64_t classes)
+      : MobileNetBackbone(channels),
+        dropout_(config.dropout),
         head_(
             register_module("conv_head", make_conv({.in = kChannels, .out = 1280, .bias = true}))),
         classifier_(register_module("classifier", torch::nn::Linear(1280, classes))) {
@@ -123,9 +124,11 @@ class MobileNetV3 final : public MobileNetBackbone {
     classifier_->bias.detach().zero_();
   }
 
+  at::Tensor encode(const at::Tensor& images) override {
+    return at::hardswish(head_(global_average(features(images)))).flatten(1);
+  }
   at::Tensor forward(const at::Tensor& images) override {
-    const at::Tensor pooled = at::hardswish(head_(global_average(features(images)))).flatten(1);
-    return classifier_(at::dropout(pooled, dropout_, is_training()));
+    return classifier_(at::dropout(encode(images), dropout_, is_training()));
   }
 
  private:
@@ -136,9 +139,9 @@ class MobileNetV3 final : public MobileNetBackbone {
 
 }  // namespace
 
-MobileNetBackbone::MobileNetBackbone()
-    : stem_(
-          register_module("conv_stem", make_conv({.in = 3, .out = 16, .kernel = 3, .stride = 2}))),
+MobileNetBackbone::MobileNetBackbone(int64_t channels)
+    : stem_(register_module("conv_stem",
+                            make_conv({.in = channels, .out = 16, .kernel = 3, .stride = 2}))),
       stem_norm_(register_module("bn1", BatchNorm(16))),
       blocks_(register_module("blocks", Chain())) {}
 
@@ -183,7 +186,7 @@ at::Tensor MobileNetBackbone::features(const at::Tensor& images, at::Tensor* tap
 }
 
 std::shared_ptr<Trainable> build_mobilenetv3_large(const Config& config, int64_t classes) {
-  return std::make_shared<MobileNetV3>(config.model, classes);
+  return std::make_shared<MobileNetV3>(config.model, config.data.input_channels(), classes);
 }
 
 }  // namespace cairn

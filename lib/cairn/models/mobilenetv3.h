@@ -14,7 +14,7 @@ class MobileNetBackbone : public Network {
   bool begins_with_convolution() const override { return true; }
 
  protected:
-  MobileNetBackbone();
+  explicit MobileNetBackbone(int64_t channels = 3);
 
   /// A constructor calls it once. When it does decides which weights a seed gives.
   /// A `tail_divisor` of 2 halves the channels after the last block that has a stride.

@@ -15,7 +15,7 @@ NamedTensors as_named(const torch::OrderedDict<std::string, at::Tensor>& tensors
 }  // namespace
 
 at::Tensor Network::encode(const at::Tensor& /*images*/) {
-  refuse("this model has no latents; its class must override `encode`");
+  refuse("this model has no latents or embeddings; its class must override `encode`");
 }
 
 Tensors Network::run(Function function, const Tensors& inputs) {

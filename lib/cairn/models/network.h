@@ -17,7 +17,8 @@ class Network : public torch::nn::Module, public Trainable {
   /// classes scores.
   virtual at::Tensor forward(const at::Tensor& images) = 0;
 
-  /// Returns an autoencoder's latents, with one row for each image.
+  /// Returns an autoencoder's latents, or what a classifier gives its last layer, with one row for
+  /// each image.
   virtual at::Tensor encode(const at::Tensor& images);
 
   /// These pass the first input to the two methods above. A model with several inputs or outputs,

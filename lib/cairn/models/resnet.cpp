@@ -1,11 +1,10 @@
 // He et al., "Deep Residual Learning for Image Recognition", with the stride on the 3x3
 // convolution.
-#include <array>
+
 #include <numeric>
 
 #include "cairn/models/architectures.h"
-#include "cairn/models/layers.h"
-#include "cairn/models/network.h"
+#include "cairn/models/resnet.h"
 
 namespace cairn {
 namespace {
@@ -57,64 +56,79 @@ std::vector<ConvShape> bottleneck_block(int64_t in, int64_t width, int64_t strid
           {.in = width, .out = 4 * width}};
 }
 
-class ResNet final : public Network {
+class ResNet final : public ResNetBackbone {
  public:
-  ResNet(decltype(&basic_block) block, const std::array<int, 4>& depths, const ModelConfig& config,
-         int64_t classes)
-      : dropout_(config.dropout),
-        conv1_(register_module("conv1", make_conv({.in = 3, .out = 64, .kernel = 7, .stride = 2}))),
-        bn1_(register_module("bn1", BatchNorm(64))) {
-    int64_t channels = 64;
-    int64_t width = 64;
-    const int last_block = std::accumulate(depths.begin(), depths.end(), -1);
-    int number = 0;
-    for (const int depth : depths) {
-      Chain stage;
-      for (int i = 0; i < depth; ++i) {
-        const int64_t stride = i == 0 && !stages_.empty() ? 2 : 1;
-        const std::vector<ConvShape> shapes = block(channels, width, stride);
-        stage->push_back(std::make_shared<ResidualBlock>(shapes, stride,
-                                                         config.drop_path * number++ / last_block));
-        channels = shapes.back().out;
-      }
-      stages_.emplace_back(register_module(cat("layer", stages_.size() + 1), stage));
-      width *= 2;
-    }
-    fc_ = register_module("fc", torch::nn::Linear(channels, classes));
-  }
+  ResNet(const Config& config, const std::string& name, int64_t classes)
+      : ResNetBackbone(config, name, /*width=*/64, /*stages=*/4),
+        dropout_(config.model.dropout),
+        fc_(register_module("fc", torch::nn::Linear(channels().back(), classes))) {}
 
+  at::Tensor encode(const at::Tensor& images) override {
+    return global_average(features(images)).flatten(1);
+  }
   at::Tensor forward(const at::Tensor& images) override {
-    const auto stem = [this](const at::Tensor& input) {
-      return at::max_pool2d(bn1_->then(Activation::kRelu, conv1_(input)), 3, /*stride=*/2,
-                            /*padding=*/1);
-    };
-    at::Tensor x = run_block(stem, images);
-    for (Chain& stage : stages_) x = run_blocks(*stage, std::move(x));
-    return fc_(at::dropout(global_average(x).flatten(1), dropout_, is_training()));
+    return fc_(at::dropout(encode(images), dropout_, is_training()));
   }
-
-  bool begins_with_convolution() const override { return true; }
 
  private:
   double dropout_;
-  Conv conv1_;
-  BatchNorm bn1_;
-  std::vector<Chain> stages_;
-  torch::nn::Linear fc_{nullptr};
+  torch::nn::Linear fc_;
 };
 
 }  // namespace
 
-std::shared_ptr<Trainable> build_resnet18(const Config& config, int64_t classes) {
-  return std::make_shared<ResNet>(basic_block, std::array{2, 2, 2, 2}, config.model, classes);
+ResNetBackbone::ResNetBackbone(const Config& config, const std::string& name, int64_t width,
+                               int64_t stages)
+    : conv1_(register_module(
+          "conv1",
+          make_conv({.in = config.data.input_channels(), .out = width, .kernel = 7, .stride = 2}))),
+      bn1_(register_module("bn1", BatchNorm(width))),
+      channels_{width} {
+  const auto block = name == "resnet50" ? bottleneck_block : basic_block;
+  std::vector<int> depths = name == "resnet18" ? std::vector{2, 2, 2, 2} : std::vector{3, 4, 6, 3};
+  depths.resize(static_cast<size_t>(stages));
+  const int last_block = std::accumulate(depths.begin(), depths.end(), -1);
+  int number = 0;
+  for (const int depth : depths) {
+    Chain stage;
+    int64_t in = channels_.back();
+    for (int i = 0; i < depth; ++i) {
+      const int64_t stride = i == 0 && !stages_.empty() ? 2 : 1;
+      const std::vector<ConvShape> shapes = block(in, width, stride);
+      stage->push_back(std::make_shared<ResidualBlock>(
+          shapes, stride, config.model.drop_path * number++ / last_block));
+      in = shapes.back().out;
+    }
+    stages_.emplace_back(register_module(cat("layer", stages_.size() + 1), stage));
+    channels_.push_back(in);
+    width *= 2;
+  }
 }
 
-std::shared_ptr<Trainable> build_resnet34(const Config& config, int64_t classes) {
-  return std::make_shared<ResNet>(basic_block, std::array{3, 4, 6, 3}, config.model, classes);
+at::Tensor ResNetBackbone::features(const at::Tensor& images, Tensors* earlier) {
+  const auto stem = [this](const at::Tensor& input) {
+    return bn1_->then(Activation::kRelu, conv1_(input));
+  };
+  const auto pool = [](const at::Tensor& input) {
+    return at::max_pool2d(input, 3, /*stride=*/2, /*padding=*/1);
+  };
+  at::Tensor x;
+  if (earlier == nullptr) {
+    x = run_block([=](const at::Tensor& input) { return pool(stem(input)); }, images);
+  } else {
+    x = pool(earlier->emplace_back(run_block(stem, images)));
+  }
+  for (Chain& stage : stages_) {
+    x = run_blocks(*stage, std::move(x));
+    if (earlier != nullptr && &stage != &stages_.back()) earlier->push_back(x);
+  }
+  return x;
 }
 
-std::shared_ptr<Trainable> build_resnet50(const Config& config, int64_t classes) {
-  return std::make_shared<ResNet>(bottleneck_block, std::array{3, 4, 6, 3}, config.model, classes);
+NetworkBuilder resnet_named(const std::string& name) {
+  return [name](const Config& config, int64_t classes) {
+    return std::make_shared<ResNet>(config, name, classes);
+  };
 }
 
 }  // namespace cairn

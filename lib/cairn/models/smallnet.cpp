@@ -25,8 +25,8 @@ class SmallBlock : public torch::nn::Module {
 
 class SmallNet final : public Network {
  public:
-  SmallNet(const ModelConfig& config, int64_t classes) : dropout_(config.dropout) {
-    int64_t channels = 3;
+  SmallNet(const ModelConfig& config, int64_t channels, int64_t classes)
+      : dropout_(config.dropout) {
     int64_t width = config.width.value();
     for (; stages_.size() < 3; width *= 2) {
       Chain stage;
@@ -38,10 +38,13 @@ class SmallNet final : public Network {
     fc_ = register_module("fc", torch::nn::Linear(channels, classes));
   }
 
-  at::Tensor forward(const at::Tensor& images) override {
+  at::Tensor encode(const at::Tensor& images) override {
     at::Tensor x = run_blocks(*stages_.front(), images);
     for (size_t i = 1; i < stages_.size(); ++i) x = run_blocks(*stages_[i], at::max_pool2d(x, 2));
-    return fc_(at::dropout(global_average(x).flatten(1), dropout_, is_training()));
+    return global_average(x).flatten(1);
+  }
+  at::Tensor forward(const at::Tensor& images) override {
+    return fc_(at::dropout(encode(images), dropout_, is_training()));
   }
 
   bool begins_with_convolution() const override { return true; }
@@ -55,7 +58,7 @@ class SmallNet final : public Network {
 }  // namespace
 
 std::shared_ptr<Trainable> build_smallnet(const Config& config, int64_t classes) {
-  return std::make_shared<SmallNet>(config.model, classes);
+  return std::make_shared<SmallNet>(config.model, config.data.input_channels(), classes);
 }
 
 }  // namespace cairn

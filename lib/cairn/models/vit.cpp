@@ -65,19 +65,22 @@ class VisionTransformer final : public Network {
  public:
   VisionTransformer(const Config& config, int64_t width, int64_t classes)
       : dropout_(config.model.dropout) {
-    const int64_t size = config.data.image_size.value();
-    if (size % kPatchSide != 0) {
-      config.refuse_key("data.image_size", "is ", size, ", but ", config.model.name,
-                        " needs a multiple of ", kPatchSide);
+    const DataConfig& data = config.data;
+    for (const int64_t side : {data.image_width(), data.image_height()}) {
+      if (side % kPatchSide == 0) continue;
+      config.refuse_key("data.image_size", data.more_image_size.empty() ? "is " : "has ", side,
+                        ", but ", config.model.name, " needs a multiple of ", kPatchSide);
     }
-    const int64_t tokens = 1 + (size / kPatchSide) * (size / kPatchSide);
+    const int64_t tokens =
+        1 + (data.image_width() / kPatchSide) * (data.image_height() / kPatchSide);
     class_token_ = register_parameter("cls_token", at::empty({1, 1, width}).normal_(0, 1e-6));
     positions_ = register_parameter("pos_embed", at::empty({1, tokens, width}).normal_(0, 0.02));
     patches_ =
         register_module("patch_embed", std::make_shared<Module>())
             ->register_module(
-                "proj", torch::nn::Conv2d(
-                            torch::nn::Conv2dOptions(3, width, kPatchSide).stride(kPatchSide)));
+                "proj",
+                torch::nn::Conv2d(torch::nn::Conv2dOptions(data.input_channels(), width, kPatchSide)
+                                      .stride(kPatchSide)));
     register_module("blocks", blocks_);
     for (int i = 0; i < kVitDepth; ++i) {
       blocks_->push_back(
@@ -87,12 +90,14 @@ class VisionTransformer final : public Network {
     head_ = register_module("head", vit_linear(width, classes));
   }
 
-  at::Tensor forward(const at::Tensor& images) override {
+  at::Tensor encode(const at::Tensor& images) override {
     const at::Tensor patches = patches_(images).flatten(2).transpose(1, 2);
     const at::Tensor tokens =
         at::cat({class_token_.expand_as(patches.narrow(1, 0, 1)), patches}, 1);
-    const at::Tensor features = norm_(run_blocks(*blocks_, tokens + positions_).select(1, 0));
-    return head_(at::dropout(features, dropout_, is_training()));
+    return norm_(run_blocks(*blocks_, tokens + positions_).select(1, 0));
+  }
+  at::Tensor forward(const at::Tensor& images) override {
+    return head_(at::dropout(encode(images), dropout_, is_training()));
   }
 
   std::vector<std::string> no_weight_decay() const override { return {"cls_token", "pos_embed"}; }

@@ -30,8 +30,12 @@ const OptimizerKind& find_optimizer(const Config& config) {
 }
 
 const Recipe& recipe_of(const Config& config) {
+  // A squared error has no bound on its gradient, and diverges at a classifier's rate for SGD.
+  static const Recipe kForRegression{
+      .optimizer = "adamw", .rates = {{"sgd", 0.003}, {"momentum", 0.003}}, .warms_up = true};
   const Architecture& model = find_architecture(config);
-  return config.model.weights ? model.fine_tuning : model.from_scratch;
+  const Recipe& own = config.model.weights ? model.fine_tuning : model.from_scratch;
+  return config.task == "regression" && own.optimizer == "sgd" ? kForRegression : own;
 }
 
 void apply_recipe(Config& config) {

@@ -99,8 +99,8 @@ std::string describe_weakest(const Json& details) {
   const std::vector<const Json*> rows = weakest_first(details);
   if (rows.size() < 2) return "";
   const auto score = std::prev(rows.front()->end());
-  return cat("; weakest class: ", name_in(*rows.front()), " (",
-             describe_score(score.key(), score->get<double>()), ")");
+  return cat("; weakest ", score.key() == "r2" ? "target" : "class", ": ", name_in(*rows.front()),
+             " (", describe_score(score.key(), score->get<double>()), ")");
 }
 
 std::string describe_classes(const Json& details) {
@@ -112,7 +112,7 @@ std::string describe_classes(const Json& details) {
   for (const auto& field : rows.front()->items()) {
     if (field.key() != "name") text << std::setw(10) << field.key();
   }
-  text << "  class, by the live weights";
+  text << (rows.front()->contains("r2") ? "  target" : "  class") << ", by the live weights";
   for (size_t i = 0; i < std::min(rows.size(), kMaxShown); ++i) {
     text << '\n' << std::showpoint << std::setprecision(4);
     for (const Json& value : *rows[i]) {

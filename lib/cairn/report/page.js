@@ -108,16 +108,29 @@ function drawConfusion({ names, counts, classes }) {
         yaxis: { ...axis, title: { text: "actual" }, autorange: "reversed" } });
 }
 
+function drawScatter(plots) {
+  add(main, "h3", "Predictions against the truth");
+  const grid = add(main, "div", "", "plots");
+  for (const { name, truth, predicted } of plots) {
+    const ends = [Math.min(...truth), Math.max(...truth)];
+    plot(grid, shortened(name), [
+      { x: ends, y: ends, mode: "lines", hoverinfo: "skip", line: { color: "#adb5bd", width: 1 } },
+      { x: truth, y: predicted, name: "", mode: "markers", marker: { color: COLOURS[0], size: 5, opacity: 0.7 } },
+    ], { showlegend: false, xaxis: { title: { text: "truth" } }, yaxis: { title: { text: "predicted" } } });
+  }
+}
+
 function drawDetails(run) {
   const { details } = run;
   add(main, "h2", `${run.name}: validation at step ${details.step}, by the ${details.weights} weights`);
   if (details.per_class?.length) {
-    add(main, "h3", "Classes, weakest first");
+    add(main, "h3", details.scatter?.length ? "Targets, weakest first" : "Classes, weakest first");
     if (details.classes > details.per_class.length) {
       add(main, "p", `These are the weakest ${details.per_class.length} of ${details.classes} classes.`);
     }
     table(Object.keys(details.per_class[0]), details.per_class.map(Object.values));
   }
+  if (details.scatter?.length) drawScatter(details.scatter);
   if (details.confusion) drawConfusion({ ...details.confusion, classes: details.classes });
   if (!details.mistakes?.length) return;
   add(main, "h3", "The worst mistakes");

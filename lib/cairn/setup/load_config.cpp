@@ -19,7 +19,8 @@ namespace {
 /// What `auto` had made of the image size follows a new size, unless the user has set it.
 void release_derived_keys(Config& config, const Config& saved) {
   if (!find_task(saved).resolve || !config.data.image_size ||
-      config.data.image_size == saved.data.image_size) {
+      (config.data.image_size == saved.data.image_size &&
+       config.data.more_image_size == saved.data.more_image_size)) {
     return;
   }
   Config blank = saved;
@@ -29,6 +30,7 @@ void release_derived_keys(Config& config, const Config& saved) {
   blank.data.cache = saved.data.cache_side ? std::optional("") : std::nullopt;
   Config before = blank;
   blank.data.image_size = config.data.image_size;
+  blank.data.more_image_size = config.data.more_image_size;
   find_task(saved).resolve(before, nullptr);
   find_task(saved).resolve(blank, nullptr);
   const auto follow = [&](const std::string& key, const auto& member) {
@@ -39,6 +41,16 @@ void release_derived_keys(Config& config, const Config& saved) {
   follow("data.crop_pct", [](auto& one) -> auto& { return one.data.crop_pct; });
   follow("data.cache_side", [](auto& one) -> auto& { return one.data.cache_side; });
   follow("augment.crop", [](auto& one) -> auto& { return one.augment.crop; });
+}
+
+void keep_what_the_data_gave(Config& config, const Config& saved) {
+  if (config.data.normalise == "measured" && saved.data.normalise == "measured") {
+    config.data.mean = saved.data.mean;
+    config.data.std = saved.data.std;
+  }
+  if (!find_task(saved).usual_run) return;
+  if (!config.is_set("train.global_batch")) config.train.global_batch = saved.train.global_batch;
+  if (!config.is_set("train.epochs")) config.train.epochs = saved.train.epochs;
 }
 
 }  // namespace
@@ -95,6 +107,7 @@ Config resolve_for_run(FileSystem& files, Config config,
     identify_weights(files, config, &saved);
     keep_optimizer_settings(config, saved);
     resolve_sticky_keys(config, saved);
+    keep_what_the_data_gave(config, saved);
     release_derived_keys(config, saved);
   } else {
     take_settings_of_weights(files, config);
@@ -109,6 +122,23 @@ Config resolve_defaults(Config config) {
   }
   resolve_sticky_keys(config);
   return config;
+}
+
+void take_usual_run(Config& config, int64_t samples) {
+  const auto& usual = find_task(config).usual_run;
+  if (!usual) return;
+  TrainConfig& train = config.train;
+  if (!config.is_set("train.global_batch")) {
+    train.global_batch = std::min(usual->global_batch, samples);
+  }
+  if (config.is_set("train.epochs")) return;
+  const int64_t epochs = std::max(
+      train.epochs, divide_up(usual->steps, std::max<int64_t>(samples / train.global_batch, 1)));
+  if (!config.is_set("schedule.warmup_epochs")) {
+    config.schedule.warmup_epochs *=
+        static_cast<double>(epochs) / static_cast<double>(train.epochs);
+  }
+  train.epochs = epochs;
 }
 
 Config resolve_for_data(Config config, const Dataset* train) {

@@ -45,4 +45,8 @@ Config resolve_for_data(Config config, const Dataset* train);
 /// is lost.
 Config usable_config(FileSystem& files, const Checkpoint& checkpoint);
 
+/// Gives a new run the batch and the length that its task has for so many samples, unless they are
+/// set.
+void take_usual_run(Config& config, int64_t samples);
+
 }  // namespace cairn

@@ -7,7 +7,10 @@
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
 #include "cairn/data/block_shuffle.h"
+#include "cairn/data/levels.h"
+#include "cairn/data/masks/masks.h"
 #include "cairn/data/python/python_dataset.h"
+#include "cairn/data/sources/targets.h"
 #include "cairn/data/split/copies.h"
 #include "cairn/data/split/groups.h"
 #include "cairn/data/split/sides.h"
@@ -74,6 +77,49 @@ DatasetSource source_for(FileSystem& files, const Config& config, Split split,
   return source;
 }
 
+/// Gives the dataset the levels and the masks that the task reads. For the training data of a new
+/// run, rank 0 first finds out what they are.
+std::unique_ptr<Dataset> interpret(ProcessGroup& group, const DatasetSource& source, Config& config,
+                                   std::unique_ptr<Dataset> data) {
+  const bool is_new = !source.is_under_way();
+  const bool has_mask_files = data->find_field(kMaskFileField) != nullptr;
+  const bool has_levels = find_task(config).uses("data.float_levels") &&
+                          data->find_field(Field::Kind::kImage) != nullptr;
+  if (source.wants_numbers() && data->find_field(Field::Kind::kNumbers) == nullptr) {
+    refuse_without_targets(source);
+  }
+  ClassList classes = source.run_classes.value_or(source.classes);
+  if (is_new && source.is_training() && (has_levels || has_mask_files)) {
+    const Json found = Json::parse(wait_for_leader(group, [&] {
+      Json keys = has_levels ? decide_levels(*data, config) : Json::object();
+      const MaskClasses masks = has_mask_files ? survey_masks(source, *data) : MaskClasses();
+      if (!masks.values.empty()) keys["data.mask_values"] = masks.values;
+      return json_text({{"keys", keys}, {"classes", masks.names}});
+    }));
+    take_decisions(config, found.at("keys"));
+    classes = found.at("classes");
+  }
+  if (as_python(data.get()) != nullptr) return data;
+  data = with_levels(std::move(data), config.data);
+  if (!has_mask_files) return data;
+  group.all_or_none([&] { data = with_masks(std::move(data), config, classes); });
+  if (is_new) {
+    wait_for_leader(group, [&] {
+      check_masks(source, *data);
+      return "";
+    });
+  }
+  return data;
+}
+
+void measure_normalisation(ProcessGroup& group, Config& config, const Dataset& train) {
+  const Json found = Json::parse(
+      wait_for_leader(group, [&] { return json_text(measure_channels(train, config.data)); }));
+  found.at(0).get_to(config.data.mean);
+  found.at(1).get_to(config.data.std);
+  log::info("preprocessing: measured a mean of ", found.at(0), " and a deviation of ", found.at(1));
+}
+
 /// Replaces `splits.train` with the samples that it trains on, and holds out those for
 /// `data.val_split`. Returns the hashes of the two sources' contents.
 std::array<std::string, 2> divide(ProcessGroup& group, const DatasetSource& source,
@@ -130,7 +176,7 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
   const auto open = [&](Split split) {
     DatasetSource source = source_for(files, config, split, run);
     source.classes = splits.classes;
-    auto dataset = open_on_all(group, source);
+    auto dataset = interpret(group, source, config, open_on_all(group, source));
     if (source.labels != Labels::kNone) splits.classes = dataset->classes();
     return dataset;
   };
@@ -162,6 +208,12 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
 TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
                        const DataUser& run) {
   Splits splits = open_chosen_splits(files, group, given, /*with_training=*/true, run);
+  if (run.checkpoint == nullptr) {
+    if (splits.config->data.normalise == "measured") {
+      measure_normalisation(group, *splits.config, *splits.train);
+    }
+    take_usual_run(*splits.config, splits.train->size());
+  }
   Config config;
   group.all_or_none([&] {
     config = resolve_for_data(*splits.config, splits.train.get());
@@ -182,8 +234,8 @@ TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Co
                      format_bytes(kMaxManifestBytes / 2),
                      ", which a checkpoint cannot hold; check data.label_column");
   }
-  if (given.train.global_batch > data.splits.train->size()) {
-    given.refuse_key("train.global_batch", "is ", given.train.global_batch, ", but ",
+  if (data.config.train.global_batch > data.splits.train->size()) {
+    given.refuse_key("train.global_batch", "is ", data.config.train.global_batch, ", but ",
                      given.data.train, " has only ", counted(data.splits.train->size(), "sample"),
                      "; lower it");
   }

@@ -11,8 +11,9 @@ namespace {
 constexpr float kCentreWeight = 10;
 constexpr float kSizeWeight = 5;
 
-Box scaled(Box box, float factor) {
-  for (float* edge : {&box.left, &box.top, &box.right, &box.bottom}) *edge *= factor;
+Box scaled(Box box, const std::array<float, 2>& size) {
+  for (float* edge : {&box.left, &box.right}) *edge *= size[0];
+  for (float* edge : {&box.top, &box.bottom}) *edge *= size[1];
   return box;
 }
 
@@ -45,17 +46,20 @@ std::vector<std::pair<double, double>> shapes_at(int level, int levels) {
 
 }  // namespace
 
-Anchors::Anchors(int image_size) : size_(static_cast<float>(image_size)) {
+Anchors::Anchors(Size image)
+    : size_{static_cast<float>(image.width), static_cast<float>(image.height)} {
   constexpr int kLevels = 6;
-  for (int level = 0, cells = (image_size + 15) / 16; level < kLevels;
-       ++level, cells = (cells + 1) / 2) {
-    const auto centre = [cells](int cell) {
-      return (static_cast<float>(cell) + 0.5F) / static_cast<float>(cells);
-    };
+  const auto centre = [](int cell, int cells) {
+    return (static_cast<float>(cell) + 0.5F) / static_cast<float>(cells);
+  };
+  for (int level = 0; level < kLevels; ++level) {
+    const int stride = 16 << level;
+    const int columns = (image.width + stride - 1) / stride;
+    const int rows = (image.height + stride - 1) / stride;
     const auto shapes = shapes_at(level, kLevels);
-    for (int cell = 0; cell < cells * cells; ++cell) {
-      const float x = centre(cell % cells);
-      const float y = centre(cell / cells);
+    for (int cell = 0; cell < columns * rows; ++cell) {
+      const float x = centre(cell % columns, columns);
+      const float y = centre(cell / columns, rows);
       for (const auto& [width, height] : shapes) {
         const float across = static_cast<float>(width) / 2;
         const float down = static_cast<float>(height) / 2;
@@ -108,8 +112,8 @@ Box Anchors::decode(size_t anchor, std::span<const float> offsets) const {
     const float centre = offset[0] / kCentreWeight * from[axis].length + from[axis].centre;
     const float half =
         std::exp(std::min(offset[2] / kSizeWeight, most_growth)) * from[axis].length / 2;
-    edges[axis] = (centre - half) / size_;
-    edges[2 + axis] = (centre + half) / size_;
+    edges[axis] = (centre - half) / size_[axis];
+    edges[2 + axis] = (centre + half) / size_[axis];
   }
   return Box{.left = edges[0], .top = edges[1], .right = edges[2], .bottom = edges[3]}.clipped();
 }

@@ -4,18 +4,20 @@
 #include <span>
 #include <vector>
 
+#include <array>
+#include "cairn/formats/image.h"
 #include "cairn/image/box.h"
 
 namespace cairn {
 
-/// SSD's default boxes for a square image, and the way between them and objects. Each number and
+/// SSD's default boxes for an image, and the way between them and objects. Each number and
 /// each rounding is torchvision's for SSDlite.
 class Anchors {
  public:
   static constexpr int64_t kOffsets = 4;
 
   /// Makes six anchors for each cell of six grids, whose strides are from 16 to 512.
-  explicit Anchors(int image_size);
+  explicit Anchors(Size image);
 
   int64_t count() const { return std::ssize(anchors_); }
 
@@ -31,8 +33,8 @@ class Anchors {
  private:
   Box decode(size_t anchor, std::span<const float> offsets) const;
 
-  float size_;
-  std::vector<Box> anchors_;  ///< In pixels.
+  std::array<float, 2> size_;  ///< The width and the height.
+  std::vector<Box> anchors_;   ///< In pixels.
 };
 
 }  // namespace cairn

@@ -160,7 +160,9 @@ void resolve_autoencoder_settings(Config& config, const Dataset* train) {
     }
     take_shape_from(*train, data);
   }
-  if (data.channels == 2) config.refuse_key("data.channels", "must be 1 or 3");
+  if (data.channels != 1 && data.channels != 3) {
+    config.refuse_key("data.channels", "must be 1 or 3");
+  }
   if (!config.augment.flip) config.augment.flip = 0;
   if (config.augment.crop.value_or("none") != "none") {
     config.refuse_key("augment.crop", "must be none for an autoencoder, which sees whole frames");
@@ -196,8 +198,9 @@ TaskFactory autoencoder_task() {
           .resolve = resolve_autoencoder_settings,
           .cached_shape =
               [](const Config& config, Split /*split*/) {
-                return std::optional(CachedShape{.width = config.data.frame_width(),
-                                                 .height = config.data.frame_height()});
+                const Size size{.width = static_cast<int>(config.data.frame_width()),
+                                .height = static_cast<int>(config.data.frame_height())};
+                return std::optional(CachedShape{.size = size, .fit = CachedShape::Fit::kStretch});
               },
           .describe_input = describe_frames};
 }

@@ -162,6 +162,12 @@ TaskFactory classification_task() {
   TaskFactory task = ImageClassifier::factory();
   task.name = "classification";
   task.make = make_task<ClassificationTask>;
+  task.resolve = [](Config& config, const Dataset* train) {
+    if (config.train.loss != "cross_entropy" && config.train.loss != "bce") {
+      config.refuse_key("train.loss", "is ", config.train.loss, ", which is for task: regression");
+    }
+    resolve_image_task(config, train);
+  };
   std::ranges::copy(keys_for({Feature::kOneClass}), std::back_inserter(task.own_keys));
   return task;
 }

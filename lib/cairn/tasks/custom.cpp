@@ -8,6 +8,7 @@
 #include "cairn/config/key.h"
 #include "cairn/data/python/python_dataset.h"
 #include "cairn/formats/tensor_file.h"
+#include "cairn/image/drawing.h"
 #include "cairn/models/model_file.h"
 #include "cairn/tasks/job_metrics.h"
 #include "cairn/tasks/tasks.h"
@@ -139,8 +140,8 @@ class CustomTask final : public Task {
       const bool is_channels_last = tensor.size(3) <= 4 && tensor.size(1) > 4;
       const at::Tensor planes = is_channels_last ? tensor.permute({0, 3, 1, 2}) : tensor;
       std::vector<Image> images;
-      for (const at::Tensor& channels : planes.narrow(1, 0, planes.size(1) < 3 ? 1 : 3).unbind()) {
-        images.push_back(picture_of(channels));
+      for (const at::Tensor& channels : planes.to(at::kFloat).unbind()) {
+        images.push_back(picture_of(levels_of(channels)));
       }
       return images;
     }

@@ -43,16 +43,15 @@ class DetectionTask final : public Task {
         input_(config.data, device),
         detector_(find_detector(config).make({.config = config,
                                               .classes = std::ssize(classes_),
-                                              .width = transform_.size(),
-                                              .height = transform_.size(),
+                                              .width = transform_.size().width,
+                                              .height = transform_.size().height,
                                               .device = device})),
         target_count_(std::ssize(detector_->target_spec())) {}
 
   /// The image, the detector's targets, and the edges of the source image within the first.
   std::vector<TensorSpec> batch_spec() const override {
     std::vector<TensorSpec> parts = detector_->target_spec();
-    parts.insert(parts.begin(),
-                 {.sizes = {transform_.size(), transform_.size(), Image::kChannels}});
+    parts.insert(parts.begin(), input_.spec());
     parts.push_back({.sizes = {kEdges}, .type = at::kFloat});
     return parts;
   }
@@ -133,21 +132,26 @@ class DetectionTask final : public Task {
 
   std::optional<Mistake> find_mistake(const EvalOutputs& outputs, int64_t sample) const override {
     std::vector<Box> missed = outputs.data.boxes(sample);
-    Mistake mistake{.size = 0, .caption = {}};
+    std::vector<std::pair<Box, std::string>> wrong;
     for (const auto& [box, score] : within(PredictOptions(), detections_in(outputs, sample))) {
       const auto object = std::ranges::find_if(
           missed, [&box](const Box& one) { return one.label == box.label && one.iou(box) >= 0.5; });
       if (object == missed.end()) {
-        mistake.boxes.emplace_back(box, "not " + classes_.at(static_cast<size_t>(box.label)));
+        wrong.emplace_back(box, "not " + classes_.at(static_cast<size_t>(box.label)));
       } else {
         missed.erase(object);
       }
     }
     std::erase_if(missed, [](const Box& box) { return box.is_ignored; });
-    mistake.caption = cat(missed.size(), " missed, ", mistake.boxes.size(), " false");
-    for (const Box& box : missed) mistake.boxes.emplace_back(box, "");
-    mistake.size = static_cast<double>(mistake.boxes.size());
-    return mistake.boxes.empty() ? std::nullopt : std::optional(mistake);
+    const std::string caption = cat(missed.size(), " missed, ", wrong.size(), " false");
+    for (const Box& box : missed) wrong.emplace_back(box, "");
+    if (wrong.empty()) return std::nullopt;
+    return Mistake{.size = static_cast<double>(wrong.size()),
+                   .caption = caption,
+                   .draw = [wrong](Image picture) {
+                     for (const auto& [box, words] : wrong) draw_box(picture, box, words);
+                     return picture;
+                   }};
   }
 
   Json coco_results(const EvalOutputs& outputs) const {
@@ -333,6 +337,7 @@ void resolve_detection_settings(Config& config, const Dataset* train) {
   if (!config.data.letterbox) config.data.letterbox = detector.letterboxes;
   resolve_box_settings(config);
   detector.resolve(config, train);
+  require_fitting_normalisation(config);
 }
 
 }  // namespace

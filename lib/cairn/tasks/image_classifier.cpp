@@ -3,53 +3,17 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
-#include <array>
+
 #include <numeric>
 
 #include "cairn/config/key.h"
-#include "cairn/data/python/draw.h"
 #include "cairn/data/transforms/mixup.h"
 #include "cairn/kernels/kernels.h"
+#include "cairn/tasks/scores.h"
 
 namespace cairn {
-namespace {
-
-/// Returns "sigmoid" or "softmax" if that is the last thing to have computed the scores, or else
-/// "".
-std::string squashing_of(const at::Tensor& scores) {
-  constexpr std::array kNeutral{"View",   "UnsafeView", "Reshape", "Squeeze", "Unsqueeze",
-                                "Select", "Slice",      "ToCopy",  "Clone",   "Alias",
-                                "Clamp",  "Cat",        "Mean"};
-  for (auto node = scores.grad_fn(); node && node->num_outputs() > 0;
-       node = node->next_edge(0).function) {
-    const std::string name = node->name();
-    if (name.starts_with("SigmoidBackward") || name.starts_with("LogSigmoidBackward")) {
-      return "sigmoid";
-    }
-    if (name.starts_with("SoftmaxBackward")) return "softmax";
-    if (std::ranges::none_of(kNeutral,
-                             [&](const char* start) { return name.starts_with(start); })) {
-      break;
-    }
-  }
-  return "";
-}
-
-/// Copies an image whose channels follow each other into a row that has them side by side.
-void interleave(const float* planes, const at::Tensor& images, int64_t row) {
-  const int64_t area = images.size(1) * images.size(2);
-  auto* next = row_of<float>(images, row);
-  for (int64_t pixel = 0; pixel < area; ++pixel) {
-    for (int64_t channel = 0; channel < Image::kChannels; ++channel) {
-      *next++ = planes[channel * area + pixel];
-    }
-  }
-}
-
-}  // namespace
 
 ImageClassifier::ImageClassifier(const Config& config, ClassList classes, at::Device device)
     : Task(config),
@@ -64,25 +28,15 @@ ImageClassifier::ImageClassifier(const Config& config, ClassList classes, at::De
 void ImageClassifier::see_training_data(const Dataset& data) {
   const TrainConfig& train = config_.train;
   if (!train.balance_classes && train.class_weights.empty()) return;
-  std::vector<double> weights(classes_.size(), 1);
+  std::vector<double> weights = named_class_weights(config_, classes_);
   const std::vector<int64_t> counts = count_classes(data);
   if (train.balance_classes) {
     const auto present = static_cast<double>(std::ssize(counts) - std::ranges::count(counts, 0));
-    std::ranges::transform(counts, weights.begin(), [&](int64_t count) {
-      return count == 0 ? 1
-                        : balancing_weight(static_cast<double>(count),
-                                           static_cast<double>(data.size()), present);
+    std::ranges::transform(counts, weights, weights.begin(), [&](int64_t count, double weight) {
+      return count == 0 ? weight
+                        : weight * balancing_weight(static_cast<double>(count),
+                                                    static_cast<double>(data.size()), present);
     });
-  }
-  for (const auto& [name, weight] : train.class_weights) {
-    const auto found = std::ranges::find(classes_, name);
-    if (found == classes_.end()) {
-      const auto near = closest(name, classes_);
-      config_.refuse_key("train.class_weights", "names ", in_quotes(name), ", which is no class; ",
-                         near ? cat("did you mean ", in_quotes(*near), "?")
-                              : "the classes are " + join_some(classes_));
-    }
-    weights[static_cast<size_t>(found - classes_.begin())] *= weight;
   }
   usual_weight_ = std::inner_product(counts.begin(), counts.end(), weights.begin(), 0.0) /
                   static_cast<double>(data.size());
@@ -92,11 +46,7 @@ void ImageClassifier::see_training_data(const Dataset& data) {
 void ImageClassifier::check_model(Model& model, const Batch& batch) const {
   if (!config_.model.script) return;  // Any other was built for the classes.
   const at::Tensor scores = run(model, batch[kImages]).front();
-  if (const std::string last = squashing_of(scores); !last.empty()) {
-    refuse(*config_.model.script, " ends in a ", last,
-           ", but Cairn scores logits and not probabilities; ",
-           "remove that layer, and give a loss of your own the logits too");
-  }
+  require_logits(config_, scores);
   const int64_t width = scores.size(1);
   if (width > std::ssize(classes_)) {
     refuse("the model gives ", width, " scores for an image, but the data has ",
@@ -108,32 +58,6 @@ void ImageClassifier::check_model(Model& model, const Batch& batch) const {
 void ImageClassifier::begin_epoch(int64_t epoch) {
   const std::optional<int64_t>& last = config_.augment.mixup_off_epoch;
   augment_.mixup_prob = last && epoch >= *last ? 0 : config_.augment.mixup_prob;
-}
-
-Task::TensorSpec ImageClassifier::image_spec() const {
-  return {.sizes = {transform_.size(), transform_.size(), Image::kChannels},
-          .type = config_.data.prepared ? at::kFloat : at::kByte};
-}
-
-void ImageClassifier::load_image(Sample& sample, const Batch& batch, int64_t row) const {
-  if (const Field* const prepared = sample.data.find_field(kPreparedField)) {
-    const auto bytes = std::get<std::span<const char>>(sample.data.read(sample.index, *prepared));
-    interleave(reinterpret_cast<const float*>(bytes.data()), batch[kImages], row);
-    return;
-  }
-  const Image image = sample.random
-                          ? transform_.for_training(sample.data, sample.index, *sample.random)
-                          : transform_.for_validation(sample.data.image(sample.index));
-  if (!config_.data.prepared) {
-    std::ranges::copy(image.pixels, row_of<uint8_t>(batch[kImages], row));
-    return;
-  }
-  auto* next = row_of<float>(batch[kImages], row);
-  for (size_t place = 0; const uint8_t level : image.pixels) {
-    const size_t channel = place++ % Image::kChannels;
-    *next++ = static_cast<float>((level / 255.0 - config_.data.mean[channel]) /
-                                 config_.data.std[channel]);
-  }
 }
 
 at::Tensor ImageClassifier::Mixing::blend(
@@ -163,7 +87,8 @@ Loss ImageClassifier::loss(Model& model, const Batch& batch, const Draws& draws)
 
 std::vector<float> ImageClassifier::draw(uint64_t random_key) const {
   if (!mixes(augment_)) return {};
-  return draw_mix(transform_.size(), transform_.size(), augment_, random_key).numbers();
+  return draw_mix(transform_.shape().height, transform_.shape().width, augment_, random_key)
+      .numbers();
 }
 
 Loss ImageClassifier::train_on(Model& model, at::Tensor images, const at::Tensor& labels,
@@ -200,21 +125,9 @@ at::Tensor ImageClassifier::scores_in(const std::vector<at::Tensor>& outputs) co
 
 Prediction ImageClassifier::predict(Model& model, Image image,
                                     const PredictOptions& options) const {
-  const at::Tensor input = batch_of(transform_.for_validation(std::move(image)), device_);
-  return describe_scores(scores_in(run(model, input))[0].cpu(), options);
-}
-
-std::vector<Prediction> ImageClassifier::predict_batch(Model& model, const Batch& batch,
-                                                       const PredictOptions& options) const {
-  std::vector<Prediction> predictions;
-  for (const at::Tensor& scores : scores_in(run(model, batch[kImages])).cpu().unbind()) {
-    predictions.push_back(describe_scores(scores, options));
-  }
-  return predictions;
-}
-
-Prediction ImageClassifier::describe_scores(const at::Tensor& scores,
-                                            const PredictOptions& options) const {
+  const at::Tensor input = input_.batch_of(transform_.for_validation(std::move(image)));
+  if (options.wants_embeddings) return embedding_of(model, input_(input, model.input_type()));
+  const at::Tensor scores = scores_in(run(model, input))[0].cpu();
   const at::Tensor probs = probabilities(scores);
   const at::Tensor order = scores.argsort(/*stable=*/true, 0, /*descending=*/true);
   Json answers = Json::array();
@@ -228,17 +141,19 @@ Prediction ImageClassifier::describe_scores(const at::Tensor& scores,
                        {"logit", scores[index].item<double>()}});
     lines.push_back(describe_answer(answers.back().at("probability"), answers.back().at("class")));
   }
-  return {.answer = {{"top", answers}}, .lines = lines};
+  Prediction prediction{.answer = {{"top", answers}}, .lines = lines};
+  if (!options.wants_table) return prediction;
+  const auto* const first = probs.const_data_ptr<float>();
+  prediction.row = {.table = "predictions",
+                    .prefix = "",
+                    .values = {first, first + classes_.size()},
+                    .columns = classes_};
+  if (has_one_class_) prediction.row->label = answers.front().at("class");
+  return prediction;
 }
 
 std::vector<Image> ImageClassifier::preview(const Batch& batch, uint64_t random_key) const {
-  const at::Tensor mixed = mix_images(batch[kImages], augment_, random_key).images;
-  if (!config_.data.prepared) return images_of(mixed);
-  std::vector<Image> images;
-  for (const at::Tensor& image : mixed.permute({0, 3, 1, 2}).unbind()) {
-    images.push_back(picture_of(image));
-  }
-  return images;
+  return input_.pictures(mix_images(batch[kImages], augment_, random_key).images);
 }
 
 TaskFactory ImageClassifier::factory() {
@@ -246,13 +161,13 @@ TaskFactory ImageClassifier::factory() {
   return {.name = {},
           .make = nullptr,
           .default_model = "resnet18",
-          .own_keys = keys_for({kSquareImages, kImageTransform, kClassScores}),
+          .own_keys = keys_of_any_images({kImageTransform, kClassScores}),
           .resolve = resolve_image_task,
           .cached_shape =
               [](const Config& config, Split split) {
                 return split == Split::kTraining && config.augment.crop == "random_resized"
                            ? shape_for_crops(config.data)
-                           : CachedShape{.short_side = validation_side(config.data)};
+                           : CachedShape{.size = validation_frame(config.data)};
               },
           .exports_for_timm = true};
 }

@@ -20,8 +20,7 @@ class ImageClassifier : public Task {
   std::vector<float> draw(uint64_t random_key) const override;
 
   Prediction predict(Model& model, Image image, const PredictOptions& options) const override;
-  std::vector<Prediction> predict_batch(Model& model, const Batch& batch,
-                                        const PredictOptions& options) const override;
+
   std::vector<Image> preview(const Batch& batch, uint64_t random_key) const override;
 
   /// Returns a factory for such a task, without its `name` and `make`.
@@ -49,8 +48,10 @@ class ImageClassifier : public Task {
   /// classes that have any.
   virtual double balancing_weight(double count, double total, double classes) const = 0;
 
-  TensorSpec image_spec() const;
-  void load_image(Sample& sample, const Batch& batch, int64_t row) const;
+  TensorSpec image_spec() const { return input_.spec(); }
+  void load_image(const Sample& sample, const Batch& batch, int64_t row) const {
+    input_.write(transformed(transform_, sample), batch[kImages], row);
+  }
 
   /// Returns the model's outputs. It lets go of the images first, so that mixed ones add nothing to
   /// the model's peak.
@@ -68,7 +69,7 @@ class ImageClassifier : public Task {
  private:
   Loss train_on(Model& model, at::Tensor images, const at::Tensor& labels, const Mixing& mixing,
                 const at::Tensor& mix) const;
-  Prediction describe_scores(const at::Tensor& scores, const PredictOptions& options) const;
+
   bool is_one_logit(const at::Tensor& scores) const;
 
   const Config& config_;

@@ -13,12 +13,14 @@ namespace cairn {
 /// What `Task::eval_step` returned for a whole dataset. It is valid during one call of `metrics`.
 struct EvalOutputs {
   const Dataset& data;
-  /// Floats on the host, with one row for each sample of `data`.
+  /// Floats on the host, with one row for each sample of `data`, or for each of its pieces.
   at::Tensor rows;
   /// The indices of the samples that count, in rising order. The others could not be decoded.
   const std::vector<int64_t>& valid;
   /// On rank 0, the records of `RecordedRows` in the order of the batches.
   const std::vector<std::string>& records;
+  /// If samples have pieces: each sample's first row, and then the number of rows.
+  std::span<const int64_t> first_rows;
 
   /// Returns the sum of a column of `rows` over the valid samples.
   double sum(int64_t column) const;
@@ -30,6 +32,8 @@ struct EvalOutputs {
 struct PredictOptions {
   int64_t top = 1;
   double min_score = 0.3;
+  bool wants_table = false;  ///< Whether -o is given, so that scores may have a `row`.
+  bool wants_embeddings = false;
 };
 
 /// What a model makes of one image, in each form that `cairn predict` can give it.
@@ -44,8 +48,12 @@ struct Prediction {
     std::string table;
     std::string prefix;
     std::vector<float> values;
+    // NOLINTBEGIN(readability-redundant-member-init): so that they may be left out
     /// The names of the columns, in place of those.
-    std::vector<std::string> columns = {};  // NOLINT(readability-redundant-member-init)
+    std::vector<std::string> columns = {};
+    /// A name for the column `class`, which then comes first.
+    std::optional<std::string> label = {};
+    // NOLINTEND(readability-redundant-member-init)
   };
 
   /// An object with the fields that `--json` prints beside the image's path.
@@ -59,14 +67,17 @@ struct Prediction {
   /// A prediction has at most one of these two, because `-o` names either a folder or a table.
   std::optional<Picture> picture = std::nullopt;
   std::optional<Row> row = std::nullopt;
+  /// It is written beside the picture as `STEM.mask.png`, with these colours.
+  std::optional<std::pair<Mask, Image>> mask = std::nullopt;
 };
 
 /// A validation sample that a model got wrong.
 struct Mistake {
   double size = 0;  ///< The largest are shown.
   std::string caption;
-  /// Boxes to draw on the image, each with its caption.
-  std::vector<std::pair<Box, std::string>> boxes = {};  // NOLINT(readability-redundant-member-init)
+  /// Returns what to show, given a small picture of the sample. It is optional, and may refer to
+  /// the `EvalOutputs`.
+  std::function<Image(Image)> draw = nullptr;
 };
 
 /// How a task shows its results to people. Every method is optional, and none bears on the weights.
@@ -77,6 +88,9 @@ class Presenter {
   /// Returns an object with what the metrics sum up: `per_class`, which is a list of objects with a
   /// `name` and scores, and `confusion`, a list of [label, prediction, count]. Both are optional.
   virtual Json details(const EvalOutputs& /*outputs*/) const { return Json::object(); }
+  /// Returns a list of plots for `cairn report`, each with a `name`, and the `truth` and the
+  /// `predicted` value of some samples.
+  virtual Json scatter_plots(const EvalOutputs& /*outputs*/) const { return Json::array(); }
   /// Says what is wrong with the answer for a valid sample, for `cairn report`.
   virtual std::optional<Mistake> find_mistake(const EvalOutputs& /*outputs*/,
                                               int64_t /*sample*/) const {

@@ -28,12 +28,13 @@ class TaskSamples final : public SampleSource {
       : task_(task),
         dataset_(dataset),
         python_(as_python(&dataset)),
-        specs_(task.batch_spec()),
+        specs_(split == Split::kTraining ? task.batch_spec()
+                                         : task.validation_spec().value_or(task.batch_spec())),
         split_(split) {}
 
   Batch allocate(Device& device, int64_t capacity) const override {
     Batch batch;
-    for (Task::TensorSpec& part : task_.batch_spec()) {
+    for (Task::TensorSpec part : specs_) {
       part.sizes.insert(part.sizes.begin(), capacity);
       batch.push_back(device.staging_buffer(part.sizes, part.type));
     }
@@ -79,6 +80,7 @@ class TaskSamples final : public SampleSource {
     std::vector<SampleRef> seeded;
     for (const SampleRef& sample : samples) {
       seeded.push_back(trains ? sample : python_->unaugmented(sample.index));
+      seeded.back().piece = sample.piece;
     }
     const Draw draw = python_->draw(seeded);
     for (size_t part = 0; part < specs_.size(); ++part) {
@@ -90,7 +92,8 @@ class TaskSamples final : public SampleSource {
       task_.load({.data = draw,
                   .index = index,
                   .random = trains ? std::optional(Random(sample.random_key)) : std::nullopt,
-                  .epoch = sample.epoch},
+                  .epoch = sample.epoch,
+                  .piece = sample.piece},
                  batch, first_row + index);
       ++index;
     }
@@ -107,8 +110,10 @@ class TaskSamples final : public SampleSource {
                     .epoch = sample.epoch},
                    batch, row);
       });
-    } else if (!bad.attempt(
-                   [&] { task_.load({.data = dataset_, .index = sample.index}, batch, row); })) {
+    } else if (!bad.attempt([&] {
+                 task_.load({.data = dataset_, .index = sample.index, .piece = sample.piece}, batch,
+                            row);
+               })) {
       for (const at::Tensor& part : batch) {
         const int64_t bytes = part.stride(0) * part.element_size();
         std::memset(static_cast<char*>(part.data_ptr()) + row * bytes, 0,

@@ -22,6 +22,7 @@ struct Sample {
   /// The sample's own random numbers, for augmentation. Validation has none.
   std::optional<Random> random = std::nullopt;
   int64_t epoch = 0;  ///< In training, counted from 0.
+  int64_t piece = 0;  ///< In validation, the number of one of its `Task::count_pieces`.
 };
 
 /// The random numbers of a micro-batch.
@@ -112,6 +113,12 @@ class Task : public Presenter {
   /// Returns the tensors of a sample, in the order in which a `Batch` has them. A sample of all
   /// zeros must be valid, because the memory planner makes its dry runs with such samples.
   virtual std::vector<TensorSpec> batch_spec() const = 0;
+
+  /// Returns those of a validation batch, if they differ.
+  virtual std::optional<std::vector<TensorSpec>> validation_spec() const { return std::nullopt; }
+  /// Returns how many rows each validation sample takes, such as one for each window of a large
+  /// image. By default it returns no numbers, and each takes one.
+  virtual std::vector<int64_t> count_pieces(const Dataset& /*data*/) const { return {}; }
 
   /// Writes the sample into that row of each of the batch's tensors, which are on the host.
   virtual void load(Sample sample, const Batch& batch, int64_t row) const = 0;

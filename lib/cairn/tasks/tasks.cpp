@@ -6,7 +6,7 @@
 #include "cairn/config/key.h"
 #include "cairn/config/reader.h"
 #include "cairn/core/log.h"
-#include "cairn/data/python/draw.h"
+
 #include "cairn/data/transforms/classification.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/model_file.h"
@@ -15,8 +15,9 @@ namespace cairn {
 namespace {
 
 std::deque<TaskFactory>& task_factories() {
-  static std::deque all{classification_task(), multilabel_task(), autoencoder_task(),
-                        detection_task(), custom_task()};
+  static std::deque all{classification_task(), multilabel_task(),  regression_task(),
+                        segmentation_task(),   autoencoder_task(), detection_task(),
+                        custom_task()};
   return all;
 }
 
@@ -34,8 +35,7 @@ void take_saved_use(Config& config, const SavedUse& use) {
   };
   if (use.task_is_unsure && !config.is_set("task")) {
     refuse(path, " returns the shape of its input, as a model for task: ", use.task,
-           " does; set that task if it is one, ",
-           "since a model for segmentation would only learn to copy its images");
+           " does; set that task if it is one, or else task: segmentation");
   }
   take("task", config.is_set("task"), use.task);
   if (use.input.empty()) return;
@@ -46,7 +46,34 @@ void take_saved_use(Config& config, const SavedUse& use) {
          Json::array({use.input[2] * data.downsample, use.input[1] * data.downsample}));
     return;
   }
-  take("data.image_size", data.image_size.has_value(), use.input[1]);
+  take("data.image_size", data.image_size.has_value(),
+       use.input[1] == use.input[2] ? Json(use.input[1])
+                                    : Json::array({use.input[2], use.input[1]}));
+  if (use.input[0] != Image::kChannels && find_task(config).uses("data.channels")) {
+    take("data.channels", data.channels.has_value(), use.input[0]);
+  }
+}
+
+std::optional<std::pair<Size, int64_t>> prepared_images(const Dataset* data) {
+  const Field* const images = data != nullptr ? data->find_field(Field::Kind::kImage) : nullptr;
+  return images != nullptr ? images->prepared : std::nullopt;
+}
+
+void require_fitting_levels(const Config& config) {
+  const DataConfig& data = config.data;
+  if (!data.has_levels() && data.input_channels() != Image::kChannels) {
+    config.refuse_key("data.float_levels", "must be true for ",
+                      counted(data.input_channels(), "channel"));
+  }
+  if (data.has_levels() && config.augment.rand_ops > 0) {
+    config.refuse_key("augment.rand_ops",
+                      "needs 8-bit RGB, which would lose some of these images; remove it, or set "
+                      "data.float_levels to false");
+  }
+  if (data.input_channels() != Image::kChannels && config.augment.hue > 0) {
+    config.refuse_key("augment.hue", "needs three channels; remove it");
+  }
+  if (!data.prepared) require_fitting_normalisation(config);
 }
 
 void leave_augmentation_to_python(Config& config) {
@@ -55,7 +82,8 @@ void leave_augmentation_to_python(Config& config) {
   if (augment.flip == 0) augment.flip.reset();
   std::vector<std::string> keys = image_keys();
   std::erase_if(keys, [](const std::string& key) { return !key.starts_with("augment."); });
-  keys.insert(keys.end(), {"augment.crop", "augment.flip"});
+  keys.insert(keys.end(), {"augment.crop", "augment.flip", "augment.degrees", "augment.zoom",
+                           "data.normalise"});
   refuse_unless_default(config, keys, "images of floats, which the model gets as they are");
   augment.crop = "none";
   augment.flip = 0;
@@ -75,7 +103,6 @@ const TaskFactory& find_task(const Config& config) {
 }
 
 void resolve_task_and_model(Config& config) {
-  constexpr int64_t kUsualWidth = 32;
   expand_script_name(config);
   find_task(config);
   const Architecture& model = find_architecture(config);
@@ -95,7 +122,7 @@ void resolve_task_and_model(Config& config) {
     config.refuse_key("memory.activation_checkpointing", "cannot see the blocks of a ", model.name,
                       " model; remove it");
   }
-  if (model.uses("model.width") && !config.model.width) config.model.width = kUsualWidth;
+  if (model.uses("model.width") && !config.model.width) config.model.width = model.default_width;
 }
 
 void refuse_unused_keys(const Config& config) {
@@ -130,39 +157,72 @@ std::vector<std::string> image_keys() {
   return keys_for({Feature::kSquareImages, Feature::kImageTransform});
 }
 
-Json describe_square_input(const Config& config) {
+std::vector<std::string> keys_of_any_images(std::vector<Feature> more) {
+  more.insert(more.end(), {Feature::kSquareImages, Feature::kLevels});
+  std::vector<std::string> keys = keys_for(more);
+  keys.insert(keys.end(), {"data.channels", "data.prepared", "augment.degrees", "augment.hue"});
+  return keys;
+}
+
+void require_fitting_normalisation(const Config& config) {
+  const DataConfig& data = config.data;
+  for (const auto& [key, values] : {std::pair("data.mean", data.mean), {"data.std", data.std}}) {
+    if (std::ssize(values) != data.input_channels()) {
+      config.refuse_key(key, "has ", counted(std::ssize(values), "number"),
+                        ", but needs one for each of the ",
+                        counted(data.input_channels(), "channel"));
+    }
+    if (!data.has_levels() && (std::ranges::min(values) < 0 || std::ranges::max(values) > 1)) {
+      config.refuse_key(key, "must have numbers from 0 to 1; divide levels of 0 to 255 by 255");
+    }
+  }
+}
+
+Json describe_image_input(const Config& config) {
   const DataConfig& data = config.data;
   const TaskFactory& task = find_task(config);
   if (!data.image_size) refuse("task: ", config.task, " has no data.image_size, which ONNX needs");
-  Json input = {{"input_size", {3, *data.image_size, *data.image_size}}};
+  Json input = {{"input_size", {data.input_channels(), data.image_height(), data.image_width()}}};
   if (task.uses("data.letterbox")) {
     input["resize"] = data.letterbox == true ? "letterbox" : "stretch";
   }
-  if (task.uses("data.crop_pct")) {
+  if (task.labels == Labels::kNumbers && !data.crop_pct) {
+    input["resize"] = "stretch";
+  } else if (task.uses("data.crop_pct")) {
     input.update({{"resize", "center_crop"}, {"crop_pct", data.crop_pct.value_or(1)}});
   }
   if (input.contains("resize")) input["interpolation"] = data.interpolation;
+  if (data.white_level) input["white_level"] = *data.white_level;
   if (task.uses("data.mean")) input.update({{"mean", data.mean}, {"std", data.std}});
   return input;
 }
 
 void require_fitting_images(const Config& config, const Dataset& data) {
-  const Field* const prepared = data.find_field(kPreparedField);
-  if (prepared != nullptr && !config.data.prepared) {
+  const auto prepared = prepared_images(&data);
+  if (prepared && !config.data.prepared) {
     refuse(
         data.sample_origin(0), " has an image of floats, but ",
         find_task(config).uses("data.prepared") ? "this run" : "task: " + config.task,
         " takes pictures or bytes, and prepares them itself; leave out the conversion to floats");
   }
-  if (prepared != nullptr && prepared->side != config.data.image_size) {
-    refuse(data.sample_origin(0), " has an image of ", prepared->side.value(),
-           " pixels, but the model takes ", config.data.image_size.value(), " (data.image_size)");
+  if (prepared && prepared->second != config.data.input_channels()) {
+    refuse(data.sample_origin(0), " has an image of ", counted(prepared->second, "channel"),
+           ", but the model takes ", config.data.input_channels());
   }
-  if (prepared == nullptr && config.data.prepared) require_normalisation(config);
+  if (prepared && prepared->first != input_size(config.data) &&
+      find_task(config).labels != Labels::kMask) {
+    refuse(data.sample_origin(0), " has an image of ", prepared->first,
+           " pixels, but the model takes ", input_size(config.data), " (data.image_size)");
+  }
+  if (!prepared && config.data.prepared) require_normalisation(config);
 }
 
 void require_normalisation(const Config& config) {
-  if (!config.data.prepared || (config.is_set("data.mean") && config.is_set("data.std"))) return;
+  if (!config.data.prepared) return;
+  if (config.is_set("data.mean") && config.is_set("data.std")) {
+    require_fitting_normalisation(config);
+    return;
+  }
   refuse("this run's images were prepared in Python, and Cairn cannot see how; give it a Python ",
          "dataset, or set data.mean, data.std and data.crop_pct to what the transform does");
 }
@@ -171,10 +231,14 @@ void resolve_image_task(Config& config, const Dataset* train) {
   const int64_t usual = find_architecture(config).default_image_size;
   const Field* images = train != nullptr ? train->find_field(Field::Kind::kImage) : nullptr;
   if (train != nullptr && find_task(config).uses("data.prepared")) {
-    config.data.prepared = train->find_field(kPreparedField) != nullptr;
+    config.data.prepared = prepared_images(train).has_value();
     if (config.data.prepared) leave_augmentation_to_python(config);
   }
-  resolve_image_settings(config, images != nullptr ? images->side.value_or(usual) : usual);
+  const auto side = static_cast<int>(images != nullptr ? images->side.value_or(usual) : usual);
+  resolve_image_settings(
+      config,
+      prepared_images(train).value_or(std::pair(Size{.width = side, .height = side}, 0)).first);
+  require_fitting_levels(config);
   if (train == nullptr) return;
   const AugmentConfig unset = Config().augment;
   if (config.augment.crop != "random_resized" &&

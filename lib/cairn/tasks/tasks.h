@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "cairn/config/key.h"
 #include "cairn/data/image_cache.h"
 #include "cairn/tasks/task.h"
 
@@ -52,12 +53,19 @@ struct TaskFactory {
   std::function<std::optional<CachedShape>(const Config& config, Split split)> cached_shape =
       nullptr;
 
+  /// A new run that sets neither has this batch, and epochs for at least that many steps.
+  struct UsualRun {
+    int64_t global_batch = 0;
+    int64_t steps = 0;
+  };
+  std::optional<UsualRun> usual_run = std::nullopt;
+
   /// Whether `cairn export` describes the model as timm describes a classifier.
   bool exports_for_timm = false;
 
   /// Returns how an image becomes the model's input, for an export to ONNX: the `input_size`, and
   /// what is known of `resize`, `interpolation`, `mean` and `std`. The default is
-  /// `describe_square_input`.
+  /// `describe_image_input`.
   std::function<Json(const Config& config)> describe_input = nullptr;
 
   bool uses(const std::string& key) const { return std::ranges::count(own_keys, key) > 0; }
@@ -90,6 +98,12 @@ std::unique_ptr<Task> make_task(const Config& config, const ClassList& classes, 
 /// Returns the keys that `ImageTransform` and `ModelInput` read, for `own_keys`.
 std::vector<std::string> image_keys();
 
+/// Returns the keys of a task that takes images of any channels and depth, with those of `more`.
+std::vector<std::string> keys_of_any_images(std::vector<Feature> more);
+
+/// Refuses a `data.mean` or a `data.std` that does not suit the images.
+void require_fitting_normalisation(const Config& config);
+
 /// A `resolve` for a task that uses `ImageTransform`. The default input size is the dataset's own,
 /// or else the model's.
 void resolve_image_task(Config& config, const Dataset* train);
@@ -101,11 +115,13 @@ void require_fitting_images(const Config& config, const Dataset& data);
 void require_normalisation(const Config& config);
 
 /// Describes an input of `data.image_size`, by those of the keys for images that the task uses.
-Json describe_square_input(const Config& config);
+Json describe_image_input(const Config& config);
 
 // The built-in tasks.
 TaskFactory classification_task();
 TaskFactory multilabel_task();
+TaskFactory regression_task();
+TaskFactory segmentation_task();
 TaskFactory autoencoder_task();
 TaskFactory detection_task();
 TaskFactory custom_task();

@@ -43,6 +43,9 @@ Replica::Replica(const Config& config, ProcessGroup& group, const RankContext& c
       train_step_(config, group, device_, *task_, *data.train, state_, context.layout.ranks) {
   task_->see_training_data(*data.train);
   if (data.val) validator_.emplace(config, group, device_, *task_, *data.val);
+  if (data.val && task_->validation_spec()) {
+    blank_val_source_ = task_->source(*data.val, Split::kValidation);
+  }
   tracker.set_state(measure_state(state_, device_.where()));
 }
 
@@ -85,6 +88,7 @@ MemoryEstimator Replica::make_estimator() {
   train_step_.free_loader();
   Workload workload;
   workload.source = blank_source_.get();
+  workload.val_source = blank_val_source_.get();
   workload.train = [this](const Batch& batch) { train_step_.dry_run(batch); };
   workload.record_graph = [this](int64_t size) { train_step_.prepare_graph(size); };
   workload.drop_graphs = [this] { train_step_.drop_graphs(); };

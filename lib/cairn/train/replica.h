@@ -45,6 +45,7 @@ class Replica {
   int cores_;
   std::unique_ptr<Task> task_;
   std::unique_ptr<SampleSource> blank_source_;
+  std::unique_ptr<SampleSource> blank_val_source_;
   TrainState state_;
   TrainStep train_step_;
   std::optional<Validator> validator_;

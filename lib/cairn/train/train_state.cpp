@@ -49,7 +49,7 @@ void TrainState::initialise(FileSystem& files, ProcessGroup& group, const Config
               .ours = data.classes,
               .prefix = model.class_module() + "."};
     });
-    load_weights(files, group, config.model, model, model.head() + ".", head);
+    load_weights(files, group, config, model, model.head() + ".", head);
     log::info("weights: from ", source, config.model.weights_ema ? ", its EMA" : "");
   } else {
     // The seed gives the same draws everywhere, but processors may round them differently.

@@ -344,6 +344,7 @@ bool Trainer::validate() {
     const EvalOutputs outputs = validator.value().outputs(shows_ema);
     Json details = replica_->task().details(outputs);
     notes += describe_weakest(details);
+    details["scatter"] = replica_->task().scatter_plots(outputs);
     details["weights"] = shows_ema ? "EMA" : "live";
     reporter_->write_details(std::move(details), MistakeGallery(replica_->task(), outputs),
                              is_best);

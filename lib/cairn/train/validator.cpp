@@ -5,6 +5,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
+#include <numeric>
 #include "cairn/device/autocast.h"
 #include "cairn/image/grid.h"
 
@@ -29,6 +30,14 @@ const at::Tensor* ready_rows(const EvalRows& rows) {
   return recorded != nullptr ? &recorded->rows : std::get_if<at::Tensor>(&rows);
 }
 
+std::vector<int64_t> find_first_rows(const Task& task, const Dataset& data) {
+  std::vector<int64_t> rows = task.count_pieces(data);
+  if (rows.empty()) return rows;
+  rows.insert(rows.begin(), 0);
+  std::partial_sum(rows.begin(), rows.end(), rows.begin());
+  return rows;
+}
+
 }  // namespace
 
 Validator::Validator(const Config& config, ProcessGroup& group, Device& device, const Task& task,
@@ -38,11 +47,18 @@ Validator::Validator(const Config& config, ProcessGroup& group, Device& device, 
       device_(device),
       task_(task),
       data_(data),
-      table_(at::zeros({config.ema.decay ? 2 : 1, data.size(), 1 + task.eval_width()},
+      first_rows_(find_first_rows(task, data)),
+      table_(at::zeros({config.ema.decay ? 2 : 1, row_count(), 1 + task.eval_width()},
                        device.where())) {}
 
+SampleRef Validator::sample_in(int64_t row) const {
+  if (first_rows_.empty()) return {.index = row};
+  const auto first = std::ranges::upper_bound(first_rows_, row) - 1;
+  return {.index = first - first_rows_.begin(), .piece = row - *first};
+}
+
 int64_t Validator::batch_size_for(int64_t micro_batch) const {
-  return BatchPlan(data_.size(), config_.train.val_batch.value_or(micro_batch)).largest();
+  return BatchPlan(row_count(), config_.train.val_batch.value_or(micro_batch)).largest();
 }
 
 void Validator::allocate_loader(int64_t micro_batch) {
@@ -65,11 +81,11 @@ EvalRows Validator::eval_step(Model& model, const Batch& batch) const {
 }
 
 void Validator::start(const std::vector<MicroBatch>& shard, int64_t step) {
-  loader_->start(std::ssize(shard), [shard, step](int64_t number) {
+  loader_->start(std::ssize(shard), [this, shard, step](int64_t number) {
     const MicroBatch& batch = shard[static_cast<size_t>(number)];
     std::vector<SampleRef> samples(static_cast<size_t>(batch.size));
     int64_t position = batch.first;
-    for (SampleRef& sample : samples) sample.index = step * position++;
+    for (SampleRef& sample : samples) sample = sample_in(step * position++);
     return samples;
   });
 }
@@ -113,7 +129,7 @@ void Validator::evaluate_shard(const std::vector<Model*>& models, int64_t first_
                                const std::function<bool()>& should_abort,
                                std::vector<HostRows>& on_host) {
   const auto shard =
-      BatchPlan(data_.size(), loader_->capacity()).shard(group_.rank(), group_.size());
+      BatchPlan(row_count(), loader_->capacity()).shard(group_.rank(), group_.size());
   start(shard, 1);
   for (const MicroBatch& micro : shard) {
     if (should_abort()) break;
@@ -159,7 +175,7 @@ Json Validator::run(int64_t step, Model& live, Ema* ema,
 
 void Validator::gather_records() {
   const auto rounds = static_cast<size_t>(
-      divide_up(BatchPlan(data_.size(), loader_->capacity()).count(), group_.size()));
+      divide_up(BatchPlan(row_count(), loader_->capacity()).count(), group_.size()));
   for (int64_t plane = 0; plane < results_.size(0); ++plane) {
     std::vector<std::string>& all = records_.at(static_cast<size_t>(plane));
     std::vector<std::string> own = std::exchange(all, {});
@@ -175,8 +191,8 @@ void Validator::gather_records() {
 Json Validator::score(int64_t step) {
   const auto cells = results_.accessor<float, 3>();
   valid_.clear();
-  for (int64_t sample = 0; sample < data_.size(); ++sample) {
-    if (cells[0][sample][0] != 0) valid_.push_back(sample);
+  for (int64_t row = 0; row < row_count(); ++row) {
+    if (cells[0][row][0] != 0 && sample_in(row).piece == 0) valid_.push_back(sample_in(row).index);
   }
   if (valid_.empty()) refuse("no validation image can be decoded; run `cairn data check`");
   Json event = {{"event", "eval"}, {"step", step}, {"samples", valid_.size()}};
@@ -207,7 +223,8 @@ EvalOutputs Validator::outputs(bool of_ema) const {
   return {.data = data_,
           .rows = results_[of_ema ? 1 : 0].slice(1, 1),
           .valid = valid_,
-          .records = records_.at(of_ema ? 1 : 0)};
+          .records = records_.at(of_ema ? 1 : 0),
+          .first_rows = first_rows_};
 }
 
 void Validator::add_details(Json& event) const {
@@ -226,9 +243,9 @@ std::optional<Image> Validator::visualize(Model& model) {
   std::optional<Image> grid;
   group_.on_leader([&] {
     if (!has_pictures_) return;
-    const int64_t count = std::min(kSamples, data_.size());
+    const int64_t count = std::min(kSamples, row_count());
     const auto shard = BatchPlan(count, loader_->capacity()).shard(0, 1);
-    start(shard, data_.size() / count);
+    start(shard, row_count() / count);
     std::vector<Image> pictures;
     for (size_t left = shard.size(); left > 0; --left) {
       const Batch batch = loader_->next();

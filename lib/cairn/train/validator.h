@@ -54,6 +54,9 @@ class Validator {
     std::future<std::vector<float>> values;
   };
 
+  /// A sample has a row for each of its pieces.
+  int64_t row_count() const { return first_rows_.empty() ? data_.size() : first_rows_.back(); }
+  SampleRef sample_in(int64_t row) const;
   /// Puts a batch's rows into the table, or adds to `on_host` the work that will give them.
   void evaluate_batch(Model& model, const Batch& batch, int64_t plane, const MicroBatch& samples,
                       std::vector<HostRows>& on_host);
@@ -62,7 +65,7 @@ class Validator {
   /// Fills this rank's rows for the models, which have the table's planes from `first_plane` on.
   void evaluate_shard(const std::vector<Model*>& models, int64_t first_plane,
                       const std::function<bool()>& should_abort, std::vector<HostRows>& on_host);
-  /// Starts loading those batches, whose samples are `step` apart in the dataset.
+  /// Starts loading those batches, whose rows are `step` apart.
   void start(const std::vector<MicroBatch>& shard, int64_t step);
   /// Brings the records of all ranks to rank 0, a batch from each at a time.
   void gather_records();
@@ -73,8 +76,9 @@ class Validator {
   Device& device_;
   const Task& task_;
   const Dataset& data_;
+  std::vector<int64_t> first_rows_;  ///< As in `EvalOutputs`.
   std::unique_ptr<Loader> loader_;
-  /// Models x samples x (whether the sample counts, and the task's row).
+  /// Models x rows x (whether the sample counts, and the task's row).
   at::Tensor table_;
   at::Tensor results_;  ///< The whole table of the last run, on the host.
   std::vector<int64_t> valid_;

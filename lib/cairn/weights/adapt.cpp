@@ -62,30 +62,62 @@ void rename_torchvision_ssdlite(TensorFile& file, const NamedTensors& into) {
   });
 }
 
-bool resize_positions(const TensorFile& file, const NamedTensor& into) {
+bool resize_positions(const TensorFile& file, const NamedTensor& into, const DataConfig& data) {
   const auto entry = file.entries().find(into.name);
   const at::Tensor& wanted = into.tensor;
   if (!into.name.ends_with("pos_embed") || entry == file.entries().end()) return false;
   const std::vector<int64_t>& shape = entry->second.shape;
   if (wanted.dim() != 3 || shape.size() != 3 || shape[0] != 1 || wanted.size(0) != 1 ||
-      shape[1] == wanted.size(1) || shape[2] != wanted.size(2)) {
+      shape[2] != wanted.size(2)) {
     return false;
   }
+  // The file's grid must be a square. The model's has the shape of its input.
+  const double tall = data.image_size ? static_cast<double>(data.image_height()) /
+                                            static_cast<double>(data.image_width())
+                                      : 1;
+  const auto grid_of = [tall](int64_t patches) {
+    const int64_t columns =
+        std::llround(std::sqrt(static_cast<double>(std::max<int64_t>(patches, 0)) / tall));
+    return std::array<int64_t, 2>{std::llround(static_cast<double>(columns) * tall), columns};
+  };
+  if (shape[1] == wanted.size(1) && tall == 1) return false;
   // A class token, and perhaps one for distillation, come before the patches.
   constexpr std::array<int64_t, 3> kTokenCounts{1, 0, 2};
   const auto* const found = std::ranges::find_if(kTokenCounts, [&](int64_t count) {
-    return grid_side(shape[1] - count) > 0 && grid_side(wanted.size(1) - count) > 0;
+    return grid_side(shape[1] - count) > 0 && wanted.size(1) > count &&
+           c10::multiply_integers(grid_of(wanted.size(1) - count)) == wanted.size(1) - count;
   });
   if (found == kTokenCounts.end()) return false;
   const int64_t tokens = *found;
   const int64_t from = grid_side(shape[1] - tokens);
-  const int64_t to = grid_side(wanted.size(1) - tokens);
+  const std::array<int64_t, 2> to = grid_of(wanted.size(1) - tokens);
   const at::Tensor table = file.read(into.name).to(at::kFloat);
   const at::Tensor grid = table.slice(1, tokens).view({1, from, from, -1}).permute({0, 3, 1, 2});
-  const at::Tensor resized = at::_upsample_bicubic2d_aa(grid, {to, to}, /*align_corners=*/false);
+  const at::Tensor resized = at::_upsample_bicubic2d_aa(grid, to, /*align_corners=*/false);
   copy_from_host(at::cat({table.slice(1, 0, tokens), resized.flatten(2).transpose(1, 2)}, 1),
                  wanted.detach());
-  log::info("weights: resized ", into.name, " from ", from, " to ", to, " patches a side");
+  log::info("weights: resized ", into.name, " from ", from, " to ", to[1],
+            tall == 1 ? "" : cat(" by ", to[0]), " patches a side");
+  return true;
+}
+
+bool adapt_channels(const TensorFile& file, const NamedTensor& into, int64_t channels) {
+  constexpr int64_t kRgb = 3;
+  const auto entry = file.entries().find(into.name);
+  std::vector<int64_t> for_rgb = into.tensor.sizes().vec();
+  if (channels == kRgb || entry == file.entries().end() || for_rgb.size() != 4 ||
+      for_rgb[1] != channels) {
+    return false;
+  }
+  for_rgb[1] = kRgb;
+  if (entry->second.shape != for_rgb) return false;
+  const at::Tensor weight = file.read(into.name).to(at::kFloat);
+  copy_from_host(channels == 1 ? weight.sum(1, /*keepdim=*/true)
+                               : weight.repeat({1, (channels + kRgb - 1) / kRgb, 1, 1})
+                                     .narrow(1, 0, channels)
+                                     .mul(kRgb / static_cast<double>(channels)),
+                 into.tensor.detach());
+  log::info("weights: adapted ", into.name, " from RGB to ", counted(channels, "channel"));
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cairn/config/config.h"
 #include "cairn/formats/tensor_file.h"
 
 // Weights from elsewhere that fit a model only after a change.
@@ -7,7 +8,11 @@ namespace cairn {
 
 /// Resizes a ViT's table of positions from another size of image, as timm does. Returns false, and
 /// changes nothing, for any other tensor.
-bool resize_positions(const TensorFile& file, const NamedTensor& into);
+bool resize_positions(const TensorFile& file, const NamedTensor& into, const DataConfig& data);
+
+/// Fills a first convolution from one for RGB, as timm does: one channel gets the sum of the three,
+/// and more get them in turn, scaled to the same total. Returns false for any other tensor.
+bool adapt_channels(const TensorFile& file, const NamedTensor& into, int64_t channels);
 
 /// Takes from a head that is for the classes `theirs` the rows of those that are among `ours`.
 /// Returns their number, which is 0 unless each tensor of both heads has a row for each class.

@@ -140,7 +140,10 @@ void require_whole_backbone(const TensorFile& file, const NamedTensors& known,
 /// another form are filled here.
 std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
                            const NamedTensors& known, const std::string& head,
-                           const HeadClasses& classes) {
+                           const HeadClasses& classes, const Config& config) {
+  // Weights that have brought their own size need no other positions.
+  const bool may_resize =
+      config.data.more_image_size.empty() || !config.is_from_model("data.image_size");
   const NamedTensors in_head = tensors_under(head, into);
   const bool keeps_head =
       !classes.differ() && (file.mismatches(in_head).empty() || in_head.size() == into.size());
@@ -151,7 +154,8 @@ std::string choose_tensors(const TensorFile& file, const NamedTensors& into,
     const bool is_optional =
         named.name.ends_with("num_batches_tracked") && !file.entries().contains(named.name);
     const bool takes = !is_optional && (keeps_head || !named.name.starts_with(head)) &&
-                       !resize_positions(file, named);
+                       !(may_resize && resize_positions(file, named, config.data)) &&
+                       !adapt_channels(file, named, config.data.input_channels());
     choices += takes ? 'y' : 'n';
     if (takes) taken.push_back(named);
   }
@@ -216,8 +220,9 @@ std::unique_ptr<TensorFile> open_weights(FileSystem& files, const std::string& s
   return file;
 }
 
-void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
+void load_weights(FileSystem& files, ProcessGroup& group, const Config& config,
                   const Model& network, const std::string& head, const HeadClasses& classes) {
+  const ModelConfig& model = config.model;
   const NamedTensors into = network.tensors();
   const NamedTensors known = network.state_dict();
   std::unique_ptr<TensorFile> file;
@@ -245,7 +250,7 @@ void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& mod
     use_other_names(*file, into, known);
     require_same_frozen(*file, network.frozen_tensors());
     choices = choose_tensors(*file, into, known,
-                             replaceable_part(*file, into, head, classes.prefix), classes);
+                             replaceable_part(*file, into, head, classes.prefix), classes, config);
   });
   choices = group.broadcast(choices);
   NamedTensors taken;

@@ -34,7 +34,7 @@ struct HeadClasses {
 /// begin with `head` keep rank 0's values if the source has none, or has them for another number of
 /// classes. If both lists of classes are known and differ, only the rows of shared classes are
 /// taken.
-void load_weights(FileSystem& files, ProcessGroup& group, const ModelConfig& model,
+void load_weights(FileSystem& files, ProcessGroup& group, const Config& config,
                   const Model& network, const std::string& head, const HeadClasses& classes = {});
 
 /// Opens the weights of a run folder or a checkpoint. Only their own file is verified.

@@ -116,7 +116,14 @@ Config config_of_published(const Json& description, const std::string& source) {
   assign_key(config, "model.name", description.at("architecture"), source);
   const Json& published = description.at("pretrained_cfg");
   const Json size = published.contains("input_size") ? published.at("input_size") : Json();
-  if (size.is_array() && !size.empty()) assign_key(config, "data.image_size", size.back(), source);
+  if (size.is_array() && size.size() == 3) {
+    assign_key(config, "data.image_size",
+               size[1] == size[2] ? size[2] : Json::array({size[2], size[1]}), source);
+    if (size[0] != 3) {
+      assign_key(config, "data.channels", size[0], source);
+      assign_key(config, "data.float_levels", true, source);
+    }
+  }
   const Json own = description.value("cairn_config", Json::object());
   for (const auto& [key, value] : own.items()) assign_key(config, key, value, source);
   return config;
@@ -149,16 +156,23 @@ Json describe_for_cairn(const Config& config, const std::vector<std::string>& cl
 }
 
 Json describe_for_timm(const Config& config, const std::vector<std::string>& classes) {
-  const int64_t size = config.data.image_size.value();
-  Json preprocessing = {
-      {"input_size", {3, size, size}}, {"crop_mode", "center"}, {"num_classes", classes.size()}};
+  const int64_t width = config.data.image_width();
+  const int64_t height = config.data.image_height();
+  const int64_t channels = config.data.input_channels();
+  Json preprocessing = {{"input_size", {channels, height, width}},
+                        {"crop_mode", "center"},
+                        {"num_classes", classes.size()}};
   const Json data = config_to_json(config).at("data");
   for (const char* name : kPreprocessing) preprocessing[name] = data.at(name);
   Json description = {{"architecture", config.model.name},
                       {"num_classes", classes.size()},
                       {"label_names", classes},
                       {"pretrained_cfg", preprocessing}};
-  if (find_architecture(config).is_built_for_size) description["model_args"] = {{"img_size", size}};
+  if (find_architecture(config).is_built_for_size) {
+    description["model_args"]["img_size"] =
+        width == height ? Json(width) : Json::array({height, width});
+  }
+  if (channels != 3) description["model_args"]["in_chans"] = channels;
   Json own = settings_of_model(config);
   for (const char* timms : {"data.image_size", "data.crop_pct", "data.interpolation"}) {
     own.erase(timms);

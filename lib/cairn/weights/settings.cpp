@@ -104,6 +104,12 @@ void take_settings_of_source(FileSystem& files, Config& config) {
     }
   } else if (const Json description = description_behind(files, source); !description.is_null()) {
     if (is_published_model(files, source)) require_same_architecture(config, description);
+    if (const auto name = description.at("architecture").get<std::string>();
+        name.find("resnet") != std::string::npos &&
+        find_architecture(config).uses("model.encoder") && !config.model.encoder) {
+      assign_key(config, "model.encoder",
+                 name.substr(name.find("resnet"), name.find('.') - name.find("resnet")), source);
+    }
     take_preprocessing(config, description, source, find_task(config).own_keys);
     // Cairn's own exports name their classes, and lack the tag of timm's weights. One that has keys
     // of another program still gives its weights.

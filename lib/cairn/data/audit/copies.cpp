@@ -18,6 +18,11 @@ void for_each_run(std::span<const HashedSample> sorted,
 }
 
 bool have_same_labels(const AuditedData& data, const SamplePlace& one, const SamplePlace& other) {
+  if (data.labels == Labels::kNumbers) {
+    return Json(one.data->targets(one.index)).dump() ==
+           Json(other.data->targets(other.index)).dump();
+  }
+  if (data.labels == Labels::kMask) return true;  // Reading them could fail, for a mere warning.
   if (data.labels != Labels::kBoxes) {
     return one.data->labels(one.index) == other.data->labels(other.index);
   }

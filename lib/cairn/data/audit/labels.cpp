@@ -54,6 +54,34 @@ void audit_names(const std::string& where, const ClassList& classes, bool is_set
                  "name them, remove what has no label, or list the classes in data.class_names");
 }
 
+/// Measurements have fractions, or in a table are many sparse numbers with few images each.
+void audit_measurements(const AuditedData& data, const ClassList& classes, bool is_settled) {
+  constexpr int64_t kManyValues = 20;
+  constexpr int64_t kFewImages = 10;
+  Findings fractions;
+  Findings numbers;
+  double largest = 0;
+  for (std::string name : classes) {
+    const bool has_comma = std::ranges::count(name, ',') == 1 && data.config.data.delimiter == ";";
+    if (has_comma) std::ranges::replace(name, ',', '.');
+    const std::optional<double> number = parse_real(name);
+    if (!number) continue;
+    numbers.add(name);
+    largest = std::max(largest, std::abs(*number));
+    if (*number != std::floor(*number)) fractions.add(name);
+  }
+  const int64_t count = std::ssize(classes);
+  const std::string& where = data.config.data.train;
+  const bool is_sparse = numbers.count() == count && count >= kManyValues &&
+                         largest > static_cast<double>(count) &&
+                         data.train_size() < kFewImages * count && data.files.is_file(where);
+  (is_sparse ? numbers : fractions)
+      .doubt(is_settled || (count < kManyValues / 4 && data.config.is_set("data.label_column")),
+             where + " has labels that look like measurements, and each value counts as a class",
+             "set task: regression, or set data.label_column to a column of classes, or list the "
+             "classes in data.class_names");
+}
+
 /// Labels of another kind, or folders of another kind, pass for classes.
 void audit_meaning(const std::string& where, const ClassList& classes,
                    const std::vector<int64_t>& counts, bool is_settled) {
@@ -65,14 +93,11 @@ void audit_meaning(const std::string& where, const ClassList& classes,
   std::set<std::string_view> splits;
   Findings folders;
   Findings several;
-  Findings fractions;
+
   for (const std::string& name : classes) {
     if (!split_named(name).empty()) splits.insert(split_named(name));
     if (kParts.contains(lowercase(name))) folders.add(in_quotes(name));
     if (is_several_labels(name, known)) several.add(in_quotes(name));
-    if (const auto number = parse_real(name); number && *number != std::floor(*number)) {
-      fractions.add(name);
-    }
   }
   if (splits.size() > 1 || folders.count() > 1 || classes.size() == 1) {
     doubt(is_settled, where, " has the ", classes.size() == 1 ? "one class " : "classes ",
@@ -84,14 +109,12 @@ void audit_meaning(const std::string& where, const ClassList& classes,
   several.doubt(
       is_settled, where + " has labels that look like lists, and each counts as one class",
       "give each image one class, set task: multilabel, or list the classes in data.class_names");
-  fractions.doubt(
-      is_settled,
-      where + " has labels that look like measurements, and each value counts as a class",
-      "set data.label_column to a column of classes");
+
   const int64_t lone = std::ranges::count(counts, 1);
   if (lone >= kManyClasses && 2 * lone > std::ssize(classes)) {
     doubt(is_settled, where, ": ", lone, " of ", classes.size(),
-          " classes have a single image; if the labels are ids, ",
+          " classes have a single image; if the labels are measurements, set task: regression, and "
+          "if they are ids, ",
           "set data.label_column, or name the folder whose subfolders are the classes, and "
           "otherwise list the classes in data.class_names");
   }
@@ -101,7 +124,10 @@ void audit_meaning(const std::string& where, const ClassList& classes,
 
 void audit_labels(const AuditedData& data) {
   const ClassList& classes = data.at(0).data->classes();
-  if (data.labels == Labels::kNone) return;
+  if (data.labels == Labels::kNone || data.labels == Labels::kNumbers ||
+      data.labels == Labels::kMask) {
+    return;
+  }
   const bool has_boxes = data.labels == Labels::kBoxes;
   const std::string things = has_boxes ? "boxes" : "images";
   const DataConfig& config = data.config.data;
@@ -116,6 +142,7 @@ void audit_labels(const AuditedData& data) {
     }
     const bool is_settled = data.is_under_way || config.class_names;
     if (data.labels == Labels::kClass) {
+      audit_measurements(data, classes, is_settled);
       audit_meaning(config.train, classes, counts,
                     is_settled || data.config.is_set("data.label_column"));
     }

@@ -13,15 +13,21 @@ std::ostream& operator<<(std::ostream& out, const SamplePlace& sample) {
 }
 
 uint64_t hash_of_pixels(const Image& image) {
-  return hash_number({reinterpret_cast<const char*>(image.pixels.data()), image.pixels.size()}) +
-         static_cast<uint64_t>(image.width);
+  return hash_number(image.bytes()) + static_cast<uint64_t>(image.width);
 }
 
 void PictureAudit::see(int64_t sample, const Image& image) {
-  const std::vector<uint8_t>& pixels = image.pixels;
-  if (pixels.empty()) return;
-  const bool is_blank = std::equal(pixels.begin() + Image::kChannels, pixels.end(), pixels.begin());
-  const int brightest = std::ranges::max(pixels);
+  const std::string_view bytes = image.bytes();
+  if (bytes.empty()) return;
+  const bool is_blank = bytes.starts_with(bytes.substr(static_cast<size_t>(image.pixel_bytes())));
+  // Levels that are normalised by their own statistics cannot be too dark.
+  int brightest = UINT8_MAX;
+  if (!image.has_levels()) {
+    brightest = std::ranges::max(image.pixels);
+  } else if (!data_.config.is_set("data.std") && data_.config.data.normalise != "measured") {
+    brightest =
+        static_cast<int>(UINT8_MAX * std::clamp(std::ranges::max(image.levels), 0.0F, 1.0F));
+  }
   const uint64_t hash = hash_of_pixels(image);
   const std::scoped_lock lock(mutex_);
   hashes_.push_back({.hash = hash, .sample = sample});
@@ -45,8 +51,8 @@ std::vector<HashedSample> PictureAudit::finish() {
   };
   among(banded_).doubt(
       data_.is_under_way,
-      "these images have a further channel, such as infrared, that Cairn cannot use",
-      "save them as grey or RGB");
+      "these images have a further channel, such as infrared, that this run would drop",
+      "save them as grey or RGB, or give all images that channel and set data.channels");
   if (!deep_.empty() && brightest_deep_ <= kTopOf14Bits) {
     among(deep_).doubt(
         data_.is_under_way || data_.config.data.white_level,

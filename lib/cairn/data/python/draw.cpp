@@ -7,6 +7,7 @@
 
 #include "cairn/core/hash.h"
 #include "cairn/device/tensors.h"
+#include "cairn/formats/raster.h"
 
 namespace cairn {
 namespace {
@@ -14,6 +15,23 @@ namespace {
 std::span<const char> bytes_of_row(const at::Tensor& batch, int64_t row) {
   const size_t length = batch.nbytes() / static_cast<size_t>(batch.size(0));
   return bytes_of(batch).subspan(static_cast<size_t>(row) * length, length);
+}
+
+Mask read_mask(const at::Tensor& numbers, const std::vector<int64_t>& class_of, const Dataset& data,
+               int64_t index) {
+  Mask mask(
+      {.width = static_cast<int>(numbers.size(2)), .height = static_cast<int>(numbers.size(1))});
+  const auto* number = numbers.const_data_ptr<int16_t>();
+  for (int16_t& label : mask.classes) {
+    if (*number >= 0 && *number < std::ssize(class_of)) {
+      label = static_cast<int16_t>(class_of[static_cast<size_t>(*number)]);
+    } else if (*number >= 0 && *number != UINT8_MAX) {
+      refuse(data.sample_origin(index), " has ", *number,
+             " in its mask, but the classes are numbered from 0 to ", std::ssize(class_of) - 1);
+    }
+    ++number;
+  }
+  return mask;
 }
 
 std::string_view text_of(const at::Tensor& tensor) {
@@ -39,28 +57,34 @@ std::pair<const at::Tensor&, int64_t> Draw::find_image(int64_t index) const {
 
 FieldValue Draw::read(int64_t index, const Field& field) const {
   const auto row = static_cast<size_t>(index);
-  if (field.has_classes()) {
+  if (field.kind == Field::Kind::kMask) {
+    return read_mask(contents_.masks.at(row), class_of_, *this, index);
+  }
+  if (field.has_classes() || field.kind == Field::Kind::kNumbers) {
     return read_target(contents_.targets.at(row), class_of_, source_, contents_.indices.at(row));
   }
   if (find_field(Field::Kind::kImage) == nullptr) return bytes_of_row(batch_of(field.name), index);
   const auto [batch, place] = find_image(index);
-  const Field* const prepared = find_field(kPreparedField);
-  if (batch.is_floating_point() != (prepared != nullptr)) {
-    refuse(sample_origin(index), " has an image of ", prepared == nullptr ? "floats" : "bytes",
+  if (batch.is_floating_point() != field.prepared.has_value()) {
+    refuse(sample_origin(index), " has an image of ", field.prepared ? "bytes" : "floats",
            ", unlike the first");
   }
-  if (prepared == nullptr) {
+  if (!field.prepared) {
     Image image(batch.size(2), batch.size(1));
     std::memcpy(image.pixels.data(), bytes_of_row(batch, place).data(), image.pixels.size());
-    return image;
+    if (!contents_.channels) return image;
+    return decode_file(sample_origin(index),
+                       [&] { return to_levels(std::move(image), contents_.channels.value()); });
   }
-  if (batch.size(2) != prepared->side || batch.size(3) != prepared->side) {
-    refuse(
-        sample_origin(index), " has an image of ", batch.size(2), " x ", batch.size(3),
-        " floats, but such images must be squares of one size; resize them, or use task: custom");
+  Image image = levels_of(batch[place]);
+  const auto [size, channels] = *field.prepared;
+  if (image.channels != channels ||
+      (image.size() != size && find_field(Field::Kind::kMask) == nullptr)) {
+    refuse(sample_origin(index), " has an image of ", batch.size(1), " x ", batch.size(2), " x ",
+           batch.size(3),
+           " floats, but such images must have one size; resize them, or use task: custom");
   }
-  if (field.kind == Field::Kind::kImage) return picture_of(batch[place]);
-  return bytes_of_row(batch, place);
+  return image;
 }
 
 std::string Draw::fingerprint() const {
@@ -70,6 +94,7 @@ std::string Draw::fingerprint() const {
     hasher.add(cat(tensor.sizes()));
     hasher.add(text_of(tensor));
   }
+  for (const at::Tensor& mask : contents_.masks) hasher.add(text_of(mask));
   return hasher.hex();
 }
 
@@ -90,6 +115,7 @@ std::string Draw::coarse_fingerprint() const {
     hasher.add_number(std::llround(kSteps * std::log(length)));
     hasher.add_number(std::llround(kSteps * values.dot(direction).item<double>() / length));
   }
+  for (const at::Tensor& mask : contents_.masks) hasher.add(text_of(mask));
   return hasher.hex();
 }
 
@@ -105,6 +131,13 @@ FieldValue read_target(const Json& target, const std::vector<int64_t>& class_of,
            ", but the classes are numbered from 0 to ", std::ssize(class_of) - 1,
            "; give the training data a list of them as `classes`");
   };
+  if (data.find_field(Field::Kind::kNumbers) != nullptr) {
+    std::vector<float> values;
+    for (const Json& value : target) values.push_back(value.is_null() ? NAN : value.get<float>());
+    if (values.size() == data.classes().size()) return values;
+    refuse(data.sample_origin(index), " has ", counted(std::ssize(values), "target"),
+           ", but must have ", data.classes().size());
+  }
   if (data.find_field(Field::Kind::kClass) != nullptr) {
     return target.is_null() ? 0 : class_for(target);
   }
@@ -131,14 +164,18 @@ FieldValue read_target(const Json& target, const std::vector<int64_t>& class_of,
   return boxes;
 }
 
-Image picture_of(const at::Tensor& channels) {
-  const at::Tensor values = channels.to(at::kFloat).nan_to_num(0, 0, 0);
-  const at::Tensor raised = values.sub(values.min());
-  const at::Tensor levels =
-      raised.mul(255).div(raised.max().clamp_min(1e-30)).round().to(at::kByte);
-  const at::Tensor rgb = levels.expand({Image::kChannels, -1, -1}).permute({1, 2, 0}).contiguous();
-  Image image(rgb.size(1), rgb.size(0));
-  std::memcpy(image.pixels.data(), rgb.const_data_ptr(), image.pixels.size());
+Image levels_of(const at::Tensor& planes) {
+  Image image(planes.size(2), planes.size(1), planes.size(0));
+  image.is_prepared = true;
+  const int64_t area = image.size().area();
+  const at::Tensor ordered = planes.contiguous();
+  const auto* const values = ordered.const_data_ptr<float>();
+  auto next = image.levels.begin();
+  for (int64_t pixel = 0; pixel < area; ++pixel) {
+    for (int64_t channel = 0; channel < image.channels; ++channel) {
+      *next++ = values[channel * area + pixel];
+    }
+  }
   return image;
 }
 

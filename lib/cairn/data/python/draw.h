@@ -6,9 +6,6 @@
 
 namespace cairn {
 
-/// The name of a field with an image of floats, 3 x side x side, that is ready for the model.
-inline constexpr const char* kPreparedField = "prepared";
-
 /// A few samples as a worker has just made them, in the worker's memory. Tasks read it as any other
 /// dataset.
 class Draw final : public Dataset {
@@ -17,7 +14,11 @@ class Draw final : public Dataset {
     std::vector<int64_t> indices;  ///< In the dataset that it is drawn from.
     /// A batch for each field of tensors. Or else the images, in batches of those that are alike.
     std::vector<at::Tensor> tensors;
+    /// For segmentation, a batch of one for each sample.
+    std::vector<at::Tensor> masks;
     Json targets;
+    /// The channels of the levels that images of bytes are to become, if they are to.
+    std::optional<int64_t> channels;
     std::shared_ptr<const void> memory;
   };
 
@@ -45,12 +46,12 @@ class Draw final : public Dataset {
   Contents contents_;
 };
 
-/// Returns a target as a worker gives it, as a value of the field of `data` that has classes. It
-/// refuses a number that is no class.
+/// Returns a target as a worker gives it, as a value of the field of `data` that has classes or
+/// numbers. It refuses a number that is no class.
 FieldValue read_target(const Json& target, const std::vector<int64_t>& class_of,
                        const Dataset& data, int64_t index);
 
-/// Returns a picture of a tensor of 1 or 3 x height x width, from its least to its greatest value.
-Image picture_of(const at::Tensor& channels);
+/// Returns prepared levels from a tensor of channels x height x width, of floats on the host.
+Image levels_of(const at::Tensor& planes);
 
 }  // namespace cairn

@@ -9,6 +9,7 @@
 #include "cairn/data/loader.h"
 #include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/formats.h"
+#include "cairn/data/sources/targets.h"
 #include "cairn/dist/batch_plan.h"
 #include "cairn/launch/dist_env.h"
 #include "cairn/launch/watchdog.h"
@@ -46,10 +47,11 @@ void require_fitting_keys(const DatasetSource& source) {
         "data.val_split", "cannot see which samples of a Python dataset belong ",
         "together, or turn its augmentation off; split it in Python, and set data.val");
   }
-  refuse_unless_default(config,
-                        {"data.images", "data.labels", "data.group_column", "data.cache",
-                         "data.cache_side", "data.shuffle_window"},
-                        "a Python dataset");
+  refuse_unless_default(
+      config,
+      {"data.images", "data.labels", "data.group_column", "data.cache", "data.cache_side",
+       "data.shuffle_window", "data.mask_values", "data.ignore_values"},
+      "a Python dataset");
 }
 
 /// Returns what processes of their own make of a dataset. A run that is under way has its
@@ -64,7 +66,8 @@ std::string testify(const DatasetSource& source) {
 }  // namespace
 
 PythonDataset::PythonDataset(const DatasetSource& source, const std::string& listing)
-    : workers_(source, /*apart=*/false),
+    : config_(source.config.data),
+      workers_(source, /*apart=*/false),
       size_(workers_.description().at("size")),
       seed_(source.config.seed),
       threads_(std::max<int64_t>(
@@ -85,12 +88,30 @@ PythonDataset::PythonDataset(const DatasetSource& source, const std::string& lis
   }
   set_fields(fields);
   if (source.labels == Labels::kNone) return;
-  auto with_classes = source.wants_label_lists() ? Field::labels : Field::label;
-  if (source.labels == Labels::kBoxes) with_classes = Field::boxes;
-  fields.push_back(with_classes(choose_classes(source)));
+  fields.push_back(target_field(source));
   set_fields(std::move(fields));
-  if (source.is_training() || source.is_for_prediction) return;
+  if (source.is_training() || source.is_for_prediction || source.labels == Labels::kMask) return;
   for (int64_t index = 0; index < size_; ++index) labels(index);  // It refuses a wrong one now.
+}
+
+Field PythonDataset::target_field(const DatasetSource& source) {
+  if (source.wants_numbers()) {
+    const size_t count = draw(std::array{unaugmented(0)}).contents().targets.front().size();
+    return Field::targets(name_targets(source, count, workers_.description().at("classes")));
+  }
+  ClassList classes = choose_classes(source);
+  if (source.labels == Labels::kBoxes) return Field::boxes(std::move(classes));
+  if (source.labels == Labels::kMask) {
+    if (classes.size() < 2 || std::ssize(classes) > Mask::kMostClasses) {
+      refuse(workers_.name(), " has ", counted(std::ssize(classes), "class", "classes"),
+             ", but masks need from 2 to ", Mask::kMostClasses,
+             ", with the background; number them from 0, with 255 for what is ignored, and name "
+             "them in the attribute `classes`");
+    }
+    return Field::mask(std::move(classes));
+  }
+  return source.wants_label_lists() ? Field::labels(std::move(classes))
+                                    : Field::label(std::move(classes));
 }
 
 std::vector<Field> PythonDataset::image_fields() const {
@@ -99,8 +120,11 @@ std::vector<Field> PythonDataset::image_fields() const {
   const at::Tensor first =
       draw(std::array{unaugmented(0)}).contents().tensors.front().to(at::kMeta);
   if (first.is_floating_point()) {
-    return {Field::image(first.size(2)),
-            {.name = kPreparedField, .kind = Field::Kind::kTensor, .side = first.size(2)}};
+    Field field = Field::image();
+    field.prepared = {
+        {.width = static_cast<int>(first.size(3)), .height = static_cast<int>(first.size(2))},
+        first.size(1)};
+    return {field};
   }
   const int64_t side = first.size(1);
   const bool has_own_side = probes_.largest.size() == 1 && side <= kMaxOwnSide &&
@@ -161,7 +185,9 @@ const Json& PythonDataset::all_targets() const {
 }
 
 Draw PythonDataset::draw(std::span<const SampleRef> samples) const {
-  return {*this, class_of_, workers_.draw(samples)};
+  Draw::Contents contents = workers_.draw(samples);
+  if (config_.has_levels()) contents.channels = config_.input_channels();
+  return {*this, class_of_, std::move(contents)};
 }
 
 SampleRef PythonDataset::unaugmented(int64_t index) const {
@@ -183,7 +209,8 @@ int64_t PythonDataset::worker_bytes(int64_t workers, int64_t batch) const {
 }
 
 FieldValue PythonDataset::read(int64_t index, const Field& field) const {
-  if (field.has_classes()) {
+  if ((field.has_classes() && field.kind != Field::Kind::kMask) ||
+      field.kind == Field::Kind::kNumbers) {
     return read_target(all_targets().at(static_cast<size_t>(index)), class_of_, *this, index);
   }
   if (field.kind == Field::Kind::kTensor) {

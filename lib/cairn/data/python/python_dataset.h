@@ -33,9 +33,11 @@ class PythonDataset final : public Dataset {
 
  private:
   std::vector<Field> image_fields() const;
+  Field target_field(const DatasetSource& source);
   ClassList choose_classes(const DatasetSource& source);
   const Json& all_targets() const;
 
+  const DataConfig& config_;
   mutable Workers workers_;
   int64_t size_;
   int64_t seed_;

@@ -11,7 +11,7 @@ namespace cairn {
 namespace {
 
 Json request_to_open(const DatasetSource& source, const PythonName& dataset) {
-  constexpr std::array kLabelWords{"class", "none", "boxes", "classes"};
+  constexpr std::array kLabelWords{"class", "none", "boxes", "classes", "numbers", "mask"};
   const Config& config = source.config;
   Json inputs = Json::array();
   for (const TensorDescription& tensor : source.tensors) {
@@ -31,6 +31,7 @@ Json request_to_open(const DatasetSource& source, const PythonName& dataset) {
           {"dataset", dataset.to_json()},
           {"labels", kLabelWords.at(static_cast<size_t>(labels))},
           {"inputs", inputs},
+          {"keeps_grey", config.data.channels == 1},
           {"padding", config.data.padding},
           {"collate", collate}};
 }
@@ -82,11 +83,14 @@ Draw::Contents Workers::draw(std::span<const SampleRef> samples) {
   for (const Json& placed : answer.at("tensors")) {
     const size_t number = contents.tensors.size();
     at::ScalarType type = types_.empty() ? at::kByte : types_.at(number);
-    if (types_.empty() && answer.at("are_floats").at(number) == true) type = at::kFloat;
+    // Any masks come after the images.
+    const bool is_mask = types_.empty() && number == answer.at("are_floats").size();
+    if (types_.empty() && !is_mask && answer.at("are_floats").at(number) == true) type = at::kFloat;
+    if (is_mask) type = at::kShort;
     const auto shape = placed.at(1).get<std::vector<int64_t>>();
     const auto length = static_cast<int64_t>(bytes_for_shape(shape, type));
-    contents.tensors.push_back(
-        at::from_blob(worker->shared(placed.at(0), length).data(), shape, type));
+    (is_mask ? contents.masks : contents.tensors)
+        .push_back(at::from_blob(worker->shared(placed.at(0), length).data(), shape, type));
   }
   contents.targets = std::move(answer["targets"]);
   contents.memory = worker;

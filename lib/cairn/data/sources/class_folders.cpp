@@ -5,6 +5,7 @@
 #include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/image_listing.h"
+#include "cairn/data/sources/targets.h"
 
 namespace cairn {
 namespace {
@@ -116,6 +117,7 @@ DatasetFormat class_folders_format() {
               refuse_unless_default(source.config, {source.images_key(), source.labels_key()},
                                     "a folder of images");
             }
+            if (source.wants_numbers()) refuse_without_targets(source);
             return source.labels == Labels::kNone ? list_unlabelled(source)
                                                   : list_class_folders(source);
           }};

@@ -11,6 +11,7 @@
 #include "cairn/data/sources/sections.h"
 #include "cairn/data/sources/table_columns.h"
 #include "cairn/data/sources/table_layout.h"
+#include "cairn/data/sources/targets.h"
 
 namespace cairn {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 class CsvLister {
  public:
   explicit CsvLister(const DatasetSource& source) : source_(source), columns_(source) {
-    if (source.class_names) class_file_ = read_named_class_file(source);
+    if (source.class_names && !source.wants_numbers()) class_file_ = read_named_class_file(source);
     const std::string wanted =
         source.is_training() ? "train" : source.config.data.val_rows.value_or("val");
     columns_.read([&](const CsvRow& row, int64_t line) {
@@ -34,14 +35,16 @@ class CsvLister {
     } else {
       number_classes();
     }
-    long_rows_.doubt(
-        source.is_under_way() || source.config.is_set("data.delimiter"),
-        cat(source.path, " has more cells than columns in"),
-        "put a name that has the delimiter in quotes, or set data.delimiter to pass over them");
+    long_rows_.doubt(source.is_under_way() || source.config.is_set("data.delimiter"),
+                     cat(source.path, " has more cells than columns in"),
+                     source.wants_numbers()
+                         ? "write decimals with a point, or set data.delimiter to pass over them"
+                         : "put a name that has the delimiter in quotes, or set data.delimiter to "
+                           "pass over them");
   }
 
-  /// The listing is the images' folder, the sets of labels, the groups, and then a packed
-  /// `FileList`.
+  /// The listing is the images' folder, the sets of labels, the groups, the targets, and then a
+  /// packed `FileList`.
   std::string pack() {
     std::vector<std::string_view> names;
     names.reserve(rows_.size());
@@ -55,6 +58,8 @@ class CsvLister {
       if (columns_.has_groups()) groups.push_back(row.group);
     }
     pack_texts(packed, groups);
+    pack_texts(packed, targets_.empty() ? ClassList() : columns_.target_names());
+    pack_section(packed, targets_);
     packed += FileList::pack_classes(classes_);
     for (bool has_warned = false; const Row& row : rows_) {
       const ImageFinder::Found image = finder.find(row.path);
@@ -88,7 +93,10 @@ class CsvLister {
     std::string path = columns_.path_in(row);
     const bool has_lists = source_.wants_label_lists();
     std::string label;
-    if (has_lists && columns_.has_flags()) {
+    if (source_.wants_numbers()) {
+      std::ranges::copy(columns_.targets_in(row, line), std::back_inserter(targets_));
+      label = "measured";
+    } else if (has_lists && columns_.has_flags()) {
       for (std::string& name : columns_.marked_in(row, line)) {
         classes_of_[path].insert(std::move(name));
       }
@@ -190,6 +198,7 @@ class CsvLister {
   std::map<std::string, std::set<std::string>> classes_of_;
   LabelSets sets_;
   std::vector<Row> rows_;
+  std::vector<float> targets_;  ///< Of a regression, row after row.
   Findings long_rows_;
 };
 
@@ -208,9 +217,17 @@ DatasetFormat csv_format() {
                 const Path root = take_section(rest);
                 LabelSets sets = take_label_sets(rest);
                 std::vector<std::string> groups = take_texts(rest);
+                ClassList names = take_texts(rest);
+                auto targets = take_section<std::vector<float>>(rest);
                 listing.erase(0, listing.size() - rest.size());
-                return open_file_dataset(source, root, std::move(listing), std::move(sets),
-                                         std::move(groups));
+                DatasetSource images = source;
+                if (!targets.empty()) images.classes.clear();
+                auto data = open_file_dataset(images, root, std::move(listing), std::move(sets),
+                                              std::move(groups));
+                if (targets.empty()) return data;
+                names = name_targets(source, targets.size() / static_cast<size_t>(data->size()),
+                                     std::move(names));
+                return with_targets(std::move(data), std::move(names), std::move(targets));
               },
           .list =
               [](const DatasetSource& source) {

@@ -9,6 +9,8 @@ namespace cairn {
 
 /// A folder with a folder of images for each class, or with any images if no labels are needed.
 DatasetFormat class_folders_format();
+/// A folder of images, with a mask for each in another folder.
+DatasetFormat mask_folders_format();
 /// A table of paths and labels.
 DatasetFormat csv_format();
 /// An IDX file of images. The labels are in the file with "labels" for "images" in its name.

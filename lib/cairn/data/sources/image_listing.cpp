@@ -15,7 +15,7 @@ std::string extension_of(std::string_view name) {
 
 bool keeps_length_when_edited(std::string_view name) {
   const std::string extension = extension_of(name);
-  return extension == "bmp" || extension == "tif" || extension == "tiff";
+  return extension == "bmp" || extension == "tif" || extension == "tiff" || extension == "npy";
 }
 
 std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view name) {
@@ -72,13 +72,21 @@ void ImageListing::collect(const DatasetSource& source, const std::string& folde
   if (depth > kMaxFolderDepth) {
     refuse(here, " is more than ", kMaxFolderDepth, " folders deep; does a link loop?");
   }
-  for (const auto& [name, info] : source.files.entries(here)) {
+  const auto entries = source.files.entries(here);
+  // Beside other images, NumPy's files are a cache or features.
+  const bool has_pictures = std::ranges::any_of(entries, [&source](const auto& entry) {
+    const auto& [name, info] = entry;
+    return !is_hidden(name) && rank_of_extension(source.config.data, name) &&
+           extension_of(name) != "npy";
+  });
+  for (const auto& [name, info] : entries) {
     if (is_hidden(name)) continue;
     std::string path = folder.empty() ? "" : folder + '/';
     path += name;
     if (info.kind == FileInfo::Kind::kFolder) {
       collect(source, path, depth + 1);
-    } else if (!rank_of_extension(source.config.data, name)) {
+    } else if (!rank_of_extension(source.config.data, name) ||
+               (has_pictures && extension_of(name) == "npy")) {
       if (!kTextual.contains(extension_of(name))) other_formats.add(path);
       if (kUnreadable.contains(extension_of(name))) unreadable.add(path);
       if (passed_over++ < 2) first_passed_over.push_back(path);

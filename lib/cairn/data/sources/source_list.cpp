@@ -24,15 +24,24 @@ class JoinedDataset final : public MappedDataset {
     }
     const ClassList all = joined_classes();
     for (const auto& part : parts_) {
+      if (source.wants_numbers() && part->classes() != parts_.front()->classes()) {
+        source.config.refuse_key(source.key(),
+                                 "lists data with different targets: ", join_some(all));
+      }
       class_of_.push_back(map_classes(part->classes(), all, source.path));
     }
 
+    join_fields(source, all);
+  }
+
+  void join_fields(const DatasetSource& source, const ClassList& all) {
     std::vector<Field> joined;
     for (Field field : parts_.front()->fields()) {
       if (field.kind == Field::Kind::kClass && source.labels == Labels::kNone) continue;
       if (field.kind == Field::Kind::kClass && source.wants_label_lists()) {
         field = Field::labels({});
       }
+
       if (field.has_classes()) field.classes = all;
       field.class_ids.clear();
       bool is_shared = true;

@@ -10,6 +10,7 @@
 #include "cairn/core/findings.h"
 #include "cairn/data/sources/image_listing.h"
 #include "cairn/data/sources/split_column.h"
+#include "cairn/data/sources/targets.h"
 
 namespace cairn {
 namespace {
@@ -191,13 +192,20 @@ void TableColumns::begin_at(const CsvRow& row, int64_t line, size_t path) {
   if (row.size() > 2) take_extras(row);
   std::vector<size_t> others;
   for (size_t column = 0; column < row.size(); ++column) {
-    if (column != path && column != split_ && column != group_ && !row[column].empty() &&
-        !is_file(row[column])) {
+    const bool may_be_missing =
+        source_.wants_numbers() && has_header_ && !cell(above_, column).empty();
+    if (column != path && column != split_ && column != group_ &&
+        (may_be_missing || !row[column].empty()) && !is_file(row[column])) {
       others.push_back(column);
     }
   }
-  if (others.size() > 1 && rows_above_ > 0 && take_flags(row, line)) return;
-  if (others.empty() && source_.wants_label_lists() && row.size() == 2) others.push_back(1 - path);
+  if (others.size() > 1 && !source_.wants_numbers() && rows_above_ > 0 && take_flags(row, line)) {
+    return;
+  }
+  if (others.empty() && (source_.wants_label_lists() || source_.wants_numbers()) &&
+      row.size() == 2) {
+    others.push_back(1 - path);
+  }
   if (others.size() != 1) {
     refuse(source_.path, ":", line,
            ": cannot tell which column has the label; set data.label_column, or add a header that "
@@ -279,6 +287,31 @@ std::vector<std::string> TableColumns::flag_names() const {
   return names;
 }
 
+std::vector<std::string> TableColumns::target_names() const {
+  if (!label_) return flag_names();
+  if (!has_header_ || cell(above_, *label_).empty()) return {};
+  return {above_[*label_]};
+}
+
+std::vector<float> TableColumns::targets_in(const CsvRow& row, int64_t line) const {
+  std::vector<float> values;
+  for (const size_t column : target_columns()) {
+    std::string text = cell(row, column);
+    // Spreadsheets put semicolons between the columns where they write decimals with a comma.
+    if (delimiter_ == ';') std::ranges::replace(text, ',', '.');
+    const std::optional<float> value = parse_target(text);
+    if (!value) {
+      refuse(source_.path, ":", line, ": the column ",
+             has_header_ ? in_quotes(cell(above_, column)) : cat(column + 1), " has ",
+             in_quotes(cell(row, column).substr(0, 100)),
+             ", but a target is a plain number with a point for decimals, or is empty; correct it, "
+             "or set data.label_column");
+    }
+    values.push_back(*value);
+  }
+  return values;
+}
+
 std::vector<std::string> TableColumns::marked_in(const CsvRow& row, int64_t line) const {
   const Config& config = source_.config;
   std::vector<std::string> marked;
@@ -294,7 +327,7 @@ std::vector<std::string> TableColumns::marked_in(const CsvRow& row, int64_t line
              in_quotes(text), ", but a class needs a 0 or a 1; ",
              is_uncertain ? "set data.uncertain_label to what -1 counts as"
                           : "set data.label_column to the list of the columns that are classes, in "
-                            "which an empty cell is a 0");
+                            "which an empty cell is a 0, or set task: regression for measurements");
     }
     if (flag.value()) marked.push_back(above_[column]);
   }

@@ -29,6 +29,9 @@ class TableColumns {
   bool has_flags() const { return !label_; }
   std::vector<std::string> marked_in(const CsvRow& row, int64_t line) const;
   std::vector<std::string> flag_names() const;
+  /// For a regression: the names of the columns of targets, if they have any, and a row's values.
+  std::vector<std::string> target_names() const;
+  std::vector<float> targets_in(const CsvRow& row, int64_t line) const;
   /// The number of columns in the header, or in the first row.
   size_t width() const { return width_; }
 
@@ -54,6 +57,7 @@ class TableColumns {
   void take_extras(const CsvRow& row);
   bool take_flags(const CsvRow& row, int64_t line);
   void take_listed_flags();
+  std::vector<size_t> target_columns() const { return label_ ? std::vector{*label_} : flags_; }
   [[noreturn]] void refuse_table() const;
 
   const DatasetSource& source_;

@@ -40,7 +40,7 @@ std::vector<uint64_t> hash_pixels(const Dataset& data) {
 bool has_few_pixels(const Dataset& data) {
   constexpr int64_t kMaxBytes = int64_t{1} << 30;
   try {
-    return std::ssize(data.image(0).pixels) * data.size() <= kMaxBytes;
+    return std::ssize(data.image(0).bytes()) * data.size() <= kMaxBytes;
   } catch (const BadImage&) {
     return false;
   }

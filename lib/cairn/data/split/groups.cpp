@@ -10,6 +10,7 @@
 #include "cairn/core/log.h"
 #include "cairn/data/bad_images.h"
 #include "cairn/data/sources/image_listing.h"
+#include "cairn/image/drawing.h"
 #include "cairn/image/resize.h"
 
 namespace cairn {
@@ -117,7 +118,7 @@ void join_copies(const std::vector<int64_t>& first_copies, Groups& groups) {
 double image_distance(const Dataset& data, int64_t one, int64_t other) {
   constexpr int kSide = 16;
   const auto small = [&data](int64_t index) {
-    const Image image = data.image(index);
+    const Image image = picture_of(data.image(index));
     return stretch(image, {.left = 0, .top = 0, .width = image.width, .height = image.height},
                    kSide, kSide, Filter::kBilinear)
         .pixels;

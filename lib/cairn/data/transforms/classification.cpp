@@ -7,37 +7,15 @@
 
 #include "cairn/data/transforms/rand_augment.h"
 #include "cairn/image/colour.h"
+#include "cairn/image/geometry.h"
 
 namespace cairn {
 namespace {
 
-/// The same as padding with black and cropping to the first size.
-Image shifted(const Image& image, int right, int down) {
-  Image moved(image.width, image.height);
-  const ptrdiff_t kept = ptrdiff_t{image.width - std::abs(right)} * Image::kChannels;
-  if (kept <= 0) return moved;
-  const ptrdiff_t from = ptrdiff_t{std::max(-right, 0)} * Image::kChannels;
-  const ptrdiff_t to = ptrdiff_t{std::max(right, 0)} * Image::kChannels;
-  for (int y = std::max(down, 0); y < std::min(image.height, image.height + down); ++y) {
-    std::copy_n(image.row(y - down) + from, kept, moved.row(y) + to);
-  }
-  return moved;
-}
-
-void mirror(Image& image) {
-  for (int y = 0; y < image.height; ++y) {
-    uint8_t* left = image.row(y);
-    uint8_t* right = left + image.row_bytes() - Image::kChannels;
-    for (; left < right; left += Image::kChannels, right -= Image::kChannels) {
-      std::swap_ranges(left, left + Image::kChannels, right);
-    }
-  }
-}
-
-void turn_upside_down(Image& image) {
-  for (int top = 0, bottom = image.height - 1; top < bottom; ++top, --bottom) {
-    std::swap_ranges(image.row(top), image.row(top) + image.row_bytes(), image.row(bottom));
-  }
+/// Pads with black, or levels with their mean, and crops to the first size.
+Image shifted(const Image& image, int right, int down, std::span<const double> mean) {
+  const Rectangle part{.left = -right, .top = -down, .width = image.width, .height = image.height};
+  return image.has_levels() ? View::of_part(part).of(image, mean) : crop(image, part);
 }
 
 int nearest_int(double value) {
@@ -46,11 +24,14 @@ int nearest_int(double value) {
 
 }  // namespace
 
-void resolve_image_settings(Config& config, int64_t default_size) {
+void resolve_image_settings(Config& config, Size default_size) {
   constexpr int64_t kMaxSmallImageSide = 64;
-  const int64_t size = config.data.image_size.value_or(std::clamp<int64_t>(default_size, 8, 4096));
+  if (!config.data.image_size) {
+    config.data.set_image_size(std::clamp(default_size.width, 8, 4096),
+                               std::clamp(default_size.height, 8, 4096));
+  }
+  const int64_t size = input_size(config.data).longer();
   const bool is_small = size <= kMaxSmallImageSide;
-  config.data.image_size = size;
   if (!config.data.crop_pct) config.data.crop_pct = is_small ? 1.0 : 0.875;
   if (!config.augment.flip) config.augment.flip = 0.5;
   if (AugmentConfig& augment = config.augment; !augment.crop) {
@@ -73,15 +54,26 @@ Filter filter_of(const DataConfig& data) {
   return data.interpolation == "bicubic" ? Filter::kBicubic : Filter::kBilinear;
 }
 
-int64_t validation_side(const DataConfig& data) {
-  return static_cast<int64_t>(
-      std::floor(static_cast<double>(data.image_size.value()) / data.crop_pct.value()));
+Size input_size(const DataConfig& data) {
+  return {.width = static_cast<int>(data.image_width()),
+          .height = static_cast<int>(data.image_height())};
+}
+
+Size validation_frame(const DataConfig& data) {
+  const auto side = [&data](double length) {
+    return static_cast<int>(length / data.crop_pct.value());
+  };
+  return {.width = side(input_size(data).width), .height = side(input_size(data).height)};
+}
+
+void augment_colours(Image& image, const AugmentConfig& augment, Random& random) {
+  if (augment.color_jitter > 0) jitter_colours(image, augment.color_jitter, random);
+  if (augment.hue > 0) shift_hue(image, random.uniform(-augment.hue, augment.hue));
 }
 
 int least_decoded_side(const DataConfig& data) {
   // Half as large again leaves the last word on sharpness to the filter.
-  return data.reduced_decoding == true ? static_cast<int>(data.image_size.value() * 3 / 2)
-                                       : INT_MAX;
+  return data.reduced_decoding == true ? input_size(data).longer() * 3 / 2 : INT_MAX;
 }
 
 Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random& random) {
@@ -108,12 +100,17 @@ Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random&
 }
 
 ImageTransform::ImageTransform(const Config& config)
-    : size_(static_cast<int>(config.data.image_size.value())),
+    : size_(input_size(config.data)),
       least_decoded_side_(least_decoded_side(config.data)),
-      short_side_(validation_side(config.data)),
+      frame_(config.data.crop_pct ? std::optional(validation_frame(config.data)) : std::nullopt),
       filter_(filter_of(config.data)),
-      augment_(config.augment) {
-  for (size_t c = 0; c < Image::kChannels; ++c) {
+      augment_(config.augment),
+      mean_levels_(config.data.mean),
+      std_levels_(config.data.std) {
+  // The ratios of a crop are to the input's own.
+  for (double& ratio : augment_.ratio) ratio *= static_cast<double>(size_.width) / size_.height;
+  for (size_t c = 0; c < Image::kChannels && !config.data.has_levels() && !config.data.prepared;
+       ++c) {
     const double mean = 255 * config.data.mean[c];
     const double deviation = 255 * config.data.std[c];
     mean_.at(c) = static_cast<uint8_t>(nearest_int(mean));
@@ -130,6 +127,13 @@ ImageTransform::ImageTransform(const Config& config)
   }
 }
 
+int ImageTransform::size() const {
+  if (size_.width != size_.height) {
+    refuse("this task needs one number for data.image_size, and not ", size_);
+  }
+  return size_.width;
+}
+
 /// Zhong et al., "Random Erasing": from 2% to a third of the area, with sides at most 10 to 3.
 void ImageTransform::erase(Image& image, Random& random) const {
   constexpr int kTries = 10;
@@ -144,6 +148,14 @@ void ImageTransform::erase(Image& image, Random& random) const {
     for (int y = top; y < top + high; ++y) {
       ptrdiff_t next = left * Image::kChannels;
       for (int x = 0; x < wide; ++x) {
+        if (image.has_levels()) {
+          auto level =
+              image.levels.begin() + (ptrdiff_t{y} * image.width + left + x) * image.channels;
+          for (size_t c = 0; c < mean_levels_.size(); ++c) {
+            *level++ = static_cast<float>(mean_levels_[c] + std_levels_[c] * random.normal());
+          }
+          continue;
+        }
         uint64_t bits = random.bits();
         for (const auto& levels : noise_) {
           image.row(y)[next++] = levels[bits & 0xffU];
@@ -156,15 +168,21 @@ void ImageTransform::erase(Image& image, Random& random) const {
 }
 
 Image ImageTransform::for_validation(Image image) const {
-  if (image.width == size_ && image.height == size_ && short_side_ == size_) return image;
-  const auto axis = [&](int length) -> ResizeAxis {
-    const int64_t scaled = short_side_ * length / std::min(image.width, image.height);
+  if (image.size() == size_ && (image.is_prepared || frame_.value_or(size_) == size_)) return image;
+  if (image.is_prepared) {
+    refuse("an image of floats has ", image.size(), " pixels, but the model takes ", size_,
+           "; resize it in Python");
+  }
+  if (!frame_) return stretch(image, image.whole(), size_.width, size_.height, filter_);
+  const auto axis = [](int length, int64_t scaled, int kept) -> ResizeAxis {
     return {.source_length = length,
             .scaled_length = scaled,
-            .kept_start = std::llrint(static_cast<double>(scaled - size_) / 2),
-            .kept_length = size_};
+            .kept_start = std::llrint(static_cast<double>(scaled - kept) / 2),
+            .kept_length = kept};
   };
-  return resize(image, axis(image.width), axis(image.height), filter_);
+  const auto [width, height] = cover(image.size(), *frame_);
+  return resize(image, axis(image.width, width, size_.width),
+                axis(image.height, height, size_.height), filter_);
 }
 
 Image ImageTransform::random_resized_crop(const Dataset& dataset, int64_t index,
@@ -172,10 +190,11 @@ Image ImageTransform::random_resized_crop(const Dataset& dataset, int64_t index,
   const auto choose = [&](int width, int height) {
     return draw_crop(width, height, augment_, random);
   };
-  const auto [source, crop] =
+  const auto [source, part] =
       dataset.excerpt(index, {.choose = choose, .least_side = least_decoded_side_});
   const Filter filter = augment_.random_interpolation ? random_filter(random) : filter_;
-  return stretch(source, crop, size_, size_, filter, random.chance(augment_.flip.value()));
+  return stretch(source, part, size_.width, size_.height, filter,
+                 random.chance(augment_.flip.value()));
 }
 
 Image ImageTransform::central_crop(const Dataset& dataset, int64_t index, Random& random) const {
@@ -184,18 +203,23 @@ Image ImageTransform::central_crop(const Dataset& dataset, int64_t index, Random
     const int most = static_cast<int>(augment_.padding);
     const int right = random.below(2 * most + 1) - most;
     const int down = random.below(2 * most + 1) - most;
-    image = shifted(image, right, down);
+    image = shifted(image, right, down, mean_levels_);
   }
-  if (random.chance(augment_.flip.value())) mirror(image);
+  if (random.chance(augment_.flip.value())) flip_left_to_right(image);
   return image;
 }
 
 Image ImageTransform::for_training(const Dataset& dataset, int64_t index, Random random) const {
   Image image = augment_.crop == "random_resized" ? random_resized_crop(dataset, index, random)
                                                   : central_crop(dataset, index, random);
-  if (augment_.vflip > 0 && random.chance(augment_.vflip)) turn_upside_down(image);
+  if (augment_.vflip > 0 && random.chance(augment_.vflip)) flip_upside_down(image);
+  if (augment_.degrees > 0) {
+    View turned = View::of_part(image.whole());
+    turned.degrees = random.uniform(-augment_.degrees, augment_.degrees);
+    image = turned.of(image, mean_levels_);
+  }
   rand_augment(image, augment_, filter_, mean_, random);
-  if (augment_.color_jitter > 0) jitter_colours(image, augment_.color_jitter, random);
+  augment_colours(image, augment_, random);
   if (random.chance(augment_.erase)) erase(image, random);
   return image;
 }

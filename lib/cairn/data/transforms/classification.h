@@ -9,13 +9,19 @@ namespace cairn {
 
 /// Gives `data.image_size`, `data.crop_pct`, `data.cache_side`, `augment.crop` and `augment.flip`
 /// values where they are `auto`.
-void resolve_image_settings(Config& config, int64_t default_size);
+void resolve_image_settings(Config& config, Size default_size);
+
+/// Returns `data.image_size`, which must be resolved.
+Size input_size(const DataConfig& data);
 
 /// Returns the filter that `data.interpolation` names.
 Filter filter_of(const DataConfig& data);
 
-/// Returns the short side to which an image is resized before its centre is cropped.
-int64_t validation_side(const DataConfig& data);
+/// Returns the frame that an image is resized to cover, before its centre is cropped.
+Size validation_frame(const DataConfig& data);
+
+/// Changes the colours as `augment.color_jitter` and `augment.hue` say.
+void augment_colours(Image& image, const AugmentConfig& augment, Random& random);
 
 /// Returns the `least_side` for the `CropRequest` of a training crop.
 int least_decoded_side(const DataConfig& data);
@@ -24,18 +30,21 @@ int least_decoded_side(const DataConfig& data);
 /// `augment.ratio`.
 Rectangle draw_crop(int width, int height, const AugmentConfig& augment, Random& random);
 
-/// Makes a classifier's square input from an image, with the config's crop and augmentation. The
-/// result is still in 8 bits, and `ModelInput` normalises it. All methods are safe from any thread.
+/// Makes a classifier's input from an image, with the config's crop and augmentation. The
+/// result has the image's kind of values, and `ModelInput` normalises it. All methods are safe from
+/// any thread.
 class ImageTransform {
  public:
   /// The config must have been through `resolve_image_settings`. The transform keeps no reference
   /// to it.
   explicit ImageTransform(const Config& config);
 
-  /// Returns the side of the square, in pixels.
-  int size() const { return size_; }
+  /// Returns the side of a square input, in pixels. It refuses an oblong one.
+  int size() const;
+  Size shape() const { return size_; }
 
-  /// Resizes the short side to `size / crop_pct`, and crops the centre.
+  /// Resizes the image to cover `size / crop_pct`, and crops the centre. Without `data.crop_pct`
+  /// it stretches the whole image.
   Image for_validation(Image image) const;
 
   /// Returns a sample with its augmentation. The result depends on nothing but the arguments.
@@ -47,11 +56,13 @@ class ImageTransform {
   Image central_crop(const Dataset& dataset, int64_t index, Random& random) const;
   void erase(Image& image, Random& random) const;
 
-  int size_;
+  Size size_;
   int least_decoded_side_;
-  int64_t short_side_;
+  std::optional<Size> frame_;
   Filter filter_;
   AugmentConfig augment_;
+  std::vector<double> mean_levels_;
+  std::vector<double> std_levels_;
   Colour mean_{};
   /// For each channel, evenly spaced quantiles of what is a standard normal once normalised.
   std::array<std::array<uint8_t, 256>, Image::kChannels> noise_{};

@@ -5,6 +5,7 @@
 
 #include "cairn/data/transforms/classification.h"
 #include "cairn/image/colour.h"
+#include "cairn/image/geometry.h"
 
 namespace cairn {
 namespace {
@@ -42,35 +43,25 @@ void mirror_boxes(std::vector<Box>& boxes, float Box::* low, float Box::* high) 
 }
 
 void flip_upside_down(BoxedImage& sample) {
-  Image& image = sample.image;
-  for (int y = 0; y < image.height / 2; ++y) {
-    std::swap_ranges(image.row(y), image.row(y + 1), image.row(image.height - 1 - y));
-  }
+  flip_upside_down(sample.image);
   mirror_boxes(sample.boxes, &Box::top, &Box::bottom);
 }
 
 void flip_left_to_right(BoxedImage& sample) {
-  Image& image = sample.image;
-  for (int y = 0; y < image.height; ++y) {
-    uint8_t* right = image.row(y + 1) - Image::kChannels;
-    for (uint8_t* left = image.row(y); left < right;
-         left += Image::kChannels, right -= Image::kChannels) {
-      std::swap_ranges(left, left + Image::kChannels, right);
-    }
-  }
+  flip_left_to_right(sample.image);
   mirror_boxes(sample.boxes, &Box::left, &Box::right);
 }
 
 /// A letterboxed image is never cropped, so its shorter side need not be longer than the input's.
 int least_side_in_training(const DataConfig& data) {
   const bool is_whole = data.letterbox == true && data.reduced_decoding == true;
-  return is_whole ? static_cast<int>(data.image_size.value()) : least_decoded_side(data);
+  return is_whole ? input_size(data).longer() : least_decoded_side(data);
 }
 
 }  // namespace
 
 BoxTransform::BoxTransform(const Config& config)
-    : size_(static_cast<int>(config.data.image_size.value())),
+    : size_(input_size(config.data)),
       letterboxes_(config.data.letterbox.value_or(false)),
       least_decoded_side_(least_side_in_training(config.data)),
       mosaic_epochs_(config.augment.mosaic_off_epochs > 0
@@ -80,8 +71,7 @@ BoxTransform::BoxTransform(const Config& config)
       augment_(config.augment) {}
 
 BoxedImage BoxTransform::for_validation(const Image& image) const {
-  const Rectangle size = letterboxes_ ? fit_within(image.width, image.height, size_)
-                                      : Rectangle{.width = size_, .height = size_};
+  const Size size = letterboxes_ ? fit_within(image.size(), size_) : size_;
   return letterbox(
       {.image = stretch(image, image.whole(), size.width, size.height, filter_), .boxes = {}},
       size_);
@@ -95,9 +85,9 @@ BoxedImage BoxTransform::for_validation(const Dataset& dataset, int64_t index) c
 
 BoxedImage BoxTransform::fitted(const Dataset& dataset, int64_t index,
                                 int least_decoded_side) const {
-  Rectangle size;
+  Size size;
   const auto whole = [&](int width, int height) {
-    size = fit_within(width, height, size_);
+    size = fit_within({.width = width, .height = height}, size_);
     return Rectangle{.width = width, .height = height};
   };
   auto [image, part] = dataset.excerpt(index, {.choose = whole, .least_side = least_decoded_side});
@@ -136,7 +126,7 @@ BoxedImage BoxTransform::cropped(const Dataset& dataset, int64_t index, Random& 
   const Filter filter = augment_.random_interpolation ? random_filter(random) : filter_;
   const bool mirrored = random.chance(augment_.flip.value());
   if (mirrored) mirror_boxes(boxes, &Box::left, &Box::right);
-  return {.image = stretch(source, crop, size_, size_, filter, mirrored),
+  return {.image = stretch(source, crop, size_.width, size_.height, filter, mirrored),
           .boxes = std::move(boxes)};
 }
 
@@ -180,13 +170,15 @@ BoxedImage BoxTransform::for_training(const Dataset& dataset, int64_t index, Ran
 }
 
 std::optional<CachedShape> BoxTransform::cached_shape(const Config& config, Split split) {
-  const int64_t size = config.data.image_size.value();
+  const Size size = input_size(config.data);
   const bool trains = split == Split::kTraining;
   if (config.data.letterbox == true) {
-    return CachedShape{.long_side = size,
+    return CachedShape{.size = size,
+                       .fit = CachedShape::Fit::kWithin,
                        .least_side = trains ? least_side_in_training(config.data) : INT_MAX};
   }
-  return trains ? shape_for_crops(config.data) : CachedShape{.width = size, .height = size};
+  return trains ? shape_for_crops(config.data)
+                : CachedShape{.size = size, .fit = CachedShape::Fit::kStretch};
 }
 
 void resolve_box_settings(Config& config) {
@@ -200,7 +192,7 @@ void resolve_box_settings(Config& config) {
     return;
   }
   if (config.data.cache && !config.data.cache_side) {
-    config.data.cache_side = config.data.image_size.value() * 3 / 2;
+    config.data.cache_side = input_size(config.data).longer() * 3 / 2;
   }
   if (!augment.crop) augment.crop = "random_resized";
   if (augment.crop == "padded") {

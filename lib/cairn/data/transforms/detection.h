@@ -6,13 +6,13 @@
 
 namespace cairn {
 
-/// Makes a detector's square input from an image, and moves its boxes along.
+/// Makes a detector's input from an image, and moves its boxes along.
 class BoxTransform {
  public:
   /// The settings must be resolved.
   explicit BoxTransform(const Config& config);
 
-  int size() const { return size_; }
+  Size size() const { return size_; }
 
   /// Stretches or letterboxes the whole image.
   BoxedImage for_validation(const Image& image) const;
@@ -29,12 +29,12 @@ class BoxTransform {
  private:
   Rectangle choose_crop(int width, int height, std::vector<Box>& boxes, Random& random) const;
   BoxedImage cropped(const Dataset& dataset, int64_t index, Random& random) const;
-  /// Returns the image with a longer side of `size()`.
+  /// Returns the image at the size that just fits into the input.
   BoxedImage fitted(const Dataset& dataset, int64_t index, int least_decoded_side) const;
   BoxedImage mosaic(const Dataset& dataset, int64_t index, Random& random,
                     BadImages& bad_images) const;
 
-  int size_;
+  Size size_;
   bool letterboxes_;
   int least_decoded_side_;
   int64_t mosaic_epochs_;

@@ -6,7 +6,7 @@
 #include "cairn/image/box.h"
 #include "cairn/image/resize.h"
 
-// YOLOv5's ways of putting images on a square. The longer side of each image must be the square's.
+// YOLOv5's ways of putting images on a frame. Each image must just fit into it.
 namespace cairn {
 
 struct BoxedImage {
@@ -16,16 +16,16 @@ struct BoxedImage {
   Box source{.right = 1, .bottom = 1};
 };
 
-/// Puts the image in the middle of a grey square.
-BoxedImage letterbox(const BoxedImage& sample, int side);
+/// Puts the image in the middle of a grey frame.
+BoxedImage letterbox(const BoxedImage& sample, Size frame);
 
 /// Letterboxes the image, and then zooms, rotates and shifts it at random.
-BoxedImage warp_letterboxed(const BoxedImage& sample, int side, const AugmentConfig& augment,
+BoxedImage warp_letterboxed(const BoxedImage& sample, Size frame, const AugmentConfig& augment,
                             Random& random);
 
 /// Lays four images around a random point, and then zooms, rotates and shifts them at random.
 /// `load` is called with 0 to 3, but only for the images that may be seen.
-BoxedImage make_mosaic(const std::function<BoxedImage(int)>& load, int side,
+BoxedImage make_mosaic(const std::function<BoxedImage(int)>& load, Size frame,
                        const AugmentConfig& augment, Random& random);
 
 }  // namespace cairn

@@ -4,9 +4,9 @@
 
 namespace cairn {
 
-Normaliser::Normaliser(const DataConfig& data, at::Device device) {
+Normaliser::Normaliser(const DataConfig& data, int64_t width, at::Device device) {
   const auto along_row = [&](const at::Tensor& rgb) {
-    return rgb.repeat({data.image_size.value()}).to(device, at::kFloat);
+    return rgb.repeat({width}).to(device, at::kFloat);
   };
   mean_ = along_row(at::tensor(data.mean, at::kDouble).mul(255));
   gain_ = along_row(at::tensor(data.std, at::kDouble).mul(255).reciprocal());

@@ -10,7 +10,9 @@ namespace cairn {
 class Normaliser {
  public:
   /// `data.image_size` must be resolved.
-  Normaliser(const DataConfig& data, at::Device device);
+  Normaliser(const DataConfig& data, at::Device device)
+      : Normaliser(data, data.image_width(), device) {}
+  Normaliser(const DataConfig& data, int64_t width, at::Device device);
 
   /// From bytes of shape N x H x W x 3 to channels-last floats of shape N x 3 x H x W.
   at::Tensor operator()(const at::Tensor& images) const;

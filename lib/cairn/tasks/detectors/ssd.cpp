@@ -17,7 +17,8 @@ class SsdDetector final : public Detector {
   explicit SsdDetector(const DetectorSetup& setup)
       : scores_(setup.classes + 1),
         empty_negatives_(setup.config.train.empty_negatives.value_or(0)),
-        anchors_(static_cast<int>(setup.width)) {}
+        anchors_(
+            {.width = static_cast<int>(setup.width), .height = static_cast<int>(setup.height)}) {}
 
   std::vector<Task::TensorSpec> target_spec() const override {
     return {{.sizes = {anchors_.count()}, .type = at::kLong},

@@ -320,8 +320,9 @@ class YoloDetector final : public Detector {
 
 void resolve_yolo_settings(Config& config, const Dataset* train) {
   DataConfig& data = config.data;
-  if (data.image_size.value() % yolo::kStrides.back() != 0) {
-    config.refuse_key("data.image_size", "is ", data.image_size.value(),
+  for (const int64_t side : {data.image_width(), data.image_height()}) {
+    if (side % yolo::kStrides.back() == 0) continue;
+    config.refuse_key("data.image_size", data.more_image_size.empty() ? "is " : "has ", side,
                       ", but YOLOv5 needs a multiple of 32");
   }
   const auto fix = [&config](const char* key, std::vector<double>& values, double level) {

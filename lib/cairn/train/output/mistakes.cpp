@@ -36,8 +36,8 @@ MistakeGallery::MistakeGallery(const Task& task, const EvalOutputs& outputs) {
   for (const auto& entry : worst) {
     const auto& [sample, mistake] = entry.second;
     try {
-      Image image = thumbnail(outputs.data.image(sample), mistake.boxes.empty() ? 112 : 256);
-      for (const auto& [box, caption] : mistake.boxes) draw_box(image, box, caption);
+      Image image = thumbnail(picture_of(outputs.data.image(sample)), mistake.draw ? 256 : 112);
+      if (mistake.draw) image = mistake.draw(std::move(image));
       pictures_.push_back({.name = outputs.data.sample_name(sample),
                            .caption = mistake.caption,
                            .image = std::move(image)});
@@ -61,11 +61,13 @@ Json MistakeGallery::to_json() const {
 
 Image MistakeGallery::grid() const {
   const Image& first = pictures_.front().image;
-  const int side = std::min(std::max(first.width, first.height), 112);
+  const Size size = fit_within(first.size(), {.width = std::min(first.size().longer(), 224),
+                                              .height = std::min(first.size().longer(), 112)});
   std::vector<Image> squares;
   squares.reserve(pictures_.size());
   for (const Picture& one : pictures_) {
-    squares.push_back(stretch(one.image, one.image.whole(), side, side, Filter::kBilinear));
+    squares.push_back(
+        stretch(one.image, one.image.whole(), size.width, size.height, Filter::kBilinear));
   }
   return make_image_grid(squares, 6);
 }

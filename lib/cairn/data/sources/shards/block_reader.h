@@ -14,13 +14,14 @@ namespace cairn {
 
 /// The samples of a block of a shard.
 struct LoadedBlock {
-  std::string_view name(size_t sample) const { return part(2 * sample); }
-  std::string_view image(size_t sample) const { return part(2 * sample + 1); }
+  std::string_view name(size_t sample) const { return part(3 * sample); }
+  std::string_view image(size_t sample) const { return part(3 * sample + 1); }
+  std::string_view mask(size_t sample) const { return part(3 * sample + 2); }
   std::string_view part(size_t number) const {
     return std::string_view(bytes).substr(ends.at(number), ends.at(number + 1) - ends.at(number));
   }
 
-  std::string bytes;  ///< Each sample's name, and then its image.
+  std::string bytes;  ///< Each sample's name, its image and its mask.
   std::vector<size_t> ends{0};
 };
 

@@ -41,8 +41,11 @@ void use_shard(FileSystem& files, const Config& config, Labels labels, const Pat
           .image_column = config.data.image_column,
           .label_column = config.data.label_column,
           .group_column = config.data.group_column,
-          .has_labels = labels == Labels::kClass || labels == Labels::kClasses,
-          .has_label_lists = labels == Labels::kClasses});
+          .has_labels =
+              labels == Labels::kClass || labels == Labels::kClasses || labels == Labels::kNumbers,
+          .has_label_lists = labels == Labels::kClasses || labels == Labels::kNumbers,
+          .has_numbers = labels == Labels::kNumbers,
+          .has_masks = labels == Labels::kMask});
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {

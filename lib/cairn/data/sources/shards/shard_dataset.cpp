@@ -1,10 +1,13 @@
 #include <algorithm>
 
+#include <cmath>
 #include "cairn/core/hash.h"
+#include "cairn/data/sources/class_names.h"
 #include "cairn/data/sources/formats.h"
 #include "cairn/data/sources/shards/block_reader.h"
 #include "cairn/data/sources/shards/shard_access.h"
 #include "cairn/data/sources/shards/shard_listing.h"
+#include "cairn/data/sources/targets.h"
 
 namespace cairn {
 namespace {
@@ -26,6 +29,12 @@ class ShardDataset final : public Dataset {
       has_groups = has_groups || !list_.names[i].empty();
     }
     if (has_groups) fields.push_back({.name = kGroupField, .kind = Field::Kind::kText});
+    if (labels_ == Labels::kMask) {
+      fields.erase(fields.begin() + 1);
+      for (const char* name : {kMaskFileField, kMaskOriginField}) {
+        fields.push_back({.name = name, .kind = Field::Kind::kText});
+      }
+    }
     set_fields(std::move(fields));
   }
 
@@ -53,6 +62,8 @@ class ShardDataset final : public Dataset {
   FieldValue read(int64_t index, const Field& field) const override {
     if (field.kind == Field::Kind::kClass) return int64_t{entry(index).label};
     if (field.kind == Field::Kind::kClasses) return list_.sets[entry(index).label];
+    if (field.name == kMaskFileField) return std::string(find(index).mask);
+    if (field.name == kMaskOriginField) return "the mask of " + sample_origin(index);
     if (field.kind == Field::Kind::kText) return list_.names.at(2 * static_cast<size_t>(index) + 1);
     return decode(index, [this](std::string_view bytes) {
       return decode_image(bytes, config_.data.white_level);
@@ -78,6 +89,7 @@ class ShardDataset final : public Dataset {
       hasher.add_number(std::ssize(list_.sets[set]));
       for (const int64_t number : list_.sets[set]) hasher.add_number(number);
     }
+    if (labels_ == Labels::kMask) hasher.add(join(list_.classes, ""));
     return hasher.hex();
   }
 
@@ -110,6 +122,7 @@ class ShardDataset final : public Dataset {
     BlockReader::Shared block;  ///< It owns the bytes.
     std::string_view name;
     std::string_view image;
+    std::string_view mask;
   };
 
   BlockReader::Options choose_options() const {
@@ -138,7 +151,10 @@ class ShardDataset final : public Dataset {
     const int64_t block = block_of(index);
     const auto within = static_cast<size_t>(index - list_.blocks[static_cast<size_t>(block)].first);
     const BlockReader::Shared loaded = reader_.get(block);
-    return {.block = loaded, .name = loaded->name(within), .image = loaded->image(within)};
+    return {.block = loaded,
+            .name = loaded->name(within),
+            .image = loaded->image(within),
+            .mask = loaded->mask(within)};
   }
 
   template <class Decode>
@@ -164,8 +180,11 @@ class ShardDataset final : public Dataset {
     };
     const auto keep = [&](const ShardSample& sample) {
       require(index < end && entry(index).hash == hash_number(sample.image), sample.name);
+      require(
+          labels_ != Labels::kMask || list_.classes[entry(index).label] == hash_hex(sample.mask),
+          sample.name);
       ++index;
-      for (const std::string_view part : {sample.name, sample.image}) {
+      for (const std::string_view part : {sample.name, sample.image, sample.mask}) {
         loaded.ends.push_back(loaded.bytes.append(part).size());
       }
     };
@@ -187,6 +206,34 @@ class ShardDataset final : public Dataset {
   mutable BlockReader reader_;
 };
 
+/// The labels are texts of numbers. A classes.txt beside the shards may name those.
+std::unique_ptr<Dataset> with_labels_as_targets(std::unique_ptr<Dataset> data,
+                                                const DatasetSource& source) {
+  std::vector<std::vector<float>> rows;
+  size_t count = 1;
+  for (const std::string& label : data->classes()) {
+    count = std::max(count, rows.emplace_back(parse_targets(label, source.path)).size());
+  }
+  std::vector<float> values;
+  for (int64_t index = 0; index < data->size(); ++index) {
+    std::vector<float> row = rows[static_cast<size_t>(data->label(index))];
+    if (row.size() <= 1 && (row.empty() || std::isnan(row.front()))) row.assign(count, NAN);
+    if (row.size() != count) {
+      refuse(data->sample_origin(index), " has ", counted(std::ssize(row), "target"),
+             ", but another sample has ", count);
+    }
+    values.insert(values.end(), row.begin(), row.end());
+  }
+  const Path beside = source.class_names.value_or(
+      (source.files.is_folder(source.path) ? source.path : source.path.parent_path()) /
+      "classes.txt");
+  const auto& column = source.config.data.label_column;
+  ClassList names = source.files.is_file(beside) ? read_class_file(source, beside).names
+                                                 : ClassList(column ? 1 : 0, column.value_or(""));
+  return with_targets(std::move(data), name_targets(source, count, std::move(names)),
+                      std::move(values));
+}
+
 }  // namespace
 
 DatasetFormat shards_format() {
@@ -197,10 +244,12 @@ DatasetFormat shards_format() {
                 };
                 return is_shards(source.path) && std::ranges::all_of(source.more_paths, is_shards);
               },
-          .open =
-              [](const DatasetSource& source, const std::string& listing) {
-                return std::make_unique<ShardDataset>(source, listing);
-              },
+          .open = [](const DatasetSource& source,
+                     const std::string& listing) -> std::unique_ptr<Dataset> {
+            auto data = std::make_unique<ShardDataset>(source, listing);
+            if (!source.wants_numbers()) return data;
+            return with_labels_as_targets(std::move(data), source);
+          },
           .list =
               [](const DatasetSource& source) {
                 if (source.labels == Labels::kBoxes) {

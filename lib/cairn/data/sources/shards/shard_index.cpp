@@ -28,9 +28,12 @@ ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file, bool wit
   IndexedBlock block;
   uint64_t memory = 0;
   const auto visit = [&](const ShardSample& sample) {
-    if (!numbers.contains(sample.label)) {
-      const std::string& label = index.labels.emplace_back(sample.label);
-      if (file.has_labels && ((label.empty() && !file.has_label_lists) || label == "-1")) {
+    // A mask's hash stands for it.
+    const std::string label = file.has_masks ? hash_hex(sample.mask) : std::string(sample.label);
+    if (!numbers.contains(label)) {
+      index.labels.push_back(label);
+      if (file.has_labels && !file.has_numbers &&
+          ((label.empty() && !file.has_label_lists) || label == "-1")) {
         fail(sample.name,
              " has no label, as is usual in a test set; name the shards of another split");
       }
@@ -40,13 +43,14 @@ ShardIndex scan_shard(const ShardReader& reader, const ShardFile& file, bool wit
       }
       numbers.emplace(label, numbers.size());
     }
-    index.samples.push_back({.label = numbers.find(sample.label)->second,
+    index.samples.push_back({.label = numbers.find(label)->second,
                              .bytes = static_cast<uint32_t>(sample.image.size()),
                              .hash = hash_number(sample.image)});
     if (with_names) {
       index.names.insert(index.names.end(), {std::string(sample.name), std::string(sample.group)});
     }
-    const int64_t bytes = std::ssize(sample.image) + std::ssize(sample.name) + kBytesBesideSample;
+    const int64_t bytes = std::ssize(sample.image) + std::ssize(sample.mask) +
+                          std::ssize(sample.name) + kBytesBesideSample;
     ++block.samples;
     block.memory += bytes;
     memory += static_cast<uint64_t>(bytes);
@@ -93,6 +97,7 @@ class IndexSet {
     const std::string settings = cat(
         kIndexVersion, '\n', data.image_column.value_or(""), '\n', data.label_column.value_or(""),
         '\n', source.wants_classes(), source.wants_label_lists() ? " lists" : "",
+        source.wants_numbers() ? " numbers" : "", source.labels == Labels::kMask ? " masks" : "",
         indexes_names(data) ? "\nnames " + data.group_column.value_or("") : "");
     for (const auto& [path, info] : shards) {
       stamps_.push_back(cat(settings, '\n', path, '\n', info.bytes, ' ', info.modified, ' ',
