@@ -70,6 +70,7 @@ def test_an_empty_a_full_and_no_cache_give_the_same_run(photos):
     assert scores | {"epoch": 2} == unbroken.events("eval")[-1]
 
 
+@pytest.mark.long(but=["autoencoder", "classification"])
 @pytest.mark.parametrize("task", ["classification", "autoencoder", "detection"])
 def test_only_random_crops_have_other_pixels_than_without_a_cache(photos, task):
     words = [*DATA, "train.global_batch=12", "augment.crop=padded"]

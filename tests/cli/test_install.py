@@ -73,6 +73,7 @@ def build(project, source, target, obtain=from_prefix):
     return folder / target
 
 
+@pytest.mark.long
 def build_example(project, name, target, obtain=from_prefix):
     """Returns the options that run the example's program."""
     source = shutil.copytree(ROOT / "examples" / name, project.path / "example")
@@ -119,6 +120,7 @@ def test_a_model_of_ones_own_gets_every_subcommand_ranks_and_an_exact_resume(pro
     shutil.rmtree(project.path / "build")
 
 
+@pytest.mark.long
 def test_a_task_and_a_key_of_ones_own_train_resume_and_predict(project):
     options = build_example(project, "own_task", "dots")
     shutil.copy(project.path / "example/dots.yaml", project.path / "run.yaml")

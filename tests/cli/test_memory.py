@@ -117,9 +117,9 @@ def test_running_out_in_a_step_repeats_it_as_if_the_smaller_size_had_been_set(
     )
 
 
+@pytest.mark.long
 # Without Cairn's kernels, oneDNN runs backward too, as it does by default with AVX-512.
 @pytest.mark.parametrize("own_kernels", [True, False])
-@pytest.mark.long(but=["False"])
 @pytest.mark.usefixtures("default_malloc")
 def test_memory_that_the_system_takes_away_mid_run_is_survived(project, own_kernels):
     settings = [

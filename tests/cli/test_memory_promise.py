@@ -23,6 +23,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.long(but=["None-1-settings0", "None-2-settings1", "autoencoder-3-settings3"])
 @pytest.mark.parametrize(
     ("task", "ranks", "settings"),
     [
@@ -33,9 +34,6 @@ MODELS = [
         ("detection", 3, ["model.width=auto", "model.drop_path=0.2", "augment.color_jitter=0.3"]),
         ("yolo", 2, ["model.width=auto", "train.precision=bf16"]),
     ],
-)
-@pytest.mark.long(
-    but=["None-1-settings0", "None-2-settings1", "autoencoder-3-settings3", "yolo-2-settings5"]
 )
 def test_a_run_resumes_within_one_percent_of_its_fresh_peak(project, task, ranks, settings):
     if task:
@@ -138,6 +136,7 @@ def test_the_plan_is_within_five_percent(project, model, precision, size):
     assert plan["rehearsed"] == (GPUS > 0)
 
 
+@pytest.mark.long(but=["yolo-data.image_size=96-fp32"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize(
     ("task", "shape"),
@@ -148,13 +147,6 @@ def test_the_plan_is_within_five_percent(project, model, precision, size):
         ("detection", "data.image_size=100"),
         ("yolo", "data.image_size=96"),
     ],
-)
-@pytest.mark.long(
-    but=[
-        "autoencoder-data.frame_size=[131, 97]-fp32",
-        "detection-data.image_size=100-bf16",
-        "yolo-data.image_size=96-fp32",
-    ]
 )
 def test_the_plan_is_within_five_percent_for_the_other_tasks(project, task, shape, precision):
     batch = ["train.global_batch=34", "train.micro_batch=34"]

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tasks import make_scenes
+from tasks import make_scenes, make_tiles
 
 from harness import CAIRN, ROOT, assert_same_run, fashion, write_folder
 
@@ -196,7 +196,9 @@ def test_a_run_that_diverges_fails_and_logs_null(project):
         (["model.name=resnet18"], "run.yaml:4: model.width does not apply"),
         (["optimizer.name=adamww"], 'did you mean "adamw"?'),
         (["schedule.name=cos"], 'did you mean "cosine"?'),
-        (["task=segmentation"], "choose from classification"),
+        (["task=tracking"], "choose from classification"),
+        (["data.mean=[0.5]"], "needs one for each of the 3 channels"),
+        (["data.mean=[124, 116, 104]"], "must have numbers from 0 to 1"),
         (["train.global_batch=101"], "only 100 samples"),
         (["data.train=train-images-idx3-ubyte.gz"], 'did you mean "train-images-idx3-ubyte"?'),
         (["data.train=run.yaml"], "this is not a YOLO data.yaml"),
@@ -241,6 +243,8 @@ def test_each_shipped_config_makes_a_step(project, path):
         small.append("data.image_size=32")
     if "vit" in path.name:  # Its weights are on the Hub.
         small.append("model.weights=null")
+    if "task: segmentation" in path.read_text():
+        small.append(f"data.train={make_tiles(project.path / 'tiles')}/images/train")
     if "task: detection" in path.read_text():
         small.append(f"data.train={make_scenes(project.path / 'scenes')}/images/train")
     project.cairn(

@@ -68,7 +68,7 @@ TEST_CASE("a wrong value is refused with its line and what would do") {
   require_yaml_refusal("ema: {decay: 1}", {"below 1"});
   require_yaml_refusal("ema: {warmup: maybe}", {"true or false"});
   require_yaml_refusal("train: {precision: bfp16}", {"did you mean"});
-  require_yaml_refusal("data: {mean: [0.5]}", {"list of 3"});
+  require_yaml_refusal("augment: {hsv: [0.5]}", {"list of 3"});
   require_yaml_refusal("output: caf\xe9", {"UTF-8"});
   require_yaml_refusal("model: {name: x}\ndata: {train: y}\naugment: {scale: [1, 0.5]}",
                        {"run.yaml:3", "smaller"});

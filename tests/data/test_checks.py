@@ -98,7 +98,7 @@ REFUSALS = {
     ),
     "12-bit PNG": (
         {f"d/{name}/0.png": twelve_bits("PNG", seed) for seed, name in enumerate("ab")},
-        ["d"],
+        ["d", "data.float_levels=false"],
         "level 16 of 255: d/a/0.png.*data.white_level",
     ),
     "12-bit TIFF among others": (

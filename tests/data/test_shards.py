@@ -78,6 +78,7 @@ def test_shards_that_fit_in_memory_train_as_loose_files_do(project):
     assert hub.manifest()["classes"] == NAMES
 
 
+@pytest.mark.long(but=["data.workers=3", "data.cache=cache"])
 @pytest.mark.parametrize("more", ["data.workers=3", "data.val_split=0.2", "data.cache=cache"])
 def test_the_order_is_the_same_on_any_ranks_and_across_a_resume(project, more):
     put(project, {"set.parquet": parquet_of(samples())})

@@ -357,7 +357,7 @@ def test_deep_images_are_scaled_by_the_white_level(project):
     found = pixels_read(project, "data.white_level=4095")
     np.testing.assert_array_equal(found, [*[wanted[..., [0, 0, 0]]] * 3, wanted])
     put(project, ["d/b/0.png"])
-    (problem,) = check(project, "d", code=2).report["train"]["bad"]
+    (problem,) = check(project, "d", "data.float_levels=false", code=2).report["train"]["bad"]
     assert "2.tif: it has the value" in problem
 
 

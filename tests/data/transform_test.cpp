@@ -38,7 +38,7 @@ TEST_CASE("a random crop lies inside any image") {
 TEST_CASE("a padded crop with a flip moves a pixel to each allowed place, and no other") {
   Config config;
   config.augment.padding = 1;
-  resolve_image_settings(config, 8);
+  resolve_image_settings(config, {.width = 8, .height = 8});
   const ImageTransform transform(config);
   Image image(8, 8);
   image.row(4)[size_t{1} * Image::kChannels] = 255;  // Red at x = 1, y = 4.

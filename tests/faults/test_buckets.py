@@ -87,8 +87,8 @@ def test_a_rollback_in_a_bucket_can_be_undone(project, bucket):
     assert_same_run(bucket.copy(), project.train("unbroken", *words))
 
 
+@pytest.mark.long(but=["down"])
 @pytest.mark.parametrize("fault", ["down", "throttle", "deny", "cut"])
-@pytest.mark.long(but=["down", "deny"])
 def test_an_outage_costs_a_warning_and_no_step(project, bucket, fault):
     words = [*LONG, "dist.timeout_s=5"]
     launcher = bucket.start(*words, ranks=2)
@@ -145,6 +145,7 @@ def test_a_large_checkpoint_goes_in_parts_of_which_one_is_cut(project, bucket):
     assert_same_run(bucket.copy(), project.train("unbroken", *words, "--stop-at-step", 2))
 
 
+@pytest.mark.long
 def test_wrong_settings_are_refused_before_the_first_step(project, bucket):
     def refusal(output, *words, **env):
         run = project.train(output, *words, env=env, code=2)

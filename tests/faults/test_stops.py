@@ -61,6 +61,7 @@ def test_a_stop_ends_well_if_the_frozen_rank_0_has_saved_the_last_step(project):
     assert "saved all the same" in project.finish(launcher, code=75).stderr
 
 
+@pytest.mark.long(but=["False-0", "True-1"])
 @pytest.mark.parametrize("silent", [0, 1])
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_silent_node_is_noticed_long_before_the_timeout(project, silent, stops):

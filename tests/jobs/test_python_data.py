@@ -341,6 +341,7 @@ metrics = {"mean": mean}
 }
 
 
+@pytest.mark.long(but=["objects, as in a notebook"])
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_without_a_main_guard_trains_its_own_datasets(project, name):
     script = f"""{PRELUDE}

@@ -92,7 +92,7 @@ NamedTensors probe_model(Config config, const Path& input, bool detects) {
 }
 
 NamedTensors probe_batches(Config config, int64_t epochs) {
-  resolve_image_settings(config, 32);
+  resolve_image_settings(config, {.width = 32, .height = 32});
   resolve_sticky_keys(config);
   const auto data = open_dataset(
       {.files = local_file_system(), .config = config, .path = config.data.train, .classes = {}});

@@ -161,6 +161,7 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
         assert (ours[:97, None] - theirs).abs().amax(2).amin(1).max() < 0.02
 
 
+@pytest.mark.long
 def coco_scores(path, answers):
     found = [
         {

@@ -21,6 +21,7 @@ EXAMPLE = torch.zeros(2, 3, 16, 16)
 # Every image in one batch, as it is, so that PyTorch can make the same steps.
 AS_IT_IS = [
     *RAW,
+    "data.crop_pct=1",
     "augment.crop=none",
     "augment.flip=0",
     "augment.padding=4",
@@ -159,7 +160,9 @@ def test_it_resumes_exactly_on_other_ranks_and_loads_strictly(project, awkward, 
 
 def test_a_frozen_backbone_runs_as_in_validation_and_does_not_change(project):
     images = write_one_image(project, 12)
+    torch.manual_seed(0)
     model = create_model("test_efficientnet", 2, drop_path_rate=0.9)
+    model.classifier.weight.data *= 100  # Its features are tiny, and the loss is to depend on them.
     before = copy.deepcopy(model.state_dict())
     cairn.save_model(model, project.path / "model.pt2", images)
     words = [*EXPORTED, *AS_IT_IS, "train.global_batch=12", "train.freeze_epochs=3"]
@@ -203,8 +206,9 @@ def test_a_run_outlives_its_file_and_so_does_an_export(project, awkward):
 
 
 def test_weights_load_from_a_file_that_has_a_tied_tensor_once(project, awkward):
-    other = Awkward()
-    other.still = awkward.still
+    torch.manual_seed(0)
+    other = Awkward()  # It has the file's frozen weights.
+    other.first.weight.data += 1
     save_model(other, project.path / "w.safetensors")
     assert "first.weight" not in load_file(project.path / "w.safetensors")
     words = ["model.weights=w.safetensors", "optimizer.lr=0", "schedule.warmup_epochs=0"]

@@ -58,6 +58,7 @@ def test_graphs_mix_without_the_kernels_too(project):
     assert_same_run(project.train("run", *words), unbroken)
 
 
+@pytest.mark.long
 def test_the_kernels_are_off_unless_asked_for_and_a_change_is_reported(project):
     run = project.train("run", "--stop-at-step", 1)
     assert run.manifest()["config"]["train"]["gpu_kernels"] is False

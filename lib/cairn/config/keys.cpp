@@ -234,6 +234,10 @@ std::vector<Key> bind_keys(Config& config) {
   key("data.float_levels", c.data.float_levels, "auto",
       "Whether images are read and augmented as floats, which loses nothing, or else as 8-bit RGB. `auto` means true "
       "for more than 8 bits, or for other than three channels.").only_for(kLevels).describes_model().sticky();
+  key("data.white_level", c.data.white_level, "auto",
+      "The value that stands for white in an HDF5 file, or in a PNG, TIFF or NumPy file of more than 8 bits. "
+      "`auto` means 1 for floats, 65535 for unsigned 16-bit integers, and otherwise 255.").within(kPositive)
+      .describes_model();
   key("data.crop_pct", c.data.crop_pct, "auto",
       "The fraction of the short side that the centre crop keeps. `auto` means 1 for an "
       "`image_size` of up to 64, and 0.875 for a larger one.").within(0.25, 1)

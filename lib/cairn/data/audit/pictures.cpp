@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <cmath>
 #include "cairn/core/hash.h"
 #include "cairn/core/host.h"
 #include "cairn/data/audit/audit.h"
@@ -20,14 +21,10 @@ void PictureAudit::see(int64_t sample, const Image& image) {
   const std::string_view bytes = image.bytes();
   if (bytes.empty()) return;
   const bool is_blank = bytes.starts_with(bytes.substr(static_cast<size_t>(image.pixel_bytes())));
-  // Levels that are normalised by their own statistics cannot be too dark.
-  int brightest = UINT8_MAX;
-  if (!image.has_levels()) {
-    brightest = std::ranges::max(image.pixels);
-  } else if (!data_.config.is_set("data.std") && data_.config.data.normalise != "measured") {
-    brightest =
-        static_cast<int>(UINT8_MAX * std::clamp(std::ranges::max(image.levels), 0.0F, 1.0F));
-  }
+  const int brightest =
+      image.has_levels() ? static_cast<int>(std::lround(
+                               UINT8_MAX * std::clamp(std::ranges::max(image.levels), 0.0F, 1.0F)))
+                         : std::ranges::max(image.pixels);
   const uint64_t hash = hash_of_pixels(image);
   const std::scoped_lock lock(mutex_);
   hashes_.push_back({.hash = hash, .sample = sample});
@@ -53,12 +50,17 @@ std::vector<HashedSample> PictureAudit::finish() {
       data_.is_under_way,
       "these images have a further channel, such as infrared, that this run would drop",
       "save them as grey or RGB, or give all images that channel and set data.channels");
-  if (!deep_.empty() && brightest_deep_ <= kTopOf14Bits) {
+  // Floats that are normalised to suit them are too dark only beside images of eight bits.
+  const Config& config = data_.config;
+  const bool has_own_scale = config.data.has_levels() && deep_.size() == hashes_.size() &&
+                             (config.data.normalise == "measured" ||
+                              (config.is_set("data.std") && !config.is_from_model("data.std")));
+  if (!has_own_scale && !deep_.empty() && brightest_deep_ <= kTopOf14Bits) {
     among(deep_).doubt(
         data_.is_under_way || data_.config.data.white_level,
         cat("these images of more than 8 bits reach only level ", brightest_deep_, " of 255"),
         "set data.white_level to the value that stands for white, which is 4095 for 12 bits");
-  } else if (!hashes_.empty() && brightest_ <= kNearlyBlack) {
+  } else if (!has_own_scale && !hashes_.empty() && brightest_ <= kNearlyBlack) {
     log::warn(data_.at(std::ranges::min(hashes_, {}, &HashedSample::sample).sample),
               " and the other images reach only level ", brightest_,
               " of 255; if they are masks or counts, scale them up");

@@ -34,27 +34,6 @@ class JoinedDataset final : public MappedDataset {
     join_fields(source, all);
   }
 
-  void join_fields(const DatasetSource& source, const ClassList& all) {
-    std::vector<Field> joined;
-    for (Field field : parts_.front()->fields()) {
-      if (field.kind == Field::Kind::kClass && source.labels == Labels::kNone) continue;
-      if (field.kind == Field::Kind::kClass && source.wants_label_lists()) {
-        field = Field::labels({});
-      }
-
-      if (field.has_classes()) field.classes = all;
-      field.class_ids.clear();
-      bool is_shared = true;
-      for (const auto& part : parts_) {
-        const Field* other = part->find_field(field.name);
-        is_shared = is_shared && (other != nullptr || field.kind == Field::Kind::kClasses);
-        if (other != nullptr && other->side != field.side) field.side.reset();
-      }
-      if (is_shared) joined.push_back(std::move(field));
-    }
-    set_fields(std::move(joined));
-  }
-
   int64_t size() const override { return starts_.back(); }
 
   FieldValue read(int64_t index, const Field& field) const override {
@@ -93,6 +72,27 @@ class JoinedDataset final : public MappedDataset {
   }
 
  private:
+  void join_fields(const DatasetSource& source, const ClassList& all) {
+    std::vector<Field> joined;
+    for (Field field : parts_.front()->fields()) {
+      if (field.kind == Field::Kind::kClass && source.labels == Labels::kNone) continue;
+      if (field.kind == Field::Kind::kClass && source.wants_label_lists()) {
+        field = Field::labels({});
+      }
+
+      if (field.has_classes()) field.classes = all;
+      field.class_ids.clear();
+      bool is_shared = true;
+      for (const auto& part : parts_) {
+        const Field* other = part->find_field(field.name);
+        is_shared = is_shared && (other != nullptr || field.kind == Field::Kind::kClasses);
+        if (other != nullptr && other->side != field.side) field.side.reset();
+      }
+      if (is_shared) joined.push_back(std::move(field));
+    }
+    set_fields(std::move(joined));
+  }
+
   /// They are in the order in which they come, but are sorted where each part's single classes are.
   ClassList joined_classes() const {
     ClassList all;
