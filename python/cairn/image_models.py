@@ -24,12 +24,15 @@ RANKS = {
 }
 
 
-def likely_task(module: nn.Module, images: Tensor, shapes: list[tuple[int, ...]]) -> Task:
+def likely_task(
+    module: nn.Module, images: Tensor, output: Any, shapes: list[tuple[int, ...]]
+) -> Task:
     if not shapes or len(shapes[0]) != 4:
         return "classification"
-    # These are the heads of segmentation_models_pytorch, of torchvision and of transformers.
-    heads = ("segmentation_head", "aux_classifier", "decode_head")
-    segments = images.shape[1] not in (1, 3) or any(hasattr(module, head) for head in heads)
+    # segmentation_models_pytorch and transformers have these heads, and torchvision this key.
+    has_head = hasattr(module, "segmentation_head") or hasattr(module, "decode_head")
+    has_key = isinstance(output, dict) and "out" in output
+    segments = has_head or has_key or images.shape[1] not in (1, 3)
     return "autoencoder" if shapes[0] == images.shape and not segments else "segmentation"
 
 
@@ -38,10 +41,11 @@ class Outputs:
 
     def __init__(self, module: nn.Module, images: Tensor, task: Task | None) -> None:
         self.module, self.forward = module, module.forward
-        self.leaves, self.structure = pytree.tree_flatten(run_aside(module, images))
+        output = run_aside(module, images)
+        self.leaves, self.structure = pytree.tree_flatten(output)
         self.places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Tensor)]
         shapes = [tuple(self.leaves[place].shape) for place in self.places]
-        self.task = task = task or likely_task(module, images, shapes)
+        self.task = task = task or likely_task(module, images, output, shapes)
         if task == "autoencoder" and images.shape in shapes:
             self.places.insert(0, self.places.pop(shapes.index(images.shape)))
         elif not shapes or shapes[0][:1] != images.shape[:1] or len(shapes[0]) not in RANKS[task]:

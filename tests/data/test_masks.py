@@ -134,6 +134,11 @@ FAULTS = {
         lambda mask, _: mask | 4,
         "103.png has the value 4, but the classes are 0 to 2",
     ),
+    "255 in val": (
+        "val/*",
+        lambda mask, _: (mask == 1) * np.uint8(255),
+        "only the first class and 255",
+    ),
     "jpeg": (
         "*/*",
         lambda mask, path: Image.fromarray(mask).save(path.with_suffix(".jpg")),

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 import pytest
+from tasks import set_task
 
 from harness import ENDLESS, fashion, skip_for_want_of, write_folder
 
@@ -78,3 +79,11 @@ def test_the_sweep_rises_until_the_loss_explodes_and_suggests_a_rate_that_learns
     words = [f"optimizer.lr={sweep['suggestion']}", "train={epochs: 20, clip_grad: null}"]
     losses = project.train("run", *words).column("loss")
     assert sum(losses[-8:]) < 0.97 * sum(losses[:8])
+
+
+def test_a_report_plots_a_regressions_predictions_against_the_truth(project):
+    set_task(project, "regression").train("run", "train.epochs=1")
+    project.cairn("report", "run", "-o", "report.html")
+    page = drawn(project.path / "report.html")
+    assert {"area", "level", "truth", "predicted", "val/r2"} <= set(texts(page, "text"))
+    assert page.count(' src="data:image/png') == 7

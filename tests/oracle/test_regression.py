@@ -116,6 +116,8 @@ def test_other_tables_shards_and_python_give_the_same_targets(project):
     european = (
         plain.replace(",", ";").replace(";0.", ";0,").replace(";;", ";NA;").replace("\n", "\r\n")
     )
+    table.write_text(european.replace(";5", ";5.", 1))
+    assert "may group thousands" in project.train("european", code=2).stderr
     table.write_text(european, "utf-8-sig")
     assert project.train("european", *SHORT).column("loss") == expected.column("loss")
 

@@ -127,6 +127,22 @@ def test_the_unet_is_its_twin_in_a_step_in_its_plan_and_in_onnx(project):
     truth = torch.tensor(np.stack(masks)).long()
     loss = functional.cross_entropy(twin(torch.stack(images)), truth, ignore_index=255)
     assert run.column("loss")[0] == pytest.approx(loss.item(), rel=1e-5)
+    steps = [
+        project.train(
+            f"{own}",
+            *words,
+            "data.image_size=[48, 32]",
+            "optimizer.name=sgd",
+            "optimizer.lr=1",
+            f"train.own_kernels={own}",
+            f"memory.activation_checkpointing={own}",
+            "--stop-at-step",
+            1,
+        )
+        for own in ("true", "false")
+    ]
+    fused, plain = (load_file(one.checkpoint() / "model.safetensors") for one in steps)
+    torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-3)
     assert project.plan(*words)["peak_bytes"] == pytest.approx(run.peak(), rel=0.05)
 
     project.cairn("export", "run", "-o", "unet.onnx")

@@ -103,7 +103,7 @@ std::unique_ptr<Dataset> interpret(ProcessGroup& group, const DatasetSource& sou
   data = with_levels(std::move(data), config.data);
   if (!has_mask_files) return data;
   group.all_or_none([&] { data = with_masks(std::move(data), config, classes); });
-  if (is_new) {
+  if (is_new || !source.run_folder) {  // `eval` may have been given other masks.
     wait_for_leader(group, [&] {
       check_masks(source, *data);
       return "";

@@ -57,6 +57,7 @@ void check_masks(const DatasetSource& source, const Dataset& data) {
   std::mutex mutex;
   std::map<int64_t, std::string> problems;
   std::vector<bool> occurs(data.classes().size());
+  bool has_ignored = false;
   for_each_watched(data.size(), usable_cores(), [&](int64_t index) {
     try {
       const Mask mask = data.mask(index);
@@ -64,6 +65,7 @@ void check_masks(const DatasetSource& source, const Dataset& data) {
       std::vector<uint8_t> own(occurs.size() + 1);
       for (const int16_t label : mask.classes) own[static_cast<size_t>(label - Mask::kIgnored)] = 1;
       const std::scoped_lock lock(mutex);
+      has_ignored = has_ignored || own.front() != 0;
       for (size_t label = 0; label < occurs.size(); ++label) {
         occurs[label] = occurs[label] || own[label + 1] != 0;
       }
@@ -84,6 +86,12 @@ void check_masks(const DatasetSource& source, const Dataset& data) {
   Findings absent;
   for (size_t label = 0; label < occurs.size(); ++label) {
     if (!occurs[label]) absent.add(in_quotes(data.classes()[label]));
+  }
+  if (has_ignored && !source.config.data.ignore_values &&
+      std::find(occurs.begin() + 1, occurs.end(), true) == occurs.end()) {
+    refuse(
+        source.path, " has masks with only the first class and 255, which is ignored in this run; ",
+        "save them as the training masks are saved, or confirm it with data.ignore_values: [255]");
   }
   absent.warn(cat(source.path, " has no pixel of these classes"),
               "add images, or check data.mask_values");

@@ -293,12 +293,20 @@ std::vector<std::string> TableColumns::target_names() const {
   return {above_[*label_]};
 }
 
-std::vector<float> TableColumns::targets_in(const CsvRow& row, int64_t line) const {
+std::vector<float> TableColumns::targets_in(const CsvRow& row, int64_t line) {
   std::vector<float> values;
   for (const size_t column : target_columns()) {
     std::string text = cell(row, column);
     // Spreadsheets put semicolons between the columns where they write decimals with a comma.
-    if (delimiter_ == ';') std::ranges::replace(text, ',', '.');
+    if (const size_t mark = text.find_first_of(".,");
+        delimiter_ == ';' && mark != std::string::npos) {
+      if (std::exchange(decimal_mark_, text[mark]).value_or(text[mark]) != text[mark]) {
+        refuse(source_.path, ":", line, ": ", in_quotes(text.substr(0, 100)),
+               " and an earlier target have a point and a comma, ",
+               "so one of those may group thousands; write all numbers alike, and without groups");
+      }
+      text[mark] = '.';
+    }
     const std::optional<float> value = parse_target(text);
     if (!value) {
       refuse(source_.path, ":", line, ": the column ",

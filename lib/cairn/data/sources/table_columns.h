@@ -31,7 +31,7 @@ class TableColumns {
   std::vector<std::string> flag_names() const;
   /// For a regression: the names of the columns of targets, if they have any, and a row's values.
   std::vector<std::string> target_names() const;
-  std::vector<float> targets_in(const CsvRow& row, int64_t line) const;
+  std::vector<float> targets_in(const CsvRow& row, int64_t line);
   /// The number of columns in the header, or in the first row.
   size_t width() const { return width_; }
 
@@ -72,6 +72,7 @@ class TableColumns {
   int rows_above_ = 0;
   bool has_header_ = false;
   size_t width_ = 0;
+  std::optional<char> decimal_mark_;  ///< That of the targets so far.
 };
 
 /// pandas writes a flag as 1, 1.0 or True, depending on the type of its column.
