@@ -17,11 +17,12 @@ triple=x86_64-conda-linux-gnu
 flags="--target=$triple --gcc-toolchain=$deps/cpu --sysroot=$deps/cpu/$triple/sysroot -O1 -g1"
 flags+=" -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
 flags+=" -fclang-abi-compat=17" # Later versions name some templates otherwise than GCC did in LibTorch.
-# The folders that read no user's files need no sanitizers, and come from the CPU build.
+# The folders that parse no bytes of these files need no sanitizers, and come from the CPU build.
+reused=$(printf 'cairn_%s;' device dist hub interpreter kernels launch models storage tasks weights)
 "$root/scripts/build.sh" cpu --tests --configure-only --into "$build" -DCMAKE_BUILD_TYPE=None \
   "-DCMAKE_CXX_COMPILER=$tools/clang++-22" "-DCMAKE_CXX_FLAGS=$flags" \
   "-DCMAKE_PROJECT_INCLUDE=$root/cmake/reuse_objects.cmake" "-DCAIRN_CPU_BUILD=$root/build/cpu" \
-  "-DCAIRN_REUSED=cairn_device;cairn_dist;cairn_kernels;cairn_launch;cairn_storage"
+  "-DCAIRN_REUSED=${reused%;}"
 PATH=$deps/cpu/bin:$PATH CCACHE_DIR=${CCACHE_DIR:-$deps/ccache} \
   cmake --build "$build" --parallel "$(nproc)" --target cairn_fuzz >&2
 

@@ -47,7 +47,7 @@ set_target_properties(cairn_examples PROPERTIES UNITY_BUILD OFF)
 
 # For scripts/fuzz.sh, which builds it with clang and the sanitizers.
 add_executable(cairn_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp)
-target_link_libraries(cairn_fuzz PRIVATE cairn_checkpoint cairn_data)
+target_link_libraries(cairn_fuzz PRIVATE cairn_checkpoint cairn_data cairn_weights)
 target_link_options(cairn_fuzz PRIVATE -fsanitize=fuzzer)
 cairn_configure_target(cairn_fuzz)
 

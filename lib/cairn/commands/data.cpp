@@ -18,9 +18,23 @@
 namespace cairn {
 namespace {
 
+/// Reads all of a sample, and returns its classes.
+std::vector<int64_t> load_for_check(const Dataset& dataset, int64_t index, PictureAudit& pictures,
+                                    int64_t first) {
+  const bool has_masks = dataset.find_field(Field::Kind::kMask) != nullptr;
+  if (const PythonDataset* const python = as_python(&dataset)) {
+    const Draw draw = python->draw(std::array{python->unaugmented(index)});
+    for (const Field& field : draw.fields()) draw.read(0, field);
+    if (has_masks) draw.image_and_mask(0);
+    return draw.labels(0);
+  }
+  pictures.see(first + index,
+               has_masks ? dataset.image_and_mask(index).first : dataset.image(index));
+  return dataset.labels(index);
+}
+
 /// `first` is the number that the audit gives to the dataset's first sample.
 Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, int64_t first) {
-  const PythonDataset* const python = as_python(&dataset);
   std::mutex mutex;
   std::map<int64_t, std::string> problems;
   std::vector<int64_t> counts(
@@ -31,16 +45,7 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
     std::string problem;
     std::vector<int64_t> found;
     try {
-      if (python == nullptr) {
-        pictures.see(first + index, labels == Labels::kMask ? dataset.image_and_mask(index).first
-                                                            : dataset.image(index));
-        found = dataset.labels(index);
-      } else {
-        const Draw draw = python->draw(std::array{python->unaugmented(index)});
-        for (const Field& field : draw.fields()) draw.read(0, field);
-        if (labels == Labels::kMask) draw.image_and_mask(0);
-        found = draw.labels(0);
-      }
+      found = load_for_check(dataset, index, pictures, first);
     } catch (const Error& error) {
       problem = error.what();
       if (dynamic_cast<const BadLabels*>(&error) != nullptr) ++bad_labels;
@@ -65,7 +70,7 @@ Json check_split(const Dataset& dataset, Labels labels, PictureAudit& pictures, 
                  {"classes", Json::object_t(classes.begin(), classes.end())},
                  {"bad", Json::array()},
                  {"bad_labels", bad_labels.load()},
-                 {"python", python != nullptr}};
+                 {"python", as_python(&dataset) != nullptr}};
   for (const auto& problem : problems) report["bad"].push_back(problem.second);
   return report;
 }

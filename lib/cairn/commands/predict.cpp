@@ -83,6 +83,18 @@ void visit_batches(const Config& config, const RankContext& context, const Task&
   }
 }
 
+PredictOptions options_for(const PredictRequest& request, const Config& config) {
+  if (const Labels labels = find_task(config).labels;
+      request.embeddings && labels != Labels::kClass && labels != Labels::kClasses &&
+      labels != Labels::kNumbers) {
+    refuse("--embeddings is for classifiers and regression, and not for task: ", config.task);
+  }
+  return {.top = request.top,
+          .min_score = request.least_score.value_or(PredictOptions().min_score),
+          .wants_table = request.output.has_value(),
+          .wants_embeddings = request.embeddings};
+}
+
 std::string describe_prediction(const Json& result, const Prediction& prediction) {
   if (prediction.row && prediction.summary.empty() && prediction.lines.empty()) return "";
   std::vector<std::string> facts;
@@ -124,15 +136,8 @@ void predict(FileSystem& files, const PredictRequest& request,
   model.set_training(false);
   const auto task = find_task(config).make(config, trained.classes, context.device->where());
   const c10::AutoGradMode no_graph(false);
-  if (const Labels labels = find_task(config).labels;
-      request.embeddings && labels != Labels::kClass && labels != Labels::kClasses &&
-      labels != Labels::kNumbers) {
-    refuse("--embeddings is for classifiers and regression, and not for task: ", config.task);
-  }
-  PredictOptions options{.top = request.top,
-                         .wants_table = request.output.has_value(),
-                         .wants_embeddings = request.embeddings};
-  options.min_score = request.least_score.value_or(options.min_score);
+  const PredictOptions options = options_for(request, config);
+
   PredictionFiles written(files, request.output);
   const auto give = [&](const std::string& name, const Prediction& prediction) {
     Json result = {{"path", name}};

@@ -4,7 +4,7 @@ cairn_folder(formats
           parquet_module.cpp pickle.cpp png.cpp pt2_file.cpp safetensors.cpp tensor_file.cpp
           torch_archive.cpp torch_file.cpp torch_writer.cpp webp.cpp
   PUBLIC cairn_device
-  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB cairn::webp ${CMAKE_DL_LIBS})
+  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB cairn::isal cairn::webp ${CMAKE_DL_LIBS})
 
 # Selects FORMAT.cpp if its library was found, and otherwise no_FORMAT.cpp.
 function(cairn_optional_format format library)

@@ -263,7 +263,7 @@ class SegmentationTask final : public Task {
   Prediction predict(Model& model, Image image, const PredictOptions& /*options*/) const override {
     Mask mask = stitch(image.size(), window_, [&](int64_t /*number*/, const Rectangle& place) {
       const at::Tensor input = windows_.batch_of(View::of_part(place).of(image, config_.data.mean));
-      return masks_in(run(model, windows_, input).argmax(1)).front();
+      return masks_in(run(model, windows_, input).cpu().argmax(1)).front();
     });
     Prediction prediction{
         .answer = {{"width", image.width}, {"height", image.height}, {"classes", Json::array()}}};
