@@ -21,6 +21,14 @@ std::string describe_range(const Range& range) {
   return low + (range.excludes_low ? " up to " : " to ") + shown(range.high);
 }
 
+std::string describe_numbers(const Key& key) {
+  const char* noun = key.type == ValueType::kInteger ? "whole number" : "number";
+  const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");
+  return cat(key.is_list ? cat("a list of ", count, noun, "s") : cat("a ", noun), " ",
+             describe_range(key.range),
+             key.may_be_list ? cat(", or a list of ", key.list_length) : "");
+}
+
 bool is_within(double value, const Range& range) {
   return (range.excludes_low ? value > range.low : value >= range.low) &&
          (range.excludes_high ? value < range.high : value <= range.high);
@@ -192,11 +200,7 @@ std::string describe_values(const Key& key) {
     if (key.is_list) text = "a list of names";
     if (key.may_be_list) text = "a name or a list of names";
   } else {
-    const char* noun = key.type == ValueType::kInteger ? "whole number" : "number";
-    const std::string count = key.list_length == 0 ? "" : cat(key.list_length, " ");
-    text = key.is_list ? cat("a list of ", count, noun, "s") : cat("a ", noun);
-    text += " " + describe_range(key.range);
-    if (key.may_be_list) text += cat(", or a list of ", key.list_length);
+    text = describe_numbers(key);
   }
   if (key.is_map) text = "names, each with " + text;
   if (key.may_be_auto) text += ", or auto";
