@@ -3,6 +3,8 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/conv2d.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/ones_like.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
@@ -13,6 +15,7 @@
 #include "cairn/device/device.h"
 #include "cairn/kernels/conv_backward.h"
 #include "cairn/kernels/support.h"
+#include "cairn/kernels/tokens.h"
 #include "support/testing.h"
 
 namespace cairn {
@@ -22,7 +25,8 @@ using kernels::Activation;
 using Tensors = std::vector<at::Tensor>;
 
 at::Tensor features(at::IntArrayRef sizes, at::ScalarType type) {
-  return at::randn(sizes).mul(2).add(0.5).to(type).contiguous(at::MemoryFormat::ChannelsLast);
+  const at::Tensor values = at::randn(sizes).mul(2).add(0.5).to(type);
+  return sizes.size() == 4 ? values.contiguous(at::MemoryFormat::ChannelsLast) : values;
 }
 
 double relative_error(const at::Tensor& ours, const at::Tensor& theirs) {
@@ -207,6 +211,62 @@ TEST_CASE("the processor's widest products have the bits of those for AVX2") {
   const at::Tensor narrow = product(avx2::products_for_avx2());
   REQUIRE(relative_error(narrow, left.t().mm(right)) < 1e-5);
   REQUIRE(narrow.equal(product(kernels::matrix_products())));
+}
+
+TEST_CASE("a linear layer gives ATen's results, with a bias and a GELU or without") {
+  for_each_setting([](at::ScalarType type) {
+    if (type != at::kFloat) return;
+    // The second has more rows and inputs than are multiplied at once, and half a panel.
+    for (const auto& [rows, in, out] : {std::array<int64_t, 3>{17, 8, 8}, {170, 264, 72}}) {
+      const Tensors inputs{at::randn({2, rows, in}), at::randn({out, in}).div(4), at::randn({out})};
+      for (const bool gelu : {false, true}) {
+        require_as_aten(
+            inputs,
+            [=](const Tensors& x) -> Tensors { return {kernels::linear(x[0], x[1], x[2], gelu)}; },
+            2e-6);
+      }
+      require_as_aten(
+          {inputs[1]},
+          [&](const Tensors& x) -> Tensors { return {kernels::linear(inputs[0], x[0], {})}; },
+          2e-6);
+      require_as_aten(
+          {inputs[0]},
+          [&](const Tensors& x) -> Tensors {
+            return {kernels::linear(x[0], inputs[1], inputs[2])};
+          },
+          2e-6);
+    }
+  });
+}
+
+TEST_CASE("attention gives ATen's results for any numbers of queries and keys") {
+  for_each_setting([](at::ScalarType type) {
+    if (type != at::kFloat) return;
+    for (const auto& [queries, keys, width] :
+         {std::array<int64_t, 3>{5, 3, 8}, {197, 197, 64}, {1, 300, 24}, {230, 16, 40}}) {
+      const auto heads = [&](int64_t tokens) {
+        return at::randn({2, tokens, 3, width}).mul(2).transpose(1, 2);
+      };
+      for (const std::optional<double> scale : {std::optional<double>(), {0.5}}) {
+        require_as_aten(
+            {heads(queries), heads(keys), heads(keys)},
+            [=](const Tensors& x) -> Tensors {
+              return {kernels::attention(x[0], x[1], x[2], scale)};
+            },
+            1e-5);
+      }
+    }
+  });
+}
+
+TEST_CASE("a value that is not finite comes through a GELU and through attention") {
+  const at::Tensor tokens = at::ones({1, 1, 16, 8});
+  for (const float odd : {NAN, INFINITY}) {
+    tokens[0][0][3][5] = odd;
+    REQUIRE_FALSE(is_finite(kernels::linear(tokens, at::ones({8, 8}), {}, /*gelu=*/true)));
+    const at::Tensor plain = at::ones_like(tokens);
+    REQUIRE_FALSE(is_finite(kernels::attention(plain, tokens, plain)));
+  }
 }
 
 TEST_CASE("both ends of squeeze-and-excite give ATen's gradients") {

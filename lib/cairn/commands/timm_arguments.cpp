@@ -155,7 +155,8 @@ class TimmTranslator {
         {"mobilenetv3_large_100", ".ra_in1k"},
         {"vit_tiny_patch16_224", ".augreg_in21k_ft_in1k"},
         {"vit_small_patch16_224", ".augreg_in21k_ft_in1k"},
-        {"vit_base_patch16_224", ".augreg2_in21k_ft_in1k"}};
+        {"vit_base_patch16_224", ".augreg2_in21k_ft_in1k"},
+        {"vit_large_patch16_224", ".augreg_in21k_ft_in1k"}};
     if (!word("pretrained_path").empty()) {
       set("model.weights", get("pretrained_path"));
     } else if (name.find('.') != std::string::npos || kDefaultTags.contains(name)) {

@@ -250,6 +250,7 @@ class NormFuser {
 
 void fuse_kernels(Program& program) {
   NormFuser(program).fuse();
+  fuse_token_kernels(program);
   for (Step& step : program.steps) {
     if (step.schema == nullptr || step.find("out") != nullptr) continue;
     if (step.is("aten::conv2d")) {

@@ -1,9 +1,9 @@
-set(avx2_sources avx2/depthwise.cpp avx2/products.cpp avx2/rows.cpp avx2/tiles.cpp)
+set(avx2_sources avx2/depthwise.cpp avx2/products.cpp avx2/rows.cpp avx2/tiles.cpp avx2/tokens.cpp)
 cairn_folder(kernels
-  SOURCES batch_norm.cpp channel_scale.cpp conv_backward.cpp convolution.cpp
+  SOURCES attention.cpp batch_norm.cpp channel_scale.cpp conv_backward.cpp convolution.cpp
           deterministic_gradients.cpp flat_update.cpp
           gpu/batch_norm.cpp gpu/channel_scale.cpp gpu/features.cpp gpu/input.cpp gpu/launcher.cpp
-          span_loops.cpp support.cpp upsampled_convolution.cpp weight_casts.cpp winograd.cpp ${avx2_sources} avx512/products.cpp
+          linear.cpp span_loops.cpp support.cpp upsampled_convolution.cpp weight_casts.cpp winograd.cpp ${avx2_sources} avx512/products.cpp
   PUBLIC cairn_device)
 
 # These are called only after a check of the processor. They share no inline function with the rest,

@@ -27,7 +27,7 @@ class TapProducts {
 
   at::Tensor input_gradient() const {
     const at::Tensor packed = packed_weights();
-    at::Tensor result = at::empty_like(pass_.input);
+    at::Tensor result = at::empty_like(pass_.input, at::kCPU);
     const bool adds = taps_ > 1 || pass_.stride > 1;
     // A few images at a time stay in the cache from one tap to the next.
     const int64_t at_once = std::max<int64_t>(1, 768 * out_ / (pass_.gradient.numel() / images_));
@@ -166,9 +166,16 @@ class TapProducts {
 
 }  // namespace
 
+at::Tensor input_gradient_by_tap(const ConvBackward& pass) {
+  return TapProducts(pass).input_gradient();
+}
+
+at::Tensor weight_gradient_by_tap(const ConvBackward& pass) {
+  return TapProducts(pass).weight_gradient();
+}
+
 ConvGradients gradients_by_tap(const ConvBackward& pass) {
-  const TapProducts products(pass);
-  return {products.input_gradient(), products.weight_gradient()};
+  return {input_gradient_by_tap(pass), weight_gradient_by_tap(pass)};
 }
 
 }  // namespace cairn::kernels

@@ -22,6 +22,10 @@ using ConvGradients = std::pair<at::Tensor, at::Tensor>;
 /// inside the image. On small images, most taps fall on the padding and cost nothing.
 ConvGradients gradients_by_tap(const ConvBackward& pass);
 
+/// The two halves of that.
+at::Tensor input_gradient_by_tap(const ConvBackward& pass);
+at::Tensor weight_gradient_by_tap(const ConvBackward& pass);
+
 /// The gradients of a 3x3 convolution at stride 1, by Winograd's method: 16 products for each 2x2
 /// pixels, and not 36.
 ConvGradients gradients_by_tile(const ConvBackward& pass);

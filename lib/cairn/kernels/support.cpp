@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <ATen/autocast_mode.h>
 #include <torch/csrc/stable/c/shim.h>
 
 #include <algorithm>
@@ -14,6 +15,12 @@ namespace {
 
 std::atomic<bool> kernels_enabled{true};
 std::atomic<bool> gpu_kernels_enabled{false};
+
+/// ATen's own finding, which a checkpoint records as its hardware.
+bool has_avx2() {
+  static const bool found = at::get_cpu_capability().starts_with("AVX");
+  return found;
+}
 
 }  // namespace
 
@@ -42,11 +49,21 @@ bool are_enabled_for(const at::Tensor& tensor) {
 }
 
 bool can_vectorise(const at::Tensor& tensor) {
-  // ATen's own finding, which a checkpoint records as its hardware.
-  static const bool has_avx2 = at::get_cpu_capability().starts_with("AVX");
-  return has_avx2 && are_enabled_for(tensor) && tensor.size(1) % 8 == 0 &&
+  return has_avx2() && are_enabled_for(tensor) && tensor.size(1) % 8 == 0 &&
          (tensor.scalar_type() == at::kFloat || tensor.scalar_type() == at::kBFloat16) &&
          tensor.is_contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+bool can_multiply(const at::Tensor& tensor) {
+  return has_avx2() && uses_cpu_kernels(tensor.device()) && tensor.scalar_type() == at::kFloat &&
+         !at::autocast::is_autocast_enabled(at::kCPU) && tensor.dim() > 0 && tensor.numel() > 0 &&
+         tensor.size(-1) % 8 == 0;
+}
+
+std::vector<int64_t> row_starts(int64_t count, int64_t stride) {
+  std::vector<int64_t> starts(static_cast<size_t>(count));
+  for (int64_t row = 0; int64_t& start : starts) start = stride * row++;
+  return starts;
 }
 
 const avx2::Products& matrix_products() {

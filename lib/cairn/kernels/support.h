@@ -19,6 +19,13 @@ bool are_enabled_for(const at::Tensor& tensor);
 /// And whether the vector loops can work on it.
 bool can_vectorise(const at::Tensor& tensor);
 
+/// Whether the matrix products can work on the tensor's rows: it is in fp32 on the CPU, outside
+/// autocast, and its last size is a multiple of 8.
+bool can_multiply(const at::Tensor& tensor);
+
+/// Returns where that many rows begin, which are `stride` apart.
+std::vector<int64_t> row_starts(int64_t count, int64_t stride);
+
 /// The kernels for the widest vectors of a processor on which `can_vectorise` can be true.
 const avx2::Products& matrix_products();
 

@@ -34,8 +34,8 @@ std::deque<Architecture> built_in_architectures() {
             .published_as = std::move(twins),
             .fine_tuning = adaptive};
   };
-  const auto vit = [&](const char* name, int64_t width, std::vector<std::string> twins) {
-    Architecture made = from_timm(name, vit_of_width(width), std::move(twins));
+  const auto vit = [&](const char* name, int64_t width, int depth, std::vector<std::string> twins) {
+    Architecture made = from_timm(name, vit_of_size(width, depth), std::move(twins));
     made.from_scratch = careful;
     made.fine_tuning = for_vit;
     made.is_built_for_size = made.has_no_usual_mean = true;
@@ -56,10 +56,11 @@ std::deque<Architecture> built_in_architectures() {
       from_timm("resnet34", resnet_named("resnet34"), {"tv_resnet34"}),
       from_timm("resnet50", resnet_named("resnet50"), {"tv_resnet50"}),
       from_timm("mobilenetv3_large_100", build_mobilenetv3_large, {"mobilenetv3_large_100_miil"}),
-      vit("vit_tiny_patch16_224", 192, {"deit_tiny_patch16_224", "vit_tiny_patch16_384"}),
-      vit("vit_small_patch16_224", 384, {"deit_small_patch16_224", "vit_small_patch16_384"}),
-      vit("vit_base_patch16_224", 768,
+      vit("vit_tiny_patch16_224", 192, 12, {"deit_tiny_patch16_224", "vit_tiny_patch16_384"}),
+      vit("vit_small_patch16_224", 384, 12, {"deit_small_patch16_224", "vit_small_patch16_384"}),
+      vit("vit_base_patch16_224", 768, 12,
           {"deit_base_patch16_224", "vit_base_patch16_384", "deit_base_patch16_384"}),
+      vit("vit_large_patch16_224", 1024, 24, {"vit_large_patch16_384"}),
       {.name = "smallnet",
        .build = build_smallnet,
        .default_image_size = 32,

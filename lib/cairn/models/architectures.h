@@ -97,7 +97,7 @@ std::shared_ptr<Trainable> build_mobilenetv3_large(const Config& config, int64_t
 std::shared_ptr<Trainable> build_smallnet(const Config& config, int64_t classes);
 std::shared_ptr<Trainable> build_conv_autoencoder(const Config& config, int64_t classes);
 std::shared_ptr<Trainable> build_ssdlite(const Config& config, int64_t classes);
-NetworkBuilder vit_of_width(int64_t width);
+NetworkBuilder vit_of_size(int64_t width, int depth);
 NetworkBuilder yolov5_of_size(double depth, double width);
 std::shared_ptr<Trainable> build_script(const Config& config, int64_t classes);
 std::shared_ptr<Trainable> build_exported(const Config& config, int64_t classes);

@@ -1,6 +1,7 @@
 // Dosovitskiy et al., "An Image is Worth 16x16 Words", with a class token.
 #include <torch/nn/modules/normalization.h>
 
+#include "cairn/kernels/tokens.h"
 #include "cairn/models/architectures.h"
 #include "cairn/models/layers.h"
 #include "cairn/models/network.h"
@@ -10,7 +11,6 @@ namespace {
 
 constexpr int64_t kPatchSide = 16;
 constexpr int64_t kHeadWidth = 64;
-constexpr int kVitDepth = 12;
 
 torch::nn::Linear vit_linear(int64_t in, int64_t out) {
   torch::nn::Linear linear(in, out);
@@ -21,6 +21,10 @@ torch::nn::Linear vit_linear(int64_t in, int64_t out) {
 
 torch::nn::LayerNorm vit_norm(int64_t width) {
   return torch::nn::LayerNorm(torch::nn::LayerNormOptions({width}).eps(1e-6));
+}
+
+at::Tensor through(const torch::nn::Linear& layer, const at::Tensor& input, bool gelu = false) {
+  return kernels::linear(input, layer->weight, layer->bias, gelu);
 }
 
 class EncoderBlock : public torch::nn::Module {
@@ -38,18 +42,19 @@ class EncoderBlock : public torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& input) {
     const at::Tensor x = input + drop_path(attend(norm1_(input)), drop_path_, is_training());
-    return x + drop_path(narrow_(at::gelu(widen_(norm2_(x)))), drop_path_, is_training());
+    return x + drop_path(through(narrow_, through(widen_, norm2_(x), /*gelu=*/true)), drop_path_,
+                         is_training());
   }
 
  private:
   at::Tensor attend(const at::Tensor& x) {
     // Queries, keys and values, each N x heads x tokens x 64.
-    const auto parts = qkv_(x)
+    const auto parts = through(qkv_, x)
                            .view({-1, x.size(1), 3, x.size(2) / kHeadWidth, kHeadWidth})
                            .permute({2, 0, 3, 1, 4})
                            .unbind();
-    return projection_(
-        at::scaled_dot_product_attention(parts[0], parts[1], parts[2]).transpose(1, 2).flatten(2));
+    return through(projection_,
+                   kernels::attention(parts[0], parts[1], parts[2]).transpose(1, 2).flatten(2));
   }
 
   double drop_path_;
@@ -63,7 +68,7 @@ class EncoderBlock : public torch::nn::Module {
 
 class VisionTransformer final : public Network {
  public:
-  VisionTransformer(const Config& config, int64_t width, int64_t classes)
+  VisionTransformer(const Config& config, int64_t width, int depth, int64_t classes)
       : dropout_(config.model.dropout) {
     const DataConfig& data = config.data;
     for (const int64_t side : {data.image_width(), data.image_height()}) {
@@ -82,9 +87,9 @@ class VisionTransformer final : public Network {
                 torch::nn::Conv2d(torch::nn::Conv2dOptions(data.input_channels(), width, kPatchSide)
                                       .stride(kPatchSide)));
     register_module("blocks", blocks_);
-    for (int i = 0; i < kVitDepth; ++i) {
+    for (int i = 0; i < depth; ++i) {
       blocks_->push_back(
-          std::make_shared<EncoderBlock>(width, config.model.drop_path * i / (kVitDepth - 1)));
+          std::make_shared<EncoderBlock>(width, config.model.drop_path * i / (depth - 1)));
     }
     norm_ = register_module("norm", vit_norm(width));
     head_ = register_module("head", vit_linear(width, classes));
@@ -116,9 +121,9 @@ class VisionTransformer final : public Network {
 
 }  // namespace
 
-NetworkBuilder vit_of_width(int64_t width) {
-  return [width](const Config& config, int64_t classes) {
-    return std::make_shared<VisionTransformer>(config, width, classes);
+NetworkBuilder vit_of_size(int64_t width, int depth) {
+  return [width, depth](const Config& config, int64_t classes) {
+    return std::make_shared<VisionTransformer>(config, width, depth, classes);
   };
 }
 

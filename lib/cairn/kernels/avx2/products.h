@@ -3,7 +3,8 @@
 #include <cstdint>
 
 // Matrix products in fp32 on one thread, over rows that may lie anywhere. Lengths of rows are
-// multiples of 8. The order of sums follows from the sizes alone.
+// multiples of 8, though a left-hand row need only have room up to the next. The order of sums
+// follows from the sizes alone.
 namespace cairn::avx2 {
 
 /// Row i begins at `base` + `starts[i]`.
@@ -26,6 +27,10 @@ struct Products {
 
   /// Rearranges a right-hand matrix for `multiply`.
   void (*pack_rows)(const ScatteredRows<const float>& rows, float* packed);
+
+  /// Does the same for the matrix that has these rows as its columns. Their count and length may be
+  /// any.
+  void (*pack_columns)(const ScatteredRows<const float>& columns, float* packed);
 
   /// result = left x right, or += with `adds`. The right one has a row for each column of the left.
   void (*multiply)(const ScatteredRows<const float>& left, const float* packed_right,

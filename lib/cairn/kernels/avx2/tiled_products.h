@@ -113,6 +113,23 @@ struct TiledProducts {
     pack_panels<kPanelWidth>(rows, packed);
   }
 
+  static void pack_columns(const ScatteredRows<const float>& columns, float* packed) {
+    constexpr int64_t kDepthInCache = 128;
+    const int64_t depth = columns.length;
+    for (int64_t first = 0; first < columns.count; first += kPanelWidth) {
+      float* panel = packed + first * depth;
+      const int64_t width = least(kPanelWidth, columns.count - first);
+      if (width < kPanelWidth) __builtin_memset(panel, 0, depth * kPanelWidth * sizeof(float));
+      for (int64_t top = 0; top < depth; top += kDepthInCache) {
+        const int64_t end = least(top + kDepthInCache, depth);
+        for (int64_t i = 0; i < width; ++i) {
+          const float* from = columns.base + columns.starts[first + i];
+          for (int64_t k = top; k < end; ++k) panel[k * kPanelWidth + i] = from[k];
+        }
+      }
+    }
+  }
+
   static void multiply(const ScatteredRows<const float>& left, const float* packed_right,
                        const ScatteredRows<float>& result, bool adds) {
     // With a small right side, few rows at a time let the processor foresee the others' memory.
@@ -157,6 +174,7 @@ struct TiledProducts {
 
   static constexpr Products kAll{.packed_size = packed_size,
                                  .pack_rows = pack_rows,
+                                 .pack_columns = pack_columns,
                                  .multiply = multiply,
                                  .scratch_size = scratch_size,
                                  .multiply_transposed = multiply_transposed};
