@@ -111,6 +111,16 @@ ncclResult_t ncclAllGather(const void* /*from*/, void* to, size_t count, ncclDat
   return enqueue_collective("ncclAllGather", to, count, communicator, stream);
 }
 
+ncclResult_t ncclBcast(void* values, size_t count, ncclDataType_t /*type*/, int /*root*/,
+                       ncclComm_t communicator, cudaStream_t stream) {
+  return enqueue_collective("ncclBcast", values, count, communicator, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* /*from*/, void* to, size_t count, ncclDataType_t type,
+                           int root, ncclComm_t communicator, cudaStream_t stream) {
+  return ncclBcast(to, count, type, root, communicator, stream);
+}
+
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t /*type*/, int /*peer*/,
                       ncclComm_t communicator, cudaStream_t stream) {
   return enqueue_collective("ncclSend", from, count, communicator, stream);

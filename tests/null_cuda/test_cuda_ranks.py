@@ -47,6 +47,37 @@ def test_on_eight_cards_of_11_gib_a_resume_reserves_no_more_and_no_rank_strays(p
         assert 1024 * MIB < resumed <= started == run.peak("reserved_bytes", rank=rank)
 
 
+@pytest.mark.parametrize(("model", "mib"), [("tiny", None), ("large", 6144)])
+@pytest.mark.long(but=["tiny-None"])
+def test_a_vit_fits_four_cards_only_when_sharded_and_is_planned_saved_and_resumed(
+    project, model, mib
+):
+    words = [f"model.name=vit_{model}_patch16_224", "model.width=auto", "optimizer.name=adamw"]
+    words += ["train.precision=bf16", "train.global_batch=16", "train.micro_batch=4"]
+    if mib:
+        project.machine["memory"] = mib * MIB
+        words += ["data.image_size=224"]
+        assert (
+            "out of memory"
+            in project.train("whole", *words, "memory.shard_state=false", ranks=4, code=1).stderr
+        )
+    else:
+        words += ["memory.shard_state=true"]
+    plan = project.plan(*words, "--nproc-per-node=4")
+    assert (plan["fits"], plan["shard_state"]) == (True, True)
+    project.keep_traces()
+    peaks = []
+    for step in (6, 12):
+        run = project.train("run", *words, "--resume", "--stop-at-step", step, ranks=4)
+        peaks.append([most_reserved(project.trace(rank)) for rank in range(4)])
+    assert "restore: model, optimizer, ema, progress of step 6" in run.stdout
+    assert run.column("step", "eval") == [6, 12]
+    print("measured: MiB planned, started and resumed", plan["peak_bytes"] >> 20, end=" ")
+    print(*([peak >> 20 for peak in one] for one in peaks))
+    assert all(resumed <= started for started, resumed in zip(*peaks, strict=True))
+    assert plan["peak_bytes"] == pytest.approx(max(peaks[0]), rel=0.05)
+
+
 def test_the_trace_shows_a_byte_on_another_device(project):
     project.keep_traces()
     project.train("run", *plant(project, "x + torch.ones([1], device='cuda:2').item()"))

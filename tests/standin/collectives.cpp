@@ -49,6 +49,14 @@ class Collectives final : public c10d::Backend {
     });
   }
 
+  WorkPtr broadcast(std::vector<at::Tensor>& tensors,
+                    const c10d::BroadcastOptions& options) override {
+    std::vector copies{admit(tensors.at(0), "broadcast").clone()};
+    return c10::make_intrusive<Delivery>(
+        host_->broadcast(copies, options),
+        [copies, target = tensors[0]] { host_view(target).view(-1).copy_(copies[0]); });
+  }
+
   WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_lengths,
                         std::vector<int64_t>& input_lengths,
                         const c10d::AllToAllOptions& options) override {

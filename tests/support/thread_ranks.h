@@ -1,7 +1,9 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <future>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -36,8 +38,22 @@ class ThreadRanks {
       for (const at::Tensor& share : all) tensor.add_(share);
       return [] {};
     }
-    void broadcast(const at::Tensor& tensor) override {
-      tensor.copy_(meeting_.exchange(rank_, tensor).front());
+    Completion broadcast_async(const at::Tensor& tensor, int root) override {
+      tensor.copy_(meeting_.exchange(rank_, tensor).at(static_cast<size_t>(root)));
+      return [] {};
+    }
+    void send(const Channel& to, const at::Tensor& bytes) override {
+      const std::scoped_lock lock(meeting_.mutex_);
+      meeting_.mail_[{rank_, to.rank, to.tag}].push_back(bytes.clone());
+      meeting_.changed_.notify_all();
+    }
+    void receive(const Channel& from, const at::Tensor& bytes) override {
+      std::unique_lock lock(meeting_.mutex_);
+      std::deque<at::Tensor>& box = meeting_.mail_[{from.rank, rank_, from.tag}];
+      meeting_.changed_.wait(lock, [&] { return !box.empty() || meeting_.has_lost_one_; });
+      if (box.empty()) throw LostContact(ExitCode::kFailed, "lost contact");
+      bytes.copy_(box.front());
+      box.pop_front();
     }
     Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into) override {
       const std::vector<at::Tensor> all = meeting_.exchange(rank_, from);
@@ -100,6 +116,7 @@ class ThreadRanks {
   std::condition_variable changed_;
   std::vector<at::Tensor> brought_;
   std::vector<at::Tensor> result_;
+  std::map<std::array<int, 3>, std::deque<at::Tensor>> mail_;  ///< By sender, receiver and tag.
   size_t arrived_ = 0;
   int64_t round_ = 0;
   bool has_lost_one_ = false;

@@ -1,5 +1,7 @@
 #include "cairn/checkpoint/checkpoint.h"
 
+#include <ATen/ops/from_blob.h>
+
 #include "cairn/config/migration.h"
 #include "cairn/core/hash.h"
 #include "cairn/formats/safetensors.h"
@@ -39,28 +41,36 @@ void take_scalars(const StateList& parts, Manifest& manifest) {
   }
 }
 
-void require_finite(const StateList& state, int64_t step) {
-  for (const StatePart& part : state) {
-    for (const NamedTensor& named : part.state->tensors()) {
-      if (is_finite(named.tensor)) continue;
-      throw UnsoundStateError(cat(
-          "step ", step, " was not saved, because ", named.name, " in the ", part.name,
+void require_finite(const at::Tensor& values, const std::string& name, const StatePart& part,
+                    int64_t step) {
+  if (values.is_meta() || is_finite(values)) return;
+  throw UnsoundStateError(
+      cat("step ", step, " was not saved, because ", name, " in the ", part.name,
           " is not finite; earlier checkpoints are intact, so resume with a lower optimizer.lr or "
           "with train.clip_grad"));
-    }
-  }
 }
 
-FileRecord write_tensor_file(FileSystem& files, const Path& path, const NamedTensors& tensors) {
+FileRecord write_tensor_file(FileSystem& files, const Path& path, const StatePart& part,
+                             int64_t step) {
   const auto file = files.write(path, 0);
   Hasher hasher;
   uint64_t bytes = 0;
-  write_safetensors(tensors, [&](std::string_view piece) {
+  const auto append = [&](std::string_view piece) {
     hasher.add(piece);
     file->append(piece);
     bytes += piece.size();
     kick_watchdog();
-  });
+  };
+  const auto fetch_finite = [&](const NamedTensor& named, const auto& use) {
+    part.fetch(named, [&](std::string_view piece) {
+      require_finite(at::from_blob(const_cast<char*>(piece.data()),
+                                   {std::ssize(piece) / named.tensor.element_size()},
+                                   named.tensor.scalar_type()),
+                     named.name, part, step);
+      use(piece);
+    });
+  };
+  write_safetensors(part.state->for_file(part.state->tensors()), append, {}, fetch_finite);
   file->sync();
   return {.bytes = bytes, .xxh3 = hasher.hex()};
 }
@@ -101,16 +111,19 @@ Config Checkpoint::config() const {
 Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
                             const StateList& state, const RunRecord& run,
                             const std::function<void()>& before_manifest) {
-  require_finite(state, step);
+  for (const StatePart& part : state) {
+    for (const NamedTensor& named : part.state->tensors()) {
+      require_finite(named.tensor, named.name, part, step);
+    }
+  }
   Manifest manifest;
   manifest.format_version = kFormatVersion;
   manifest.step = step;
   manifest.run = run;
   for (const StatePart& part : state) {
-    if (const NamedTensors tensors = part.state->tensors(); !tensors.empty()) {
-      manifest.files[part.file_name()] =
-          write_tensor_file(files, folder / part.file_name(), part.state->for_file(tensors));
-    }
+    if (part.state->tensors().empty()) continue;
+    manifest.files[part.file_name()] =
+        write_tensor_file(files, folder / part.file_name(), part, step);
   }
   take_scalars(state, manifest);
   before_manifest();

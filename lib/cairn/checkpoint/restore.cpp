@@ -21,7 +21,7 @@ void broadcast_in_chunks(ProcessGroup& group, const NamedTensors& tensors, const
           buffer.narrow(0, 0, total_bytes({chunk})).view(chunk.scalar_type()).view(chunk.sizes());
       if (group.is_leader()) fill(host, NamedTensor{.name = named.name, .tensor = chunk}, first);
       group.broadcast_tensor(host);
-      copy_from_host(host, chunk);
+      if (!chunk.is_meta()) copy_from_host(host, chunk);
       first += chunk.numel();
     });
   }

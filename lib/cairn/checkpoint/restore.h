@@ -5,7 +5,8 @@
 #include "cairn/formats/tensor_file.h"
 
 // Rank 0 reads a chunk at a time and broadcasts it into tensors that already exist. So restoring
-// allocates nothing on the device, and only rank 0 needs to see the files. All ranks call these.
+// allocates nothing on the device, and only rank 0 needs to see the files. A rank passes over a
+// tensor that it has only on the meta device. All ranks call these.
 namespace cairn {
 
 /// Gives all ranks rank 0's values, with the memory that restoring them would take.

@@ -4,22 +4,32 @@
 
 namespace cairn {
 
-int64_t Snapshot::bytes_for(const StateList& live) {
+int64_t Snapshot::bytes_for(const StateList& live, int rank) {
   int64_t bytes = 0;
-  for (const StatePart& part : live) bytes += total_bytes(without_names(part.state->tensors()));
+  for (const StatePart& part : live) {
+    Owners owners = part.state->owners();
+    for (const NamedTensor& named : part.state->tensors()) {
+      if (owners[named.name].rank == rank) bytes += total_bytes({named.tensor});
+    }
+  }
   return bytes;
 }
 
-Snapshot::Snapshot(const StateList& live, Device& device, bool pinned)
+Snapshot::Snapshot(const StateList& live, int rank, Device& device, bool pinned)
     : device_(device), pinned_(pinned) {
   for (const StatePart& part : live) {
     Copy& copy = copies_.emplace_back();
     copy.source = part;
     copy.host = part.state->tensors();
+    Owners owners = part.state->owners();
     // Zeros, so that the system hands over the pages now. The strides stay, which makes `take` a
     // plain copy and leaves the change of layout to the writer.
     for (NamedTensor& named : copy.host) {
       const at::Tensor& like = named.tensor;
+      if (owners[named.name].rank != rank) {
+        named.tensor = empty_like_on(at::kMeta, like);
+        continue;
+      }
       const at::Tensor flat = pinned ? device.staging_buffer({like.numel()}, like.scalar_type())
                                      : at::empty({like.numel()}, like.scalar_type());
       named.tensor = flat.zero_().as_strided(like.sizes(), like.strides());
@@ -32,10 +42,12 @@ std::function<StateList()> Snapshot::take() {
   std::vector<at::Tensor> from;
   std::vector<at::Tensor> to;
   for (Copy& copy : copies_) {
-    for (const NamedTensor& live : copy.source.state->tensors()) {
-      from.push_back(flat_view(live.tensor));
+    const NamedTensors live = copy.source.state->tensors();
+    for (size_t i = 0; i < live.size(); ++i) {
+      if (copy.host[i].tensor.is_meta()) continue;
+      from.push_back(flat_view(live[i].tensor));
+      to.push_back(flat_view(copy.host[i].tensor));
     }
-    for (const NamedTensor& host : copy.host) to.push_back(flat_view(host.tensor));
     copy.values = copy.source.state->scalars();
     taken.push_back({.name = copy.source.name, .state = &copy});
   }

@@ -7,15 +7,15 @@
 
 namespace cairn {
 
-/// A copy of a run's state in host memory, which another thread can write out while training goes
-/// on. Its memory is allocated once.
+/// A copy in host memory of the tensors that one rank owns, which another thread can write out
+/// while training goes on. It has the others on the meta device. Its memory is allocated once.
 class Snapshot {
  public:
-  static int64_t bytes_for(const StateList& live);
+  static int64_t bytes_for(const StateList& live, int rank);
 
   /// The parts of `live` must outlive it, and keep their tensors.
   /// With `pinned`, it uses the device's staging buffers, and `take` does not wait for the copy.
-  Snapshot(const StateList& live, Device& device, bool pinned);
+  Snapshot(const StateList& live, int rank, Device& device, bool pinned);
 
   /// Copies the live state. No thread may be reading the copy. Any thread may call the result,
   /// which waits until the copy is whole.
@@ -27,6 +27,7 @@ class Snapshot {
     NamedTensors for_file(NamedTensors copies) const override {
       return source.state->for_file(std::move(copies));
     }
+    Owners owners() const override { return source.state->owners(); }
     Json scalars() const override { return values; }
 
     StatePart source;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,15 @@
 #include "cairn/device/tensors.h"
 
 namespace cairn {
+
+/// The rank from which a save takes a tensor.
+struct Owner {
+  int rank = 0;
+  /// Whether it alone has the values. The other ranks then have the tensor on the meta device.
+  bool is_sole_holder = false;
+};
+/// By the tensors' names. A tensor that is not listed has the default.
+using Owners = std::map<std::string, Owner>;
 
 /// A part of a run that has to survive a stop.
 class Stateful {
@@ -19,6 +29,9 @@ class Stateful {
   /// is never restored. Any thread may call it.
   virtual NamedTensors for_file(NamedTensors tensors) const { return tensors; }
 
+  /// It is empty unless the state is sharded. Any thread may call it.
+  virtual Owners owners() const { return {}; }
+
   /// Returns an object with the rest of the state, or null if there is none.
   virtual Json scalars() const { return nullptr; }
   /// Receives what `scalars` returned when the checkpoint was saved.
@@ -30,6 +43,8 @@ class Stateful {
 struct StatePart {
   std::string name;
   Stateful* state = nullptr;
+  /// Gives the bytes of a tensor that this rank has only on the meta device.
+  TensorReader fetch = nullptr;
 
   std::string file_name() const { return name + ".safetensors"; }
 };

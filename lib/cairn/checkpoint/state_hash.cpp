@@ -7,10 +7,18 @@
 
 namespace cairn {
 
+NamedTensors replicas_in(const Stateful& part) {
+  NamedTensors tensors = part.tensors();
+  Owners owners = part.owners();
+  std::erase_if(tensors,
+                [&owners](const NamedTensor& named) { return owners[named.name].is_sole_holder; });
+  return tensors;
+}
+
 std::string hash_state(const StateList& state) {
   Hasher hasher;
   for (const StatePart& part : state) {
-    for (const NamedTensor& named : part.state->tensors()) {
+    for (const NamedTensor& named : replicas_in(*part.state)) {
       // In the order of memory, which is the same on all ranks and needs no conversion.
       for_each_host_chunk(flat_view(named.tensor),
                           [&hasher](std::string_view bytes) { hasher.add(bytes); });
@@ -21,9 +29,8 @@ std::string hash_state(const StateList& state) {
   return hasher.hex();
 }
 
-std::string find_disagreement(ProcessGroup& group, const StateList& state) {
-  if (group.size() == 1) return "";
-  const std::vector<std::string> hashes = group.gather(hash_state(state));
+std::string find_disagreement(ProcessGroup& group, const std::string& own_hash) {
+  const std::vector<std::string> hashes = group.gather(own_hash);
   const auto holders = [&hashes](const std::string& hash) {
     return std::ranges::count(hashes, hash);
   };

@@ -10,11 +10,17 @@
 // memory, processor or link has made an error.
 namespace cairn {
 
-/// A hash of every bit that a checkpoint would hold.
+inline constexpr const char* kAdviceOnDisagreement =
+    "; suspect faulty memory or a faulty link, and resume from the last checkpoint";
+
+/// Returns the tensors that every rank holds.
+NamedTensors replicas_in(const Stateful& part);
+
+/// A hash of every bit that a checkpoint would hold, but for the sharded tensors.
 std::string hash_state(const StateList& state);
 
-/// Compares the state with that of the other ranks, which must all call it. Returns "" if all are
-/// equal, and otherwise a description that names the odd ranks and their hosts.
-std::string find_disagreement(ProcessGroup& group, const StateList& state);
+/// Compares a hash of the state with those of the other ranks, which must all call it. Returns ""
+/// if all are equal, and otherwise a description that names the odd ranks and their hosts.
+std::string find_disagreement(ProcessGroup& group, const std::string& own_hash);
 
 }  // namespace cairn

@@ -30,9 +30,7 @@ Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus) {
   restore_part(files, group, checkpoint, {.name = "model", .state = &live});
   std::optional<Ema> ema;
   if (config.ema.decay && checkpoint.has_file("ema.safetensors")) {
-    ema.emplace(live.table(), config.ema, [&](at::Device place) {
-      return Model(config, count_outputs(config, data.classes), place, &live);
-    });
+    ema.emplace(live, config.ema);
     restore_part(files, group, checkpoint, {.name = "ema", .state = &*ema});
   }
 

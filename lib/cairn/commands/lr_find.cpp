@@ -54,7 +54,8 @@ Json find_lr(FileSystem& files, const LrFindRequest& request, Gpus& gpus) {
   add_caches(files, alone, config, opened.splits);
   MemoryTracker tracker(*context.device);
   Replica replica(config, alone, context, opened.splits, tracker);
-  BatchSizeFinder(config, alone, context, replica).choose(/*is_fresh=*/true, /*may_shrink=*/true);
+  BatchSizeFinder(config, alone, context, replica, /*shard=*/nullptr)
+      .choose(/*is_fresh=*/true, /*may_shrink=*/true);
   replica.state().initialise(files, alone, config, replica.task(), opened.splits);
   TrainStep& step = replica.train_step();
   step.attach_sync();

@@ -234,6 +234,7 @@ struct MemoryConfig {
   std::optional<int64_t> limit;
   std::optional<std::vector<int64_t>> limit_by_rank;
   std::optional<bool> activation_checkpointing;
+  std::optional<bool> shard_state;
 };
 
 struct DistConfig {

@@ -78,7 +78,8 @@ std::vector<Key> bind_keys(Config& config) {
   key("model.name", c.model.name, "",
       "The architecture. The classifiers are `resnet18`, `resnet34`, `resnet50`, "
       "`mobilenetv3_large_100`, `vit_tiny_patch16_224`, `vit_small_patch16_224`, "
-      "`vit_base_patch16_224` and `smallnet` (for images of 28 to 32 pixels). The other tasks have "
+      "`vit_base_patch16_224`, `vit_large_patch16_224` and `smallnet` (for images of 28 to 32 pixels). "
+      "The other tasks have "
       "`unet`, `conv_autoencoder`, `ssdlite_mobilenetv3`, and `yolov5n`, `yolov5s`, `yolov5m` and `yolov5l`. The path of a `.pt2` file is short for "
       "`exported` with that `model.script`, and the path of a `.pt` file for `torchscript`.").required().on_resume(kFixed);
   key("model.script", c.model.script, null,
@@ -573,7 +574,7 @@ std::vector<Key> bind_keys(Config& config) {
       "The seconds between a signal to stop and the end of the machine. Cairn plans a stop to fit them, and "
       "saves more often if a save would not.").within(0, 1e6).on_resume(kFree);
   key("checkpoint.background", c.checkpoint.background, true,
-      "Whether checkpoints are written from a snapshot in rank 0's host memory while training goes "
+      "Whether checkpoints are written from a snapshot in host memory while training goes "
       "on. If the snapshot does not fit, training waits for each save.").on_resume(kFree);
 
   key("checkpoint.pinned", c.checkpoint.pinned, false,
@@ -588,6 +589,10 @@ std::vector<Key> bind_keys(Config& config) {
   key("memory.activation_checkpointing", c.memory.activation_checkpointing, "auto",
       "Whether each block keeps only its input and runs again in the backward pass. This saves memory and "
       "changes no bit. `auto` turns it on when memory is short.").on_resume(kFree).alias("memory.grad_checkpointing");
+  key("memory.shard_state", c.memory.shard_state, "auto",
+      "Whether each of several ranks keeps only its share of the optimizer's state and the EMA. This changes "
+      "no bit, but a rank that dies then costs the steps since the last checkpoint. `auto` turns it on only if "
+      "the run would not fit otherwise.").on_resume(kFree);
 
   key("dist.backend", c.dist.backend, "auto",
       "The library that exchanges gradients. `auto` means `nccl` if each rank has its own GPU, and "

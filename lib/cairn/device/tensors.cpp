@@ -2,6 +2,7 @@
 
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 
@@ -21,6 +22,10 @@ int64_t total_bytes(const std::vector<at::Tensor>& tensors) {
   int64_t total = 0;
   for (const at::Tensor& tensor : tensors) total += tensor.numel() * tensor.element_size();
   return total;
+}
+
+at::Tensor empty_like_on(at::Device device, const at::Tensor& like) {
+  return at::empty_strided(like.sizes(), like.strides(), like.options().device(device));
 }
 
 at::Tensor flat_view(const at::Tensor& tensor) {

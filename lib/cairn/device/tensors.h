@@ -23,6 +23,9 @@ std::vector<at::Tensor> without_names(const NamedTensors& named);
 /// Returns the sum of the tensors' sizes.
 int64_t total_bytes(const std::vector<at::Tensor>& tensors);
 
+/// Returns a tensor with the type, sizes and strides of a dense one. Its values are not set.
+at::Tensor empty_like_on(at::Device device, const at::Tensor& like);
+
 /// The elements of a dense tensor in memory order, outside autograd.
 at::Tensor flat_view(const at::Tensor& tensor);
 
@@ -48,12 +51,16 @@ void for_each_chunk(const at::Tensor& tensor, const std::function<void(const at:
 /// Returns the size of the largest view that `for_each_chunk` would make of these tensors.
 int64_t largest_chunk_bytes(const NamedTensors& tensors);
 
-// For a host tensor, the next two allocate no tensor and start no compute threads, so a thread in
-// the background can use them without disturbing the memory tracker or the training.
+// For a host tensor, the next two functions allocate no tensor and start no compute threads, so a
+// thread in the background can use them without disturbing the memory tracker or the training.
 
 /// Calls `use` with the tensor's bytes in row-major order, a chunk at a time.
 void for_each_host_chunk(const at::Tensor& tensor,
                          const std::function<void(std::string_view)>& use);
+
+/// Does the same for a tensor whose values may be elsewhere.
+using TensorReader =
+    std::function<void(const NamedTensor&, const std::function<void(std::string_view)>& use)>;
 
 /// Whether all elements of a dense tensor are finite.
 bool is_finite(const at::Tensor& tensor);

@@ -42,9 +42,23 @@ class C10dTransport final : public Transport {
     return [this, work] { talk([&] { work->wait(); }); };
   }
 
-  void broadcast(const at::Tensor& tensor) override {
+  Completion broadcast_async(const at::Tensor& tensor, int root) override {
+    if (!tensor.is_cpu()) require_no_abort();
     std::vector<at::Tensor> tensors{tensor};
-    talk([&] { backend_for(tensor)->broadcast(tensors)->wait(); });
+    c10d::BroadcastOptions options;
+    options.rootRank = root;
+    auto work = talk([&] { return backend_for(tensor)->broadcast(tensors, options); });
+    return [this, work] { talk([&] { work->wait(); }); };
+  }
+
+  void send(const Channel& to, const at::Tensor& bytes) override {
+    std::vector<at::Tensor> tensors{bytes};
+    talk([&] { gloo_->send(tensors, to.rank, to.tag)->wait(as_duration(to.timeout_s)); });
+  }
+
+  void receive(const Channel& from, const at::Tensor& bytes) override {
+    std::vector<at::Tensor> tensors{bytes};
+    talk([&] { gloo_->recv(tensors, from.rank, from.tag)->wait(as_duration(from.timeout_s)); });
   }
 
   Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into) override {

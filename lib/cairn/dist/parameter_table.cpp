@@ -21,4 +21,32 @@ void place_in_buckets(ParameterTable& table, int64_t bucket_bytes) {
   }
 }
 
+void assign_owners(ParameterTable& table, int rank, int64_t ranks) {
+  struct Share {
+    int64_t size = 0;
+    std::vector<Parameter*> rows;
+  };
+  std::vector<Parameter*> rows;
+  for (Parameter& row : table) {
+    if (row.is_trained()) rows.push_back(&row);
+  }
+  // The largest goes first, and each to the share that is smallest so far.
+  std::ranges::stable_sort(rows, std::greater(),
+                           [](const Parameter* row) { return row->tensor.numel(); });
+  std::vector<Share> shares(static_cast<size_t>(ranks));
+  for (Parameter* row : rows) {
+    Share& share = *std::ranges::min_element(shares, {}, &Share::size);
+    share.size += row->tensor.numel();
+    share.rows.push_back(row);
+  }
+  std::ranges::stable_sort(shares, std::greater(), &Share::size);
+  for (int owner = 0; const Share& share : shares) {
+    for (Parameter* row : share.rows) {
+      row->owner = ranks > 1 ? std::optional(owner) : std::nullopt;
+      row->is_own = ranks == 1 || owner == rank;
+    }
+    ++owner;
+  }
+}
+
 }  // namespace cairn

@@ -33,6 +33,11 @@ struct Parameter {
   /// For a trained tensor, the bucket that its gradient is summed in. Within a bucket, the
   /// gradients lie in the reverse order of the rows.
   size_t bucket = 0;
+  /// In a sharded state, the rank that updates a trained tensor, and alone has its optimizer state
+  /// and its average. It is empty where every rank does so.
+  std::optional<int> owner = std::nullopt;
+  /// Whether this rank does so.
+  bool is_own = true;
 
   bool is_trained() const { return role == Role::kTrained; }
 };
@@ -44,5 +49,9 @@ using ParameterTable = std::vector<Parameter>;
 /// Deals the trained rows into buckets of about that size. The places follow from the rows and the
 /// size alone, so sums keep their order from step to step and from start to start.
 void place_in_buckets(ParameterTable& table, int64_t bucket_bytes);
+
+/// Deals the trained rows, whole, to that many ranks, as `rank` sees it. Rank 0 gets the most. With
+/// one rank, no row has an owner.
+void assign_owners(ParameterTable& table, int rank, int64_t ranks);
 
 }  // namespace cairn

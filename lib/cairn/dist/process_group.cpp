@@ -76,6 +76,7 @@ void ProcessGroup::warm_up_collectives(at::Device device, bool exchanges) {
     at::Tensor both;
     all_or_none([&] { both = at::zeros({2, each * size()}, device); });
     all_reduce(both);
+    broadcast_tensor(both);
     if (!exchanges || size() == 1) continue;
     all_to_all_async(both[0], both[1])();
     all_gather_async(both[0])();
@@ -100,7 +101,21 @@ void ProcessGroup::confirm_sums() {
 }
 
 void ProcessGroup::broadcast_tensor(const at::Tensor& tensor) {
-  if (transport_) transport_->broadcast(borrowed(tensor));
+  broadcast_async(tensor, 0)();
+}
+
+Completion ProcessGroup::broadcast_async(const at::Tensor& tensor, int root) {
+  if (!transport_) return [] {};
+  return transport_->broadcast_async(borrowed(tensor), root);
+}
+
+void ProcessGroup::send(const Channel& to, std::span<const char> bytes) {
+  const std::span unchanged(const_cast<char*>(bytes.data()), bytes.size());
+  transport_->send(to, as_tensor(unchanged, at::kByte));
+}
+
+void ProcessGroup::receive(const Channel& from, std::span<char> bytes) {
+  transport_->receive(from, as_tensor(bytes, at::kByte));
 }
 
 Completion ProcessGroup::all_to_all_async(const at::Tensor& from, const at::Tensor& into) {

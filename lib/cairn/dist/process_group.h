@@ -78,6 +78,14 @@ class ProcessGroup {
   /// Overwrites a contiguous tensor with rank 0's.
   void broadcast_tensor(const at::Tensor& tensor);
 
+  /// Starts overwriting it with that rank's.
+  Completion broadcast_async(const at::Tensor& tensor, int root);
+
+  /// These two pass bytes between two ranks, and wait for the other. They are no collectives, so
+  /// any thread may call them at any time.
+  void send(const Channel& to, std::span<const char> bytes);
+  void receive(const Channel& from, std::span<char> bytes);
+
   // The next two need several ranks, and flat tensors that have an equal slice for each.
 
   /// Starts sending each rank its slice of `from`, and filling `into` with what they send.

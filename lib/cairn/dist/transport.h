@@ -22,6 +22,14 @@ class LostContact : public PeerError {
   using PeerError::PeerError;
 };
 
+/// The other end of messages between two ranks. Only those with the same tag meet.
+struct Channel {
+  int rank = 0;
+  int tag = 0;
+  /// When it runs out, all connections close. A rank that is lost ends a wait in any case.
+  double timeout_s = 1e6;
+};
+
 /// What moves tensors between the ranks, under `ProcessGroup`, which describes each method. Tensors
 /// are contiguous. Losing a peer throws `LostContact`.
 class Transport {
@@ -29,9 +37,11 @@ class Transport {
   virtual ~Transport() = default;
 
   virtual Completion all_reduce_async(const at::Tensor& tensor) = 0;
-  virtual void broadcast(const at::Tensor& tensor) = 0;
+  virtual Completion broadcast_async(const at::Tensor& tensor, int root) = 0;
   virtual Completion all_to_all_async(const at::Tensor& from, const at::Tensor& into) = 0;
   virtual Completion all_gather_async(const at::Tensor& tensor) = 0;
+  virtual void send(const Channel& to, const at::Tensor& bytes) = 0;
+  virtual void receive(const Channel& from, const at::Tensor& bytes) = 0;
   virtual void confirm_sums() {}
 
   /// Prepares for tensors on the device, which travel by its own library or else through the host.

@@ -82,7 +82,8 @@ void require_covered(const TensorFile& file, uint64_t start, uint64_t end) {
 
 void write_safetensors(const NamedTensors& tensors,
                        const std::function<void(std::string_view)>& emit,
-                       const std::map<std::string, std::string>& metadata) {
+                       const std::map<std::string, std::string>& metadata,
+                       const TensorReader& fetch) {
   // Wider types go first, which aligns every tensor for readers that map the file.
   NamedTensors ordered = tensors;
   std::ranges::stable_sort(ordered, std::greater(),
@@ -102,7 +103,9 @@ void write_safetensors(const NamedTensors& tensors,
   const auto length = std::bit_cast<HeaderLength>(uint64_t{text.size()});
   emit({length.data(), length.size()});
   emit(text);
-  for (const NamedTensor& named : ordered) for_each_host_chunk(named.tensor, emit);
+  for (const NamedTensor& named : ordered) {
+    named.tensor.is_meta() ? fetch(named, emit) : for_each_host_chunk(named.tensor, emit);
+  }
 }
 
 SafetensorsReader::SafetensorsReader(FileSystem& files, const Path& path)

@@ -12,10 +12,12 @@
 namespace cairn {
 
 /// Passes a safetensors file to `emit` in bounded pieces. Tensors may be on any device and in any
-/// layout; the file has them contiguous. Equal tensors give equal bytes.
+/// layout; the file has them contiguous. Equal tensors give equal bytes. `fetch` reads those on the
+/// meta device.
 void write_safetensors(const NamedTensors& tensors,
                        const std::function<void(std::string_view)>& emit,
-                       const std::map<std::string, std::string>& metadata = {});
+                       const std::map<std::string, std::string>& metadata = {},
+                       const TensorReader& fetch = nullptr);
 
 class SafetensorsReader final : public TensorFile {
  public:

@@ -47,11 +47,14 @@ WeightCasts::WeightCasts(const std::vector<at::Tensor>& weights) {
     length_ += (weight.numel() + kAlignment - 1) / kAlignment * kAlignment;
   }
   spans_ = table_on(weights.front().device(), spans);
+  first_ = weights.front();
+  home_ = first_.const_data_ptr();
 }
 
 WeightCasts::Scope::Scope(const WeightCasts& casts) : casts_(casts), outer_(innermost_casts) {
   const at::Tensor& spans = casts.spans_;
-  if (spans.defined() && at::autocast::is_autocast_enabled(spans.device().type())) {
+  if (spans.defined() && casts.first_.const_data_ptr() == casts.home_ &&
+      at::autocast::is_autocast_enabled(spans.device().type())) {
     const gpu::Operation op("cairn::cast_weights", spans.device());
     const at::ScalarType type = at::autocast::get_autocast_dtype(spans.device().type());
     values_ = at::empty({casts.length_}, spans.options().dtype(type));

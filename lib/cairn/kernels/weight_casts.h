@@ -11,8 +11,8 @@ namespace cairn::kernels {
 /// autocast takes one for each weight and two for each gradient. The bits are autocast's.
 class WeightCasts {
  public:
-  /// The weights must be dense, and must not move while it lives. It does nothing unless the GPU
-  /// kernels are on for their device.
+  /// The weights must be dense. It does nothing unless the GPU kernels are on for their device, and
+  /// while the weights are away from where they are now, as when their averages stand in for them.
   explicit WeightCasts(const std::vector<at::Tensor>& weights);
 
   /// Makes the casts if this thread is under autocast. `lowered` finds them while it lives.
@@ -34,6 +34,8 @@ class WeightCasts {
  private:
   std::unordered_map<const c10::TensorImpl*, int64_t> offsets_;
   int64_t length_ = 0;
+  at::Tensor first_;
+  const void* home_ = nullptr;  ///< Where `first_` has its values.
   at::Tensor spans_;
 };
 

@@ -92,12 +92,12 @@ uint64_t watchdog_kicks() {
 
 WaitingForPeers::WaitingForPeers() {
   kick_watchdog();
-  ++waits_for_peers;
+  if (Errand::current() == nullptr) ++waits_for_peers;
 }
 
 WaitingForPeers::~WaitingForPeers() {
   kick_watchdog();
-  --waits_for_peers;
+  if (Errand::current() == nullptr) --waits_for_peers;
 }
 
 }  // namespace cairn

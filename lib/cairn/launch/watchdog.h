@@ -51,7 +51,7 @@ void give_up_if_overdue();
 
 bool is_waiting_for_peers();
 
-/// While one exists, a delay is not this rank's fault.
+/// While one exists, other than on an `Errand`, a delay is not this rank's fault.
 class WaitingForPeers {
  public:
   WaitingForPeers();

@@ -96,13 +96,13 @@ void require_module(const Config& config, const char* key, const std::string& mo
                     suggest(module, outermost));
 }
 
-Model::Model(const Config& config, int64_t classes, at::Device device, const Model* twin) {
+Model::Model(const Config& config, int64_t classes, at::Device device) {
   seed_cpu_random(random_key(config.seed, Purpose::kInitialWeights));
   network_ = find_architecture(config).build(config, classes);
   network_->set_activation_checkpointing(config.memory.activation_checkpointing == true);
   traits_ = network_->module_traits();
-  parameters_ = place(network_->parameters_by_name(), device, twin);
-  buffers_ = place(network_->buffers_by_name(), device, twin);
+  parameters_ = place(network_->parameters_by_name(), device);
+  buffers_ = place(network_->buffers_by_name(), device);
   for (const at::Tensor& constant : traits_.constants) constant.set_data(constant.to(device));
   casts_.emplace(network_->convolution_weights());
   head_ = choose_head(config, *network_, parameters_);
@@ -110,14 +110,12 @@ Model::Model(const Config& config, int64_t classes, at::Device device, const Mod
   place_in_buckets(table_, std::llround(std::ceil(config.dist.bucket_mb * (1 << 20))));
 }
 
-NamedTensors Model::place(NamedTensors tensors, at::Device device, const Model* twin) const {
+NamedTensors Model::place(NamedTensors tensors, at::Device device) const {
   for (const auto& [name, tensor] : tensors) {
     const auto frozen = traits_.frozen.find(name);
     if (frozen == traits_.frozen.end()) {
       const auto type = tensor.is_floating_point() ? at::kFloat : tensor.scalar_type();
       tensor.set_data(copy_to(device, tensor.detach(), type, traits_.keeps_strides));
-    } else if (twin != nullptr) {
-      tensor.set_data(std::ranges::find(twin->table_, name, &Parameter::name)->tensor);
     } else {
       tensor.set_data(
           copy_to(device, frozen->second(), tensor.scalar_type(), traits_.keeps_strides));
@@ -205,6 +203,17 @@ NamedTensors Model::for_file(NamedTensors tensors) const {
 
 NamedTensors Model::tensors() const {
   return rows_where(table_, /*is_frozen=*/false);
+}
+
+Owners Model::owners() const {
+  Owners found;
+  for (const Parameter& row : table_) {
+    if (row.owner) found[row.name].rank = *row.owner;
+  }
+  for (const auto& [alias, name] : traits_.aliases) {
+    if (found.contains(name)) found[alias] = found[name];
+  }
+  return found;
 }
 
 NamedTensors Model::frozen_tensors() const {

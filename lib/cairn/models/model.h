@@ -23,8 +23,8 @@ void require_module(const Config& config, const char* key, const std::string& mo
 class Model final : public Stateful {
  public:
   /// Builds the network that `model.name` names, with that many outputs. The initial weights follow
-  /// from `config.seed`, whatever the device. It shares the frozen tensors of a `twin`.
-  Model(const Config& config, int64_t classes, at::Device device, const Model* twin = nullptr);
+  /// from `config.seed`, whatever the device.
+  Model(const Config& config, int64_t classes, at::Device device);
 
   bool has(Function function) const { return network_->has(function); }
   Tensors run(Function function, const Tensors& inputs);
@@ -60,6 +60,8 @@ class Model final : public Stateful {
 
   /// Returns each tensor with its role and its place.
   const ParameterTable& table() const { return table_; }
+  /// See `cairn::assign_owners`.
+  void assign_owners(int rank, int64_t ranks) { cairn::assign_owners(table_, rank, ranks); }
 
   /// Returns the live parameters. You may change their values in place, but not replace them.
   const NamedTensors& parameters() const { return parameters_; }
@@ -69,6 +71,7 @@ class Model final : public Stateful {
 
   /// Returns the parameters, and then the buffers, but none that is frozen.
   NamedTensors tensors() const override;
+  Owners owners() const override;
   NamedTensors frozen_tensors() const;
   /// Adds the other entries of the `state_dict`, and each other name of a tied tensor.
   NamedTensors for_file(NamedTensors tensors) const override;
@@ -77,7 +80,7 @@ class Model final : public Stateful {
   Json scalars() const override;
 
  private:
-  NamedTensors place(NamedTensors tensors, at::Device device, const Model* twin) const;
+  NamedTensors place(NamedTensors tensors, at::Device device) const;
   void make_table();
 
   std::shared_ptr<Trainable> network_;

@@ -10,63 +10,105 @@
 
 namespace cairn {
 
-Ema::Ema(const ParameterTable& live, const EmaConfig& options,
-         const std::function<Model(at::Device)>& build)
-    : average_(build(options.on_host ? at::Device(at::kCPU) : live.front().tensor.device())),
+Ema::Ema(const Model& live, const EmaConfig& options)
+    : live_(live),
       decay_(options.decay.value()),
       warmup_(options.warmup),
       ramp_steps_(options.ramp_steps),
       on_host_(options.on_host) {
-  for (size_t row = 0; row < live.size(); ++row) {
-    if (live[row].role == Role::kFrozen) continue;
-    Pairs& pairs = live[row].tensor.is_floating_point() ? floating_ : integer_;
-    pairs.live.push_back(live[row].tensor);
-    pairs.average.push_back(average_of(row).requires_grad_(false));
+  for (const Parameter& row : live.table()) {
+    averages_.push_back(row.role == Role::kFrozen ? at::Tensor()
+                                                  : empty_like_on(at::kMeta, row.tensor));
   }
-  if (on_host_) swap_room_ = at::empty({largest_chunk_bytes(average_.tensors())}, at::kByte);
+  follow_owners();
+}
+
+void Ema::follow_owners() {
+  floating_ = integer_ = {};
+  bool is_sharded = false;
+  for (size_t index = 0; const Parameter& row : live_.table()) {
+    at::Tensor& average = averages_[index++];
+    is_sharded = is_sharded || row.owner.has_value();
+    if (!row.is_own) average = empty_like_on(at::kMeta, average);
+    if (!row.is_own || !average.defined()) continue;
+    if (average.is_meta()) {
+      average = empty_like_on(on_host_ ? at::kCPU : row.tensor.device(), average).zero_();
+    }
+    Pairs& pairs = average.is_floating_point() ? floating_ : integer_;
+    pairs.live.push_back(row.tensor);
+    pairs.average.push_back(average);
+  }
+  swap_room_ = on_host_ || is_sharded ? at::empty({largest_chunk_bytes(tensors())}, at::kByte)
+                                      : at::Tensor();
+}
+
+NamedTensors Ema::tensors() const {
+  NamedTensors all;
+  for (size_t index = 0; const Parameter& row : live_.table()) {
+    const at::Tensor& average = averages_[index++];
+    if (average.defined()) all.push_back({.name = row.name, .tensor = average});
+  }
+  return all;
+}
+
+Owners Ema::owners() const {
+  Owners found = live_.owners();
+  for (auto& entry : found) entry.second.is_sole_holder = true;
+  return found;
+}
+
+void Ema::swap_values(const at::Tensor& live, const at::Tensor& average) const {
+  int64_t first = 0;
+  for_each_chunk(
+      flat_view(live),
+      [&](const at::Tensor& chunk) {
+        const at::Tensor own = flat_view(average).narrow(0, first, chunk.numel());
+        const at::Tensor kept =
+            swap_room_.narrow(0, 0, total_bytes({chunk})).view(chunk.scalar_type());
+        kept.copy_(chunk);
+        chunk.copy_(own);
+        own.copy_(kept);
+        first += chunk.numel();
+      },
+      swap_room_.numel());
 }
 
 // NOLINTBEGIN(readability-make-member-function-const): these write through tensor handles
-void Ema::blend(double weight) {
-  const c10::AutoGradMode no_graph(false);
-  if (on_host_) {
-    for (size_t i = 0; i < floating_.live.size(); ++i) {
-      floating_.average[i].lerp_(floating_.live[i].cpu(), weight);
-    }
-  } else {
-    at::_foreach_lerp_(floating_.average, floating_.live, weight);
-  }
-  if (!integer_.live.empty()) at::_foreach_copy_(integer_.average, integer_.live);
-}
-
 void Ema::swap_with_live() {
   for (const Pairs* pairs : {&floating_, &integer_}) {
-    for (size_t i = 0; i < pairs->live.size(); ++i) {
-      const at::Tensor average = flat_view(pairs->average[i]);
-      int64_t first = 0;
-      for_each_chunk(
-          flat_view(pairs->live[i]),
-          [&](const at::Tensor& live) {
-            const at::Tensor own = average.narrow(0, first, live.numel());
-            const at::Tensor kept =
-                swap_room_.narrow(0, 0, total_bytes({live})).view(live.scalar_type());
-            kept.copy_(live);
-            live.copy_(own);
-            own.copy_(kept);
-            first += live.numel();
-          },
-          swap_room_.numel());
+    for (size_t i = 0; const at::Tensor& live : pairs->live) {
+      const at::Tensor& average = pairs->average[i++];
+      if (!swaps_quickly()) {
+        swap_values(live, average);
+        continue;
+      }
+      const at::Tensor kept = live.variable_data();
+      live.set_data(average);
+      average.set_data(kept);
+    }
+  }
+}
+
+void Ema::copy_live() {
+  for (const Pairs* pairs : {&floating_, &integer_}) {
+    for (size_t i = 0; const at::Tensor& live : pairs->live) {
+      flat_view(pairs->average[i++]).copy_(flat_view(live));
     }
   }
 }
 // NOLINTEND(readability-make-member-function-const)
 
-void Ema::copy_live() {
-  blend(1);
-}
-
 void Ema::update() {
-  blend(begin_update());
+  const c10::AutoGradMode no_graph(false);
+  const double weight = begin_update();
+  if (on_host_) {
+    for (size_t i = 0; i < floating_.live.size(); ++i) {
+      floating_.average[i].lerp_(floating_.live[i].cpu(), weight);
+    }
+  } else if (!floating_.live.empty()) {
+    at::_foreach_lerp_(floating_.average, floating_.live, weight);
+  }
+  if (!integer_.live.empty()) at::_foreach_copy_(integer_.average, integer_.live);
 }
 
 double Ema::decay_after(int64_t updates) const {

@@ -9,20 +9,25 @@ namespace cairn {
 /// A moving average of a model's parameters and buffers, as timm's ModelEmaV3 keeps it.
 class Ema final : public Stateful {
  public:
-  /// `build` makes a second instance of the model on the device that it is given, which is that of
-  /// `live` or the host. That should be a twin of the live model. The `decay` must be set.
-  Ema(const ParameterTable& live, const EmaConfig& options,
-      const std::function<Model(at::Device)>& build);
+  /// The `decay` must be set. The model must outlive it.
+  Ema(const Model& live, const EmaConfig& options);
 
-  Model& model() { return average_; }
-  /// Returns the average of that row of the model's table.
-  const at::Tensor& average_of(size_t row) const { return average_.table()[row].tensor; }
+  /// Returns the average of that row of the model's table. That of another owner's row is on the
+  /// meta device.
+  const at::Tensor& average_of(size_t row) const { return averages_[row]; }
+  bool is_on_host() const { return on_host_; }
+
+  /// Follows the owners in the model's table, as the optimizer does.
+  void follow_owners();
 
   /// Makes the average a copy of the live model.
   void copy_live();
 
-  /// Exchanges the two sets of values, which lets an average on the host run on the device. It
-  /// allocates nothing, so it cannot run out of memory with the two sets mixed.
+  /// Whether this rank has all averages on the model's device.
+  bool swaps_quickly() const { return !swap_room_.defined(); }
+  /// Exchanges this rank's averages with the live values, which lets the model run with them. It
+  /// allocates nothing, so it cannot run out of memory with the two sets mixed. Unless it
+  /// `swaps_quickly`, it moves the values and not only the tensors' addresses.
   void swap_with_live();
 
   /// Call it after each optimizer update. Without a ramp, the first one copies.
@@ -34,9 +39,10 @@ class Ema final : public Stateful {
   /// Whether over half of the average comes from the first half of the updates so far.
   bool is_mostly_early() const;
 
-  NamedTensors tensors() const override { return average_.tensors(); }
+  NamedTensors tensors() const override;
+  Owners owners() const override;
   NamedTensors for_file(NamedTensors tensors) const override {
-    return average_.for_file(std::move(tensors));
+    return live_.for_file(std::move(tensors));
   }
   Json scalars() const override { return {{"updates", updates_}}; }
   void restore_scalars(const Json& saved) override { saved.at("updates").get_to(updates_); }
@@ -47,15 +53,15 @@ class Ema final : public Stateful {
     std::vector<at::Tensor> live;
   };
 
-  /// Moves the average `weight` of the way to the live model. A weight of 1 copies exactly.
-  void blend(double weight);
+  void swap_values(const at::Tensor& live, const at::Tensor& average) const;
   double decay_after(int64_t updates) const;
 
-  Model average_;
+  const Model& live_;
   double decay_;
   bool warmup_;
   std::optional<double> ramp_steps_;
   bool on_host_;
+  std::vector<at::Tensor> averages_;  ///< By row. That of a frozen one is undefined.
   Pairs floating_;
   Pairs integer_;
   at::Tensor swap_room_;

@@ -1,6 +1,5 @@
 #include "cairn/optim/optimizer.h"
 
-#include <ATen/ops/empty_strided.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -23,19 +22,46 @@ Optimizer::Optimizer(const Model& model, OptimizerOptions options,
     group.parameters.push_back(parameter);
     group.gradients.push_back(parameter.grad());
     group.slots.resize(slots.size());
-    for (size_t slot = 0; slot < slots.size(); ++slot) {
-      group.slots[slot].push_back(
-          at::empty_strided(parameter.sizes(), parameter.strides(), parameter.options())
-              .fill_(slots[slot].initial_value));
-    }
+    for (auto& slot : group.slots) slot.push_back(empty_like_on(at::kMeta, parameter));
   }
+  follow_owners();
   check_strides();
+}
+
+void Optimizer::follow_owners() {
+  own_groups_.clear();
+  for (ParameterGroup& group : groups_) {
+    ParameterGroup own = group;
+    own.rows = {};
+    own.parameters = own.gradients = {};
+    own.slots.assign(group.slots.size(), {});
+    for (size_t i = 0; i < group.rows.size(); ++i) {
+      const Parameter& row = model_.table()[group.rows[i]];
+      for (size_t slot = 0; slot < group.slots.size(); ++slot) {
+        at::Tensor& state = group.slots[slot][i];
+        if (!row.is_own) {
+          state = empty_like_on(at::kMeta, state);
+          continue;
+        }
+        if (state.is_meta()) {
+          state =
+              empty_like_on(row.tensor.device(), state).fill_(group.slot_kinds[slot].initial_value);
+        }
+        own.slots[slot].push_back(state);
+      }
+      if (!row.is_own) continue;
+      own.rows.push_back(group.rows[i]);
+      own.parameters.push_back(group.parameters[i]);
+      own.gradients.push_back(group.gradients[i]);
+    }
+    if (!own.rows.empty()) own_groups_.push_back(std::move(own));
+  }
 }
 
 Optimizer::ParameterGroup& Optimizer::group_for(const Parameter& row,
                                                 const std::vector<Slot>& slots) {
   ParameterGroup wanted;
-  for (const Slot& slot : slots) wanted.slot_names.push_back(slot.name);
+  wanted.slot_kinds = slots;
   wanted.weight_decay = row.decays ? options_.weight_decay : 0;
   wanted.in_backbone = row.in_backbone;
   wanted.lr_scale = wanted.in_backbone ? options_.backbone_lr_scale : 1;
@@ -46,7 +72,7 @@ Optimizer::ParameterGroup& Optimizer::group_for(const Parameter& row,
   if (row.name.ends_with(".bias")) wanted.warmup_extra_lr = options_.warmup_extra_bias_lr;
   const auto settings = [](const ParameterGroup& group) {
     return std::tuple(group.weight_decay, group.lr_scale, group.in_backbone, group.warmup_extra_lr,
-                      group.slot_names);
+                      group.slot_kinds);
   };
   const auto found = std::ranges::find(groups_, settings(wanted), settings);
   return found == groups_.end() ? groups_.emplace_back(std::move(wanted)) : *found;
@@ -65,7 +91,7 @@ void Optimizer::step(double lr) {
     if (!is_frozen(group)) std::ranges::copy(group.gradients, std::back_inserter(gradients));
   }
   if (!gradients.empty()) before_updates(gradients);
-  for (const ParameterGroup& group : groups_) {
+  for (const ParameterGroup& group : own_groups_) {
     if (!is_frozen(group)) update(group, rate_of(group, lr));
   }
 }
@@ -77,13 +103,16 @@ std::vector<std::pair<size_t, kernels::UpdatedTensor>> Optimizer::flat_tensors()
   std::vector<std::pair<size_t, kernels::UpdatedTensor>> tensors;
   for (const ParameterGroup& group : groups_) {
     for (size_t i = 0; i < group.parameters.size(); ++i) {
+      const bool is_own = model_.table()[group.rows[i]].is_own;
       tensors.emplace_back(
           group.rows[i],
           kernels::UpdatedTensor{
               .weights = group.parameters[i],
               .gradients = group.gradients[i],
-              .momenta = method != grid::Method::kPlainSgd ? group.slots[momenta][i] : at::Tensor(),
-              .squares = group.slots.size() > 1 ? group.slots[1 - momenta][i] : at::Tensor(),
+              .momenta = is_own && method != grid::Method::kPlainSgd ? group.slots[momenta][i]
+                                                                     : at::Tensor(),
+              .squares =
+                  is_own && group.slots.size() > 1 ? group.slots[1 - momenta][i] : at::Tensor(),
               .averages = {},
               .group = static_cast<int>(&group - groups_.data())});
     }
@@ -138,13 +167,28 @@ void Optimizer::check_strides() const {
   }
 }
 
+Owners Optimizer::owners() const {
+  Owners found;
+  for (const ParameterGroup& group : groups_) {
+    for (const size_t index : group.rows) {
+      const Parameter& row = model_.table()[index];
+      if (!row.owner) continue;
+      for (const Slot& slot : group.slot_kinds) {
+        found[cat(row.name, ".", slot.name)] = {.rank = *row.owner, .is_sole_holder = true};
+      }
+    }
+  }
+  return found;
+}
+
 NamedTensors Optimizer::tensors() const {
   NamedTensors all;
   for (const ParameterGroup& group : groups_) {
     for (size_t i = 0; i < group.rows.size(); ++i) {
       for (size_t slot = 0; slot < group.slots.size(); ++slot) {
-        all.push_back({.name = cat(model_.table()[group.rows[i]].name, ".", group.slot_names[slot]),
-                       .tensor = group.slots[slot][i]});
+        all.push_back(
+            {.name = cat(model_.table()[group.rows[i]].name, ".", group.slot_kinds[slot].name),
+             .tensor = group.slots[slot][i]});
       }
     }
   }

@@ -22,12 +22,17 @@ struct OptimizerOptions {
   double warmup_extra_bias_lr = 0;
 };
 
-/// Updates parameters from their gradients, many tensors to a call. All of its state exists from
-/// construction on, and is named PARAMETER.SLOT. Settings come from the config, never a checkpoint.
+/// Updates parameters from their gradients, many tensors to a call. The state of this rank's own
+/// rows exists from construction on, and is named PARAMETER.SLOT. Settings come from the config,
+/// never a checkpoint.
 class Optimizer : public Stateful {
  public:
   /// It leaves a frozen backbone and its state alone.
   void step(double lr);
+
+  /// Follows the owners in the model's table. It frees the state of rows that are no longer this
+  /// rank's own, and gives those that have become so their initial state.
+  void follow_owners();
 
   /// Gives it `Schedule::warmup_left`, on which the momentum and the rate of biases may depend.
   void set_warmup_left(double share) { warmup_left_ = share; }
@@ -37,14 +42,17 @@ class Optimizer : public Stateful {
   void check_strides() const;
 
   NamedTensors tensors() const override;
+  Owners owners() const override;
   Json scalars() const override;
   void restore_scalars(const Json& saved) override;
 
   /// What lets a `FlatUpdate` take the place of `step`. It is empty if none can.
   virtual std::optional<grid::UpdateRule> flat_rule() const { return std::nullopt; }
   /// Returns the trained tensors with their gradients and state, by the groups of
-  /// `begin_flat_step`. Each comes with its row in the model's table.
+  /// `begin_flat_step`. Each comes with its row in the model's table. Those of other owners come
+  /// without state.
   std::vector<std::pair<size_t, kernels::UpdatedTensor>> flat_tensors() const;
+  size_t group_count() const { return groups_.size(); }
   /// Counts a step, and returns what a `FlatUpdate` must do to each group.
   std::vector<grid::GroupStep> begin_flat_step(double lr);
 
@@ -53,6 +61,7 @@ class Optimizer : public Stateful {
   struct Slot {
     std::string name;
     double initial_value = 0;
+    bool operator==(const Slot&) const = default;
   };
 
   struct ParameterGroup {
@@ -63,7 +72,7 @@ class Optimizer : public Stateful {
     std::vector<size_t> rows;    ///< In the model's table.
     std::vector<at::Tensor> parameters;
     std::vector<at::Tensor> gradients;
-    std::vector<std::string> slot_names;
+    std::vector<Slot> slot_kinds;
     std::vector<std::vector<at::Tensor>> slots;
   };
 
@@ -75,11 +84,12 @@ class Optimizer : public Stateful {
   Optimizer(const Model& model, OptimizerOptions options,
             const std::function<std::vector<Slot>(const at::Tensor&)>& slots_for);
 
-  /// It comes once in each step, with the gradients of all groups that are then updated.
+  /// It comes once in each step, with the gradients of all groups that are then updated, whichever
+  /// rank owns them.
   virtual void before_updates(const std::vector<at::Tensor>& /*gradients*/) {}
 
-  /// May overwrite the gradients. It must allocate no more than scalars: running out of memory
-  /// half-way through an update cannot be undone.
+  /// It gets this rank's own rows, and may overwrite their gradients. It must allocate no more than
+  /// scalars: running out of memory half-way through an update cannot be undone.
   virtual void update(const ParameterGroup& group, double lr) = 0;
 
   /// For a group with AdamW's two slots.
@@ -106,7 +116,8 @@ class Optimizer : public Stateful {
   const Model& model_;
   OptimizerOptions options_;
   double warmup_left_ = 0;
-  std::vector<ParameterGroup> groups_;
+  std::vector<ParameterGroup> groups_;  ///< The state of other owners is on the meta device.
+  std::vector<ParameterGroup> own_groups_;
   int64_t updates_ = 0;
   int64_t frozen_updates_ = 0;
 };

@@ -1,7 +1,5 @@
 #include "cairn/optim/updater.h"
 
-#include <algorithm>
-
 namespace cairn {
 namespace {
 
@@ -30,12 +28,17 @@ class SeparateUpdater final : public Updater {
 };
 
 /// The optimizer's tensors with their averages, and then those that are only averaged. The steps of
-/// any group do for these.
+/// any group do for these. A tensor of another owner counts only for the norm, and is in a further
+/// group that never has a step to make.
 std::vector<kernels::UpdatedTensor> updated_tensors(const Model& model, const Optimizer& optimizer,
                                                     const Ema* ema) {
   std::vector<kernels::UpdatedTensor> tensors;
   for (auto& [row, trained] : optimizer.flat_tensors()) {
-    if (ema != nullptr) trained.averages = ema->average_of(row);
+    if (!model.table()[row].is_own) {
+      trained.group = static_cast<int>(optimizer.group_count());
+    } else if (ema != nullptr) {
+      trained.averages = ema->average_of(row);
+    }
     tensors.push_back(std::move(trained));
   }
   const ParameterTable& table = model.table();
@@ -55,7 +58,7 @@ class FusedUpdater final : public Updater {
       : optimizer_(optimizer),
         fused_ema_(is_ema_apart ? nullptr : ema),
         host_ema_(is_ema_apart ? ema : nullptr),
-        groups_(std::ranges::max(tensors, {}, &kernels::UpdatedTensor::group).group + 1),
+        groups_(static_cast<int>(optimizer.group_count()) + 1),
         pass_(optimizer.flat_rule().value(), tensors, groups_) {}
 
   at::Tensor gradient_norm() const override { return pass_.gradient_norm(); }
@@ -67,6 +70,7 @@ class FusedUpdater final : public Updater {
       step.gradient_factor = static_cast<float>(gradient_factor);
       step.average_weight = static_cast<float>(average_weight);
     }
+    steps.emplace_back();
     pass_.set_steps(steps);
   }
   void apply() override { pass_.run(); }
@@ -95,7 +99,7 @@ std::unique_ptr<Updater> make_updater(const Model& model, GradientBuckets& gradi
   if (!optimizer.flat_rule() || !kernels::FlatUpdate::runs_on(device)) {
     return std::make_unique<SeparateUpdater>(gradients, optimizer, ema);
   }
-  const bool is_apart = ema != nullptr && ema->tensors().front().tensor.device() != device;
+  const bool is_apart = ema != nullptr && ema->is_on_host() && !device.is_cpu();
   const auto tensors = updated_tensors(model, optimizer, is_apart ? nullptr : ema);
   return std::make_unique<FusedUpdater>(optimizer, tensors, ema, is_apart);
 }

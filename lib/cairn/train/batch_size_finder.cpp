@@ -50,6 +50,25 @@ bool BatchSizeFinder::start_recomputing() {
   return true;
 }
 
+bool BatchSizeFinder::start_sharding(int64_t size) {
+  if (!may_shard(config_, group_.size()) || replica_.state().is_sharded()) return false;
+  const bool may_help = min_over_ranks([&] {
+                          const int64_t room =
+                              context_.memory_limit + replica_.bytes_of_other_shares();
+                          MemoryEstimator estimator = replica_.make_estimator();
+                          estimator.explore(size, context_.planning_room(), /*until_clear=*/true);
+                          return !estimator.smallest() || estimator.peak(size) <= room;
+                        }) > 0;
+  if (may_help) shard_();
+  return may_help;
+}
+
+bool BatchSizeFinder::make_room_by_sharding() {
+  if (!start_sharding(context_.layout.micro_batch)) return false;
+  allocate(context_.layout.micro_batch, /*may_shrink=*/false);
+  return true;
+}
+
 void BatchSizeFinder::allocate(int64_t micro_batch, bool may_shrink) {
   context_.layout.micro_batch = BatchPlan(config_.train.global_batch, micro_batch).largest();
   try {
@@ -67,6 +86,7 @@ int64_t BatchSizeFinder::choose_for_new_run() {
   const auto largest = [&] { return own = largest_that_fits(most); };
   int64_t size = min_over_ranks(largest);
   if (size < least && start_recomputing()) size = min_over_ranks(largest);
+  if (size < least && start_sharding(least)) size = min_over_ranks(largest);
   if (size < least) context_.layout.micro_batch = least;
   group_.all_or_none([&] {
     TORCH_CHECK_WITH(OutOfMemoryError, own > 0, "no micro-batch fits");
@@ -80,15 +100,20 @@ void BatchSizeFinder::choose(bool is_fresh, bool may_shrink) {
   int64_t size = context_.layout.micro_batch;
   if (is_fresh && !config_.train.micro_batch) {
     size = choose_for_new_run();
-  } else if (context_.device->has_own_memory() && may_recompute(config_) &&
-             !is_foreseen_to_fit(size, /*rehearses=*/false)) {
+  } else if (context_.device->has_own_memory()) {
     // A step that is short of memory could make cuDNN take other kernels, which it would then keep.
-    start_recomputing();
+    const auto is_short = [&] { return !is_foreseen_to_fit(size, /*rehearses=*/false); };
+    const bool can_shard = may_shard(config_, group_.size()) && !replica_.state().is_sharded();
+    if ((may_recompute(config_) || can_shard) && is_short() &&
+        (!start_recomputing() || (can_shard && is_short()))) {
+      start_sharding(size);
+    }
   }
   if (is_fresh && config_.train.micro_batch && config_.train.freeze_epochs > 0) {
     // Better now than when the backbone begins to train.
     const auto fits = [&] { return is_foreseen_to_fit(size, /*rehearses=*/true); };
-    const bool does_fit = fits() || (start_recomputing() && fits());
+    const bool does_fit =
+        fits() || (start_recomputing() && fits()) || (start_sharding(size) && fits());
     group_.all_or_none([&] {
       TORCH_CHECK_WITH(OutOfMemoryError, does_fit,
                        "a step does not fit, counting the epochs after train.freeze_epochs");
@@ -99,7 +124,7 @@ void BatchSizeFinder::choose(bool is_fresh, bool may_shrink) {
 
 void BatchSizeFinder::make_room(const SharedOutOfMemory& oom, bool may_shrink) {
   const int64_t failed = context_.layout.micro_batch;
-  if (start_recomputing()) {
+  if (start_recomputing() || start_sharding(failed)) {
     allocate(failed, may_shrink);
     return;
   }

@@ -44,6 +44,7 @@ MemoryPlan plan_as_set(const Config& config, ProcessGroup& group, const RankCont
   device.set_limit(free);
   MemoryTracker tracker(device);
   Replica replica(config, group, context, data, tracker);
+  if (replica.has_room_for_whole_state()) replica.make_whole();
   MemoryEstimator estimator = replica.make_estimator();
   const int64_t room = context.planning_room();
   estimator.explore(kMaxMicroBatch, std::min(room, free), /*until_clear=*/false);
@@ -53,6 +54,7 @@ MemoryPlan plan_as_set(const Config& config, ProcessGroup& group, const RankCont
   if (estimator.peak(2) > room) estimator.dry_run(3);  // A second size to extrapolate from.
 
   MemoryPlan plan;
+  plan.is_sharded = replica.state().is_sharded();
   const int64_t smallest = estimator.smallest().value();
   const int64_t least = chooses ? least_micro_batch(config, replica.state().model) : 1;
   const int64_t wanted = std::max(context.layout.micro_batch, least);
@@ -122,6 +124,12 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
     variant.train.val_batch.reset();
     offer("--set train.val_batch=auto", plan_for(variant).largest_micro_batch);
   }
+  if (context.layout.ranks > 1 && !plan.is_sharded) {
+    Config variant = config;
+    variant.memory.shard_state = true;
+    const int64_t largest = plan_for(variant).largest_micro_batch;
+    if (largest > plan.largest_micro_batch) offer("--set memory.shard_state=true", largest);
+  }
   if (config.memory.activation_checkpointing != true && !config.train.cuda_graphs &&
       find_architecture(config).can_recompute) {
     config.memory.activation_checkpointing = true;
@@ -136,7 +144,10 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
                     ", where that much is free");
   return text +
          "\nA lower train.precision or data.image_size, or ema.on_host on a GPU, also saves "
-         "memory.";
+         "memory." +
+         (context.layout.ranks > 1 && !plan.is_sharded
+              ? ""
+              : " So do more ranks, which can share the state (memory.shard_state).");
 }
 
 }  // namespace
@@ -149,6 +160,7 @@ Json MemoryPlan::to_json() const {
           {"fits", fits && has_room_for_workers},
           {"micro_batch", micro_batch},
           {"activation_checkpointing", recomputes},
+          {"shard_state", is_sharded},
           {"rehearsed", had_dry_run},
           {"largest_micro_batch", largest_micro_batch},
           {"snapshot_bytes", snapshot},
@@ -161,8 +173,8 @@ Json MemoryPlan::to_json() const {
 std::string MemoryPlan::to_text() const {
   return cat(
       memory_table(phases), "\n\nWith micro-batches of ", micro_batch,
-      recomputes ? " and activation checkpointing" : "", ", a rank peaks at ",
-      is_lower_bound ? "more than " : "", format_bytes(peak), ", which ",
+      recomputes ? " and activation checkpointing" : "", is_sharded ? " and a sharded state" : "",
+      ", a rank peaks at ", is_lower_bound ? "more than " : "", format_bytes(peak), ", which ",
       fits ? "fits" : "does not fit", " in ", format_bytes(limit),
       had_dry_run ? "; steps of that size were run.\n" : ".\n",
       largest_micro_batch > 0
@@ -178,19 +190,30 @@ std::string MemoryPlan::to_text() const {
                          has_room_for_workers ? "fits." : "does not fit; lower data.workers."),
       snapshot == 0 ? ""
                     : cat("\nThe snapshot for background saves, ", format_bytes(snapshot),
-                          " of rank 0's host memory, ",
+                          is_sharded ? " of each rank's" : " of rank 0's", " host memory, ",
                           background ? "fits." : "does not fit, so training waits for each save."));
 }
 
 MemoryPlan plan_memory(const Config& config, ProcessGroup& group, const RankContext& context,
                        const Splits& data, bool chooses) {
   MemoryPlan plain = plan_as_set(config, group, context, data, chooses);
-  if (plain.fits || !may_recompute(config)) return plain;
+  if (plain.fits) return plain;
+  // The remedies add up, in the order in which a run takes them.
   Config variant = config;
-  variant.memory.activation_checkpointing = true;
-  MemoryPlan leaner = plan_as_set(variant, group, context, data, chooses);
-  leaner.recomputes = true;
-  return leaner.fits ? leaner : plain;
+  const auto plan_variant = [&] {
+    MemoryPlan leaner = plan_as_set(variant, group, context, data, chooses);
+    leaner.recomputes = may_recompute(config);
+    return leaner;
+  };
+  if (may_recompute(config)) {
+    variant.memory.activation_checkpointing = true;
+    if (MemoryPlan leaner = plan_variant(); leaner.fits) return leaner;
+  }
+  if (may_shard(config, context.layout.ranks) && !plain.is_sharded) {
+    variant.memory.shard_state = true;
+    if (MemoryPlan leaner = plan_variant(); leaner.fits) return leaner;
+  }
+  return plain;
 }
 
 void explain_out_of_memory(const SharedOutOfMemory& oom, const Config& config, ProcessGroup& group,

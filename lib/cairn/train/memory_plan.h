@@ -17,7 +17,8 @@ struct MemoryPlan {
   int64_t peak = 0;
   int64_t limit = 0;
   bool fits = false;
-  bool recomputes = false;          ///< Whether `auto` turns activation checkpointing on.
+  bool recomputes = false;  ///< Whether `auto` turns activation checkpointing on.
+  bool is_sharded = false;
   bool had_dry_run = false;         ///< Whether the peaks were measured at this very size.
   bool is_lower_bound = false;      ///< Whether some kernels were taken for want of memory.
   int64_t largest_micro_batch = 0;  ///< 0 if none fits.

@@ -9,11 +9,16 @@
 namespace cairn {
 namespace {
 
+int64_t bytes_on(at::Device device, const Stateful& part) {
+  int64_t bytes = 0;
+  for (const NamedTensor& named : part.tensors()) {
+    if (named.tensor.device() == device) bytes += total_bytes({named.tensor});
+  }
+  return bytes;
+}
+
 StateBytes measure_state(const TrainState& state, at::Device device) {
-  const auto on_device = [device](const Stateful& part) {
-    const std::vector<at::Tensor> tensors = without_names(part.tensors());
-    return tensors.front().device() == device ? total_bytes(tensors) : 0;
-  };
+  const auto on_device = [device](const Stateful& part) { return bytes_on(device, part); };
   int64_t gradients = 0;
   for (const auto& bucket : state.gradients.buckets()) {
     gradients += total_bytes(bucket.parameters);
@@ -27,6 +32,10 @@ StateBytes measure_state(const TrainState& state, at::Device device) {
 
 }  // namespace
 
+bool may_shard(const Config& config, int64_t ranks) {
+  return ranks > 1 && config.memory.shard_state != false;
+}
+
 bool host_has_room_for(int64_t bytes) {
   return bytes <= available_host_bytes() / 10 * 9;
 }
@@ -34,23 +43,49 @@ bool host_has_room_for(int64_t bytes) {
 Replica::Replica(const Config& config, ProcessGroup& group, const RankContext& context,
                  const Splits& data, MemoryTracker& tracker)
     : config_(config),
+      group_(group),
+      context_(context),
       device_(*context.device),
       tracker_(tracker),
       cores_(context.env.core_share()),
       task_(find_task(config).make(config, data.classes, device_.where())),
       blank_source_(task_->source(*data.train, Split::kTraining)),
-      state_(config, data, device_.where(), context.layout.ranks),
+      state_(config, data, device_.where(), context.layout.ranks,
+             may_shard(config, context.layout.ranks) ? &group : nullptr),
       train_step_(config, group, device_, *task_, *data.train, state_, context.layout.ranks) {
   task_->see_training_data(*data.train);
   if (data.val) validator_.emplace(config, group, device_, *task_, *data.val);
   if (data.val && task_->validation_spec()) {
     blank_val_source_ = task_->source(*data.val, Split::kValidation);
   }
+  other_shares_ = bytes_on(at::kMeta, *state_.optimizer);
+  if (state_.ema && !(state_.ema->is_on_host() && device_.has_own_memory())) {
+    other_shares_ += bytes_on(at::kMeta, *state_.ema);
+  }
   tracker.set_state(measure_state(state_, device_.where()));
 }
 
+bool Replica::has_room_for_whole_state() {
+  return state_.is_sharded() && !config_.memory.shard_state.has_value() &&
+         device_.memory_use().live + other_shares_ <= context_.planning_room();
+}
+
+void Replica::make_whole() {
+  state_.make_whole();
+  device_.release_cache();
+  tracker_.set_state(measure_state(state_, device_.where()));
+}
+
+void Replica::shard() {
+  snapshot_.reset();
+  train_step_.free_loader();  // That drops the graph of the update too.
+  state_.shard(group_, context_.layout.ranks);
+  device_.release_cache();
+  tracker_.set_state(measure_state(state_, device_.where()));
+}
+
 int64_t Replica::snapshot_bytes() {
-  return config_.checkpoint.background ? Snapshot::bytes_for(state_.parts()) : 0;
+  return config_.checkpoint.background ? Snapshot::bytes_for(state_.parts(), group_.rank()) : 0;
 }
 
 void Replica::allocate_snapshot() {
@@ -64,7 +99,7 @@ void Replica::allocate_snapshot() {
     TORCH_CHECK_WITH(OutOfMemoryError, host_has_room_for(needed), "no room");
     static_cast<void>(at::empty({needed}, at::kByte));
     device_.release_cache();
-    snapshot_.emplace(state_.parts(), device_, config_.checkpoint.pinned);
+    snapshot_.emplace(state_.parts(), group_.rank(), device_, config_.checkpoint.pinned);
     tracker_.set_state(state);
   } catch (const c10::OutOfMemoryError&) {
     free_snapshot();
@@ -74,9 +109,11 @@ void Replica::allocate_snapshot() {
 void Replica::free_snapshot() {
   snapshot_.reset();
   tracker_.set_state(measure_state(state_, device_.where()));
-  log::warn("training will wait for each save, because a snapshot of ",
-            format_bytes(snapshot_bytes()),
-            " does not fit in memory; checkpoint.background=false does the same without trying");
+  log::write(
+      group_.is_leader() ? log::Level::kWarning : log::Level::kNodeWarning,
+      cat("training will wait for each save, because a snapshot of ",
+          format_bytes(snapshot_bytes()),
+          " does not fit in memory; checkpoint.background=false does the same without trying"));
 }
 
 void Replica::allocate_loaders(int64_t micro_batch) {

@@ -15,7 +15,8 @@ namespace cairn {
 /// The arguments must outlive it.
 class Replica {
  public:
-  /// Allocates all but the loaders' buffers and the snapshot, which depend on what is left.
+  /// Allocates all but the loaders' buffers and the snapshot, which depend on what is left. The
+  /// state is sharded if it may be.
   Replica(const Config& config, ProcessGroup& group, const RankContext& context, const Splits& data,
           MemoryTracker& tracker);
 
@@ -24,9 +25,19 @@ class Replica {
   TrainStep& train_step() { return train_step_; }
   std::optional<Validator>& validator() { return validator_; }
 
+  /// Whether the state is sharded by `auto`, and this rank has room for the other ranks' shares.
+  bool has_room_for_whole_state();
+  /// Only before the state has its values.
+  void make_whole();
+  /// It frees the snapshot too.
+  void shard();
+  /// What `shard` would free, at the least.
+  int64_t bytes_of_other_shares() const { return other_shares_; }
+
   void allocate_loaders(int64_t micro_batch);
 
-  /// For rank 0. There is none if `checkpoint.background` is off, or if it does not fit.
+  /// For rank 0, and in a sharded state for all. There is none if `checkpoint.background` is off,
+  /// or if it does not fit.
   void allocate_snapshot();
   /// Says that saves are synchronous from now on.
   void free_snapshot();
@@ -40,6 +51,8 @@ class Replica {
 
  private:
   const Config& config_;
+  ProcessGroup& group_;
+  const RankContext& context_;
   Device& device_;
   MemoryTracker& tracker_;
   int cores_;
@@ -50,7 +63,11 @@ class Replica {
   TrainStep train_step_;
   std::optional<Validator> validator_;
   std::optional<Snapshot> snapshot_;
+  int64_t other_shares_ = 0;
 };
+
+/// Whether that many ranks shard their state when they must.
+bool may_shard(const Config& config, int64_t ranks);
 
 /// Whether the host of a GPU has that much to spare for a snapshot.
 bool host_has_room_for(int64_t bytes);

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "cairn/checkpoint/restore.h"
+#include "cairn/checkpoint/state_hash.h"
+#include "cairn/core/hash.h"
 #include "cairn/core/log.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/tasks/tasks.h"
@@ -11,21 +13,57 @@
 
 namespace cairn {
 
-TrainState::TrainState(const Config& config, const Splits& data, at::Device device, int64_t ranks)
+TrainState::TrainState(const Config& config, const Splits& data, at::Device device, int64_t ranks,
+                       ProcessGroup* shards_over)
     : model(config, count_outputs(config, data.classes), device),
       journal(model.table()),
       gradients(model.table(), ranks),
-      optimizer(make_optimizer(model, config)),
+
       callbacks(config),
       progress(data.train->size(), config.train.global_batch, config.total_epochs(),
                config.train.max_steps) {
-  if (config.ema.decay) {
-    ema.emplace(model.table(), config.ema, [&](at::Device place) {
-      return Model(config, count_outputs(config, data.classes), place, &model);
-    });
+  if (shards_over != nullptr) {
+    model.assign_owners(shards_over->rank(), ranks);
+    exchange.emplace(model.table(), gradients, *shards_over);
   }
+  optimizer = make_optimizer(model, config);
+  if (config.ema.decay) ema.emplace(model, config.ema);
   updater = make_updater(model, gradients, *optimizer, ema ? &*ema : nullptr);
   if (config.train.precision == "fp16") scaler.emplace(config.scaler);
+}
+
+void TrainState::follow_owners() {
+  updater.reset();
+  optimizer->follow_owners();
+  if (ema) ema->follow_owners();
+  updater = make_updater(model, gradients, *optimizer, ema ? &*ema : nullptr);
+}
+
+void TrainState::shard(ProcessGroup& group, int64_t ranks) {
+  model.assign_owners(group.rank(), ranks);
+  follow_owners();
+  exchange.emplace(model.table(), gradients, group);
+}
+
+void TrainState::make_whole() {
+  exchange.reset();
+  model.assign_owners(0, 1);
+  follow_owners();
+}
+
+void TrainState::require_equal_weights(ProcessGroup& group, const at::Tensor& checksums) {
+  const at::Tensor host = checksums.cpu();
+  const std::string odd =
+      find_disagreement(group, hash_hex({bytes_of(host).data(), host.nbytes()}));
+  if (odd.empty()) return;
+  is_consistent = false;
+  fail("step ", progress.step(), " was not saved, because ", odd, kAdviceOnDisagreement);
+}
+
+void TrainState::swap_ema(ProcessGroup& group) {
+  if (exchange) require_equal_weights(group, exchange->checksums());
+  ema.value().swap_with_live();
+  if (exchange) exchange->share();
 }
 
 StateList TrainState::parts() {

@@ -6,6 +6,7 @@
 #include "cairn/checkpoint/checkpoint.h"
 #include "cairn/dist/gradient_buckets.h"
 #include "cairn/dist/process_group.h"
+#include "cairn/dist/weight_exchange.h"
 #include "cairn/models/buffer_journal.h"
 #include "cairn/optim/ema.h"
 #include "cairn/optim/loss_scaler.h"
@@ -20,8 +21,22 @@ namespace cairn {
 /// Everything that training changes. Building it allocates all of its memory, the same for a fresh
 /// run as for a resumed one.
 struct TrainState {
-  /// The gradients are laid out for a sum over that many ranks.
-  TrainState(const Config& config, const Splits& data, at::Device device, int64_t ranks = 1);
+  /// The gradients are laid out for a sum over that many ranks. With a group, the state begins
+  /// sharded over them. The group must outlive it.
+  TrainState(const Config& config, const Splits& data, at::Device device, int64_t ranks = 1,
+             ProcessGroup* shards_over = nullptr);
+
+  bool is_sharded() const { return exchange.has_value(); }
+  /// Frees the optimizer's state and the EMA of the tensors that other ranks own. It changes no
+  /// value, and issues no collective.
+  void shard(ProcessGroup& group, int64_t ranks);
+  /// Allocates those instead, with their initial values.
+  void make_whole();
+
+  /// In a sharded state, throws on all ranks unless they have the same `WeightExchange::checksums`.
+  void require_equal_weights(ProcessGroup& group, const at::Tensor& checksums);
+  /// Swaps the EMA with the live weights, on all ranks.
+  void swap_ema(ProcessGroup& group);
 
   /// The one list that saving and restoring walk.
   StateList parts();
@@ -39,6 +54,7 @@ struct TrainState {
   std::unique_ptr<Optimizer> optimizer;
   std::optional<Ema> ema;
   std::unique_ptr<Updater> updater;
+  std::optional<WeightExchange> exchange;
   std::optional<LossScaler> scaler;
   CallbackList callbacks;
   Progress progress;
@@ -46,6 +62,9 @@ struct TrainState {
 
   /// False while a step or a validation has changed some of the parts and not yet the others.
   bool is_consistent = true;
+
+ private:
+  void follow_owners();
 };
 
 }  // namespace cairn

@@ -143,6 +143,9 @@ StepOutcome TrainStep::step(double lr, const std::function<StepRequests()>& requ
               [&] { outcome = read_outcome(votes, loss_scale); });
   state_.is_consistent = false;  // Until the trainer has called the callbacks.
   if (!outcome.skipped) times_.time(Stage::kUpdate, [&] { commit(outcome, lr); });
+  if (!outcome.skipped && state_.exchange) {
+    times_.time(Stage::kAllReduce, [this] { state_.exchange->share(); });
+  }
   times_.end_step();
   if (state_.scaler) state_.scaler->update(!outcome.skipped);
   state_.progress.advance(/*non_finite=*/outcome.skipped && loss_scale <= 1);
@@ -273,11 +276,13 @@ void TrainStep::run_and_undo(int64_t size, const char* const& what,
 
 StepOutcome TrainStep::read_outcome(const Votes& votes, double loss_scale) {
   const WaitingForPeers waiting;  // With NCCL, this is where the host waits for the sums.
+  const at::Tensor checksums = state_.exchange ? state_.exchange->checksums() : at::Tensor();
   const at::Tensor read =
       at::cat({totals_.loss_numbers(), state_.updater->gradient_norm().view({1}),
                totals_.buffer_record().sum().view({1})})
           .cpu();
   group_.confirm_sums();
+  if (checksums.defined()) state_.require_equal_weights(group_, checksums);
   const std::span values(read.const_data_ptr<float>(), static_cast<size_t>(read.numel()));
   const size_t norm = values.size() - 2;
   // A batch that weighs nothing has a loss and gradients of 0, which rounding must not blow up.

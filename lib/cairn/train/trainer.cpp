@@ -49,12 +49,16 @@ void Trainer::allocate(const Inputs& inputs) {
     replica_ = std::make_unique<Replica>(config_, group_, inputs.context, inputs.data, tracker_);
     best_metric_.emplace(config_, replica_->task());
   });
+  if (!group_.any(!replica_->has_room_for_whole_state())) {
+    group_.all_or_none([this] { replica_->make_whole(); });
+  }
+  if (state().is_sharded()) announce_sharding();
   if (!checkpoint) group_.all_or_none([this] { train_step().check_model(); });
-  batch_size_finder_ =
-      std::make_unique<BatchSizeFinder>(config_, group_, inputs.context, *replica_);
+  batch_size_finder_ = std::make_unique<BatchSizeFinder>(config_, group_, inputs.context, *replica_,
+                                                         [this] { shard_state(); });
   batch_size_finder_->choose(/*is_fresh=*/!checkpoint,
                              /*may_shrink=*/!checkpoint || request_.allow_changes);
-  group_.on_leader([this] { replica_->allocate_snapshot(); });
+  allocate_snapshots();
   int64_t frozen = 0;
   for (const NamedTensor& named : state().model.frozen_tensors()) frozen += named.tensor.numel();
   log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
@@ -73,6 +77,31 @@ void Trainer::allocate(const Inputs& inputs) {
     layout_.sum_order = order;
     if (checkpoint) check_sum_order(*checkpoint, layout_);
   }
+}
+
+void Trainer::allocate_snapshots() {
+  group_.all_or_none([this] {
+    if (group_.is_leader() || state().is_sharded()) replica_->allocate_snapshot();
+  });
+}
+
+void Trainer::announce_sharding() const {
+  log::info("memory: ", config_.memory.shard_state.has_value() ? "" : "it is short, so ",
+            "each rank keeps only its share of the optimizer's state",
+            state().ema ? " and the EMA" : "",
+            ", which changes no bit; a rank that dies takes the run back to its last checkpoint, "
+            "so saves come at least every ",
+            format_duration(Checkpointer::kShardedSaveSeconds), " where the storage keeps up");
+}
+
+void Trainer::shard_state() {
+  const bool had_snapshot = group_.any(replica_->snapshot().has_value());
+  group_.all_or_none([this] {
+    if (checkpointer_) checkpointer_->collect();
+    replica_->shard();
+  });
+  if (had_snapshot) allocate_snapshots();
+  announce_sharding();
 }
 
 void Trainer::restore(const Inputs& inputs) {
@@ -102,7 +131,8 @@ void Trainer::open_output(const Inputs& inputs) {
           .progress = progress(),
           .snapshot = replica_->snapshot(),
           .describe = [this, &data = inputs.data] { return describe_run(config_, data, layout_); },
-          .ranks_are_alike = inputs.context.ranks_are_alike});
+          .ranks_are_alike = inputs.context.ranks_are_alike,
+          .is_sharded = [this] { return state().is_sharded(); }});
 }
 
 void Trainer::announce_plan() const {
@@ -250,8 +280,10 @@ StepOutcome Trainer::step_until_it_fits(double lr) {
 }
 
 bool Trainer::release_snapshot(const SharedOutOfMemory& oom) {
-  if (!group_.broadcast(oom.rank() == 0 && replica_->snapshot_is_on_device())) return false;
-  group_.on_leader([this] {
+  const bool helps = oom.is_here() && replica_->snapshot_is_on_device();
+  if (!group_.any(helps)) return false;
+  group_.all_or_none([&] {
+    if (!helps) return;
     checkpointer_->collect();
     replica_->free_snapshot();
   });
@@ -365,15 +397,18 @@ Json Trainer::evaluate_until_it_fits(Validator& validator) {
   const Stopwatch watch;
   while (true) {
     try {
-      Json event = validator.run(progress().step(), state().model, ema ? &*ema : nullptr,
-                                 [this] { return wants_to_stop(config_); });
+      Json event = validator.run(
+          progress().step(), state().model, ema ? &*ema : nullptr,
+          [this] { return wants_to_stop(config_); }, [this] { state().swap_ema(group_); });
       if (event.is_null()) return event;
       reporter_->write_picture(validator.visualize(state().model));
       events().write(
           {{"event", "eval_time"}, {"step", progress().step()}, {"seconds", watch.seconds()}});
       return event;
     } catch (const SharedOutOfMemory& oom) {
-      if (!release_snapshot(oom)) throw;
+      if (release_snapshot(oom)) continue;
+      if (!batch_size_finder_->make_room_by_sharding()) throw;
+      train_step().start();
     }
   }
 }

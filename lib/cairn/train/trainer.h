@@ -42,6 +42,7 @@ class Trainer {
  private:
   // The stages of starting, in their order.
   void allocate(const Inputs& inputs);
+  void allocate_snapshots();
   void restore(const Inputs& inputs);
   void open_output(const Inputs& inputs);
   void announce_plan() const;
@@ -53,10 +54,13 @@ class Trainer {
   void train_until(const std::function<bool()>& is_done);
 
   /// Repeats the step for as long as it runs out of memory and something can be given up: first
-  /// the snapshot and the activations, which change no bit, and then the micro-batch size.
+  /// the snapshot, the activations and the other ranks' shares of the state, which change no bit,
+  /// and then the micro-batch size.
   StepOutcome step_until_it_fits(double lr);
-  /// Frees rank 0's snapshot, if that may help with `oom`. Returns whether it did.
+  /// Frees the snapshots, if that may help with `oom`. Returns whether it did.
   bool release_snapshot(const SharedOutOfMemory& oom);
+  void shard_state();
+  void announce_sharding() const;
   StepRequests own_requests();
   /// Calls the callbacks, which completes the step's change to the state, and logs the step.
   void end_step(const StepOutcome& outcome, double lr, double seconds);

@@ -125,7 +125,7 @@ void Validator::collect(HostRows& rows) {
   place.copy_(at::from_blob(values.data(), place.sizes()));
 }
 
-void Validator::evaluate_shard(const std::vector<Model*>& models, int64_t first_plane,
+void Validator::evaluate_shard(Model& model, Ema* ema, int64_t plane,
                                const std::function<bool()>& should_abort,
                                std::vector<HostRows>& on_host) {
   const auto shard =
@@ -135,31 +135,41 @@ void Validator::evaluate_shard(const std::vector<Model*>& models, int64_t first_
     if (should_abort()) break;
     const Batch batch = loader_->next();
     kick_watchdog();
-    int64_t plane = first_plane;
-    for (Model* model : models) evaluate_batch(*model, batch, plane++, micro, on_host);
+    evaluate_batch(model, batch, plane, micro, on_host);
+    if (ema != nullptr) {
+      ema->swap_with_live();
+      const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
+      evaluate_batch(model, batch, plane + 1, micro, on_host);
+    }
     fell_back_ = fell_back_ || device_.has_fallen_back(micro.size);
     loader_->upload_ahead();
   }
 }
 
-Json Validator::run(int64_t step, Model& live, Ema* ema,
-                    const std::function<bool()>& should_abort) {
+Json Validator::run(int64_t step, Model& live, Ema* ema, const std::function<bool()>& should_abort,
+                    const std::function<void()>& swap_ema) {
   bool aborted = false;
   const auto watch = [&] { return aborted = aborted || should_abort(); };
   results_.reset();
   records_ = {};
+  std::vector<HostRows> on_host;
+  const bool takes_turns = ema != nullptr && !ema->swaps_quickly();
   group_.all_or_none([&] {
     table_.zero_();
-    std::vector<HostRows> on_host;
-    const bool takes_turns = ema != nullptr && config_.ema.on_host;
-    evaluate_shard(
-        ema != nullptr && !takes_turns ? std::vector{&live, &ema->model()} : std::vector{&live}, 0,
-        watch, on_host);
-    if (takes_turns) {
-      ema->swap_with_live();
-      const auto swap_back = c10::make_scope_exit([ema] { ema->swap_with_live(); });
-      evaluate_shard({&live}, 1, watch, on_host);
+    evaluate_shard(live, takes_turns ? nullptr : ema, 0, watch, on_host);
+  });
+  if (takes_turns && !group_.any(aborted)) {
+    const auto swap = [&] { swap_ema ? swap_ema() : ema->swap_with_live(); };
+    swap();
+    try {
+      group_.all_or_none([&] { evaluate_shard(live, nullptr, 1, watch, on_host); });
+    } catch (...) {
+      swap();
+      throw;
     }
+    swap();
+  }
+  group_.all_or_none([&] {
     results_ = table_.slice(0, 0, ema != nullptr ? 2 : 1).cpu();
     for (HostRows& rows : on_host) collect(rows);
   });

@@ -31,9 +31,11 @@ class Validator {
   /// The `eval` event. The EMA's metrics have the prefix `ema_`, and are null without one.
   /// It is null if `should_abort`, which is asked before each batch, said so on any rank. It has
   /// `kernel_fallback` if some rank used kernels that it had taken for want of memory.
+  /// `swap_ema` takes the place of `Ema::swap_with_live` where that is slow, and may be collective.
   Json run(
       int64_t step, Model& live, Ema* ema,
-      const std::function<bool()>& should_abort = [] { return false; });
+      const std::function<bool()>& should_abort = [] { return false; },
+      const std::function<void()>& swap_ema = nullptr);
 
   /// Returns what the last `run` found for the live weights or for the EMA.
   EvalOutputs outputs(bool of_ema) const;
@@ -62,8 +64,8 @@ class Validator {
                       std::vector<HostRows>& on_host);
   /// Waits for the rows, and puts them into the results.
   void collect(HostRows& rows);
-  /// Fills this rank's rows for the models, which have the table's planes from `first_plane` on.
-  void evaluate_shard(const std::vector<Model*>& models, int64_t first_plane,
+  /// Fills this rank's rows in that plane of the table, and with an `ema` those in the next too.
+  void evaluate_shard(Model& model, Ema* ema, int64_t plane,
                       const std::function<bool()>& should_abort, std::vector<HostRows>& on_host);
   /// Starts loading those batches, whose rows are `step` apart.
   void start(const std::vector<MicroBatch>& shard, int64_t step);

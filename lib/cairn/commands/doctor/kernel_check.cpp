@@ -204,8 +204,7 @@ struct UpdatedModel {
       : model(config, kClasses, device),
         gradients(model.table()),
         optimizer(make_optimizer(model, config)),
-        ema(model.table(), config.ema,
-            [&](at::Device place) { return Model(config, kClasses, place); }),
+        ema(model, config.ema),
         updater(make_updater(model, gradients, *optimizer, &ema)) {}
 
   /// LibTorch's update overwrites the gradients, so each step draws them anew.

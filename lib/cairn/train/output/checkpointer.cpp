@@ -1,10 +1,13 @@
 #include "cairn/train/output/checkpointer.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <cmath>
 #include <thread>
 
 #include "cairn/checkpoint/restore.h"
+#include "cairn/checkpoint/shares.h"
 #include "cairn/checkpoint/state_hash.h"
 #include "cairn/core/log.h"
 #include "cairn/launch/stop_signal.h"
@@ -28,7 +31,7 @@ bool is_error_of_kind(const std::exception_ptr& error) {
 /// Whether the disk is at fault, so that another attempt may work.
 bool may_pass(const std::exception_ptr& error) {
   return is_error_of_kind<Error>(error) && !is_error_of_kind<UnsoundStateError>(error) &&
-         !is_error_of_kind<LostClaimError>(error) &&
+         !is_error_of_kind<LostClaimError>(error) && !is_error_of_kind<LostContact>(error) &&
          describe_failure(error).code == ExitCode::kFailed;
 }
 
@@ -57,6 +60,8 @@ constexpr double kShareForSaving = 5.0 / 6;
 
 constexpr double kLatestFirstSaveSeconds = 120;
 
+constexpr int kRescueTag = 0;
+
 /// Saves this far apart keep up with their uploads, and cost training at most a tenth of its time.
 double bounding_interval(double lasting_s, double stall_s) {
   return std::max(lasting_s, 10 * stall_s);
@@ -81,14 +86,15 @@ Checkpointer::Checkpointer(const CheckpointConfig& config, ProcessGroup& group, 
 }
 
 bool Checkpointer::bring_to_agreement() {
-  const std::string disagreement = find_disagreement(group_, source_.state);
+  if (group_.size() == 1) return true;
+  const std::string disagreement = find_disagreement(group_, hash_state(source_.state));
   if (disagreement.empty()) return true;
   if (!source_.ranks_are_alike) {
     // They would drift ever further apart. This gives them what a resume from here would.
     log::info("the ranks have rounded their updates differently, so all take rank 0's state");
     has_given_up_ = true;  // A state that is half replaced must not be rescued.
     for (const StatePart& part : source_.state) {
-      broadcast_tensors(group_, part.state->tensors());
+      broadcast_tensors(group_, replicas_in(*part.state));
       const Json scalars = group_.broadcast(part.state->scalars());
       if (scalars != part.state->scalars()) part.state->restore_scalars(scalars);
     }
@@ -102,7 +108,7 @@ bool Checkpointer::bring_to_agreement() {
     output_.folder().return_to_agreed();
   });
   fail("step ", source_.progress.step(), " was not saved, because ", disagreement,
-       "; suspect faulty memory or a faulty link, and resume from the last checkpoint");
+       kAdviceOnDisagreement);
 }
 
 SaveRequest Checkpointer::request_for(bool agreed) const {
@@ -114,46 +120,94 @@ SaveRequest Checkpointer::request_for(bool agreed) const {
 void Checkpointer::save() {
   const Stopwatch stall;
   const bool agreed = bring_to_agreement();
-  const double check_s = stall.seconds();
   requested_step_ = source_.progress.step();
-  group_.on_leader([&] {
-    const bool is_free = collect_unless_overdue();
-    check_s_ = check_s;
-    if (!is_free) {
-      SaveRequest request = request_for(agreed);
-      request.prunes = false;
-      save_at_once(request, stall.seconds());
-      return;
+  if (source_.is_sharded()) tag_ = tag_.value_or(kRescueTag) + 1;
+  group_.all_or_none([&] {
+    if (group_.is_leader()) {
+      start_writing(agreed, stall.seconds());
+    } else if (tag_) {
+      start_serving();
     }
-    std::optional<Snapshot>& snapshot = source_.snapshot;
-    auto write = [&store = output_.store(), request = request_for(agreed),
-                  state = snapshot ? snapshot->take() : [this] { return source_.state; }] {
-      const Stopwatch writing;
-      Checkpoint checkpoint = commit_or_retry(store, request, state());
-      return Written{.checkpoint = std::move(checkpoint), .seconds = writing.seconds()};
-    };
-    if (snapshot) {
-      writing_ = std::async(std::launch::async, [this, write = std::move(write)] {
-        Written written;
-        background_.run([&] { written = write(); });
-        return written;
-      });
-    } else {
-      writing_ = std::async(std::launch::deferred, std::move(write));
-      writing_.wait();
-    }
-    stall_s_ = stall.seconds();
-    poll();
   });
   since_save_.restart();
 }
 
-void Checkpointer::save_at_once(const SaveRequest& request, double stalled_s) {
+void Checkpointer::start_writing(bool agreed, double stalled_s) {
+  const Stopwatch starting;
+  std::optional<Snapshot>& snapshot = source_.snapshot;
+  bool is_free = false;
+  SaveRequest request;
+  std::function<StateList()> state = [this] { return source_.state; };
+  try {
+    is_free = collect_unless_overdue();
+    request = request_for(agreed);
+    if (is_free && snapshot) state = snapshot->take();
+  } catch (...) {
+    if (tag_) dismiss_owners(group_, *tag_);
+    throw;
+  }
+  check_s_ = stalled_s;
+  if (!is_free) {
+    request.prunes = false;
+    save_at_once(request, stalled_s + starting.seconds());
+    return;
+  }
+  auto work = [this, request, state, tag = tag_] { return write(request, state(), tag); };
+  if (snapshot) {
+    writing_ = std::async(std::launch::async, [this, work = std::move(work)] {
+      Written written;
+      background_.run([&] { written = work(); });
+      return written;
+    });
+  } else {
+    writing_ = std::async(std::launch::deferred, std::move(work));
+    writing_.wait();
+  }
+  stall_s_ = stalled_s + starting.seconds();
+  poll();
+}
+
+bool Checkpointer::has_served() {
+  constexpr std::chrono::milliseconds kTick(100);
+  if (!serving_.valid()) return true;
+  const WaitingForPeers waiting;
+  while (serving_.wait_for(kTick) == std::future_status::timeout) {
+    if (stop_is_overdue()) return false;
+  }
+  serving_.get();
+  return true;
+}
+
+void Checkpointer::start_serving() {
+  if (!has_served() || !source_.snapshot) {
+    serve_share(group_, tag_.value(), source_.state);
+    return;
+  }
+  serving_ =
+      std::async(std::launch::async, [this, tag = tag_.value(), state = source_.snapshot->take()] {
+        try {
+          background_.run([&] { serve_share(group_, tag, state()); });
+        } catch (const LostContact&) {
+          return;  // The next collective reports it.
+        }
+      });
+}
+
+Checkpointer::Written Checkpointer::write(const SaveRequest& request, const StateList& state,
+                                          std::optional<int> tag) {
   const Stopwatch writing;
-  Checkpoint checkpoint = commit_or_retry(output_.store(), request, source_.state);
-  stall_s_ = stalled_s + writing.seconds();
-  log_save({.checkpoint = std::move(checkpoint), .seconds = writing.seconds()},
-           /*in_background=*/false);
+  const auto dismiss = c10::make_scope_exit([&] {
+    if (tag) dismiss_owners(group_, *tag);
+  });
+  Checkpoint checkpoint =
+      commit_or_retry(output_.store(), request, tag ? fetching_shares(group_, *tag, state) : state);
+  return {.checkpoint = std::move(checkpoint), .seconds = writing.seconds()};
+}
+
+void Checkpointer::save_at_once(const SaveRequest& request, double stalled_s) {
+  const Written written = write(request, source_.state, tag_);
+  stall_s_ = stalled_s + written.seconds;
+  log_save(written, /*in_background=*/false);
 }
 
 bool Checkpointer::is_still_writing() {
@@ -209,6 +263,10 @@ bool Checkpointer::wants_save() const {
   if (minutes > 0 && since_s >= 60 * minutes) return true;
   if (!output_.is_writer() || writing_.valid()) return false;
   if (failures_ > 0) return since_failure_.seconds() >= seconds_before_retry(failures_);
+  if (source_.is_sharded() &&
+      since_s >= std::max(kShardedSaveSeconds, bounding_interval(lasting_s_, stall_s_))) {
+    return true;
+  }
   // An early first save measures how long one takes.
   if (write_s_ == 0) {
     return minutes > 0 && since_s >= std::min(config_.grace_period_s, kLatestFirstSaveSeconds);
@@ -285,12 +343,18 @@ void Checkpointer::amend(const StateList& parts) {
 }
 
 void Checkpointer::collect(bool is_last) {
+  while (!has_served()) {
+  }
   while (is_still_writing()) {
   }
   if (!writing_.valid()) return;
   std::optional<Written> written;
   try {
     written = writing_.get();
+  } catch (const LostContact& lost) {
+    failure_ = lost.what();
+    log::warn("a save broke off, because a rank was lost with its share of the state");
+    return;
   } catch (...) {
     failure_ = describe_failure(std::current_exception()).message;
     since_failure_.restart();
@@ -328,11 +392,40 @@ void Checkpointer::log_save(const Written& written, bool in_background) {
             in_background ? " s in the background)" : " s)");
 }
 
+void Checkpointer::rescue_shares(bool is_alone) {
+  const int64_t step = source_.progress.step();
+  tag_ = kRescueTag;
+  try {
+    if (!is_alone) meet_owners(group_, kRescueTag, step);
+    if (!is_alone && !group_.is_leader()) serve_share(group_, kRescueTag, source_.state);
+  } catch (const LostContact&) {
+    is_alone = true;
+  }
+  if (!group_.is_leader()) {
+    has_served();
+    return;
+  }
+  const bool is_free = collect_unless_overdue();
+  if (step == (is_free ? saved_step_ : requested_step_)) {
+    if (!is_alone) dismiss_owners(group_, kRescueTag);
+  } else if (is_alone) {
+    log::warn("a rank's share of the state is lost, so the run goes back to its last checkpoint");
+  } else {
+    SaveRequest request = request_for(/*agreed=*/false);
+    request.prunes = false;
+    check_s_ = 0;
+    save_at_once(request, 0);
+  }
+}
+
 bool Checkpointer::rescue(const std::exception_ptr& error, bool is_whole) {
   const int64_t step = source_.progress.step();
   const bool is_alone = is_error_of_kind<LostContact>(error);
   try {
-    if (is_whole && !has_given_up_ && source_.progress.non_finite_in_a_row() == 0) {
+    const bool is_sound = is_whole && !has_given_up_ && source_.progress.non_finite_in_a_row() == 0;
+    if (source_.is_sharded()) {
+      if (is_sound) rescue_shares(is_alone);
+    } else if (is_sound) {
       if (group_.is_leader() && group_.size() > 1 && !has_finished_) {
         announce_rescue(output_.files(), output_.folder());
       }

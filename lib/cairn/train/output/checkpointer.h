@@ -9,8 +9,8 @@
 
 namespace cairn {
 
-/// Saves checkpoints, one at a time: in the background where rank 0 has a snapshot, and otherwise
-/// while all wait. All ranks make the same calls.
+/// Saves checkpoints, one at a time: in the background where the ranks that own the state have
+/// snapshots, and otherwise while all wait. All ranks make the same calls.
 ///
 /// A save that the disk fails is a warning, until `checkpoint.max_failures` have failed in a row.
 /// Other errors, such as a state that is not finite, are thrown.
@@ -25,7 +25,12 @@ class Checkpointer {
     std::function<RunRecord()> describe;
     /// Whether the ranks round alike, so that any difference between their states is a fault.
     bool ranks_are_alike = true;
+    /// Whether a save needs a share from every rank.
+    std::function<bool()> is_sharded = [] { return false; };
   };
+
+  /// A sharded state is saved this often, since no survivor can save it.
+  static constexpr double kShardedSaveSeconds = 120;
 
   Checkpointer(const CheckpointConfig& config, ProcessGroup& group, RunOutput& output,
                Source source);
@@ -50,8 +55,9 @@ class Checkpointer {
   void amend(const StateList& parts);
 
   /// After an error, saves the state if that `is_whole` and this rank can write the run folder, and
-  /// waits for the uploads. Returns whether the folder then has the last step. It talks to no other
-  /// rank, and only warns if it fails.
+  /// waits for the uploads. Returns whether the folder then has the last step. A sharded state
+  /// needs all ranks to call it, and otherwise it talks to no other rank. It only warns if it
+  /// fails.
   bool rescue(const std::exception_ptr& error, bool is_whole = true);
 
   /// Waits for the save under way, which leaves the snapshot unused. It talks to no other rank.
@@ -71,6 +77,16 @@ class Checkpointer {
   /// Waits for the save under way, but not beyond an overdue stop. Returns whether none is under
   /// way.
   bool collect_unless_overdue();
+  /// Rank 0's part of `save`, and that of the others in a sharded state.
+  void start_writing(bool agreed, double stalled_s);
+  void start_serving();
+  /// Returns whether this rank's share of the save before has gone, waiting as
+  /// `collect_unless_overdue` does.
+  bool has_served();
+  /// Commits the state, with the other ranks' shares if there is a `tag`, and dismisses those.
+  Written write(const SaveRequest& request, const StateList& state, std::optional<int> tag);
+  /// Saves a sharded state after an error, if all ranks are there for that.
+  void rescue_shares(bool is_alone);
   /// Writes the live state while the caller waits.
   void save_at_once(const SaveRequest& request, double stalled_s);
   /// Waits a moment. Returns whether all is in the run folder that there is time for, counting the
@@ -90,6 +106,9 @@ class Checkpointer {
   Source source_;
   Errand background_;
   std::future<Written> writing_;
+  std::future<void> serving_;
+  /// That of the shares of the latest save. It is empty unless the state is sharded.
+  std::optional<int> tag_;
   Stopwatch since_save_;
   /// How long the last save took to write, and to last. Both are 0 until they are measured.
   double write_s_ = 0;
