@@ -17,9 +17,9 @@ def convolution(channels: int, out: int, kernel: int, stride: int = 1) -> nn.Con
 
 def residual_block(channels: int, out: int, stride: int) -> nn.Module:
     shortcut = nn.Sequential(convolution(channels, out, 1, stride), nn.BatchNorm2d(out))
-    block = BasicBlock(channels, out, stride, shortcut if stride > 1 else None)
+    block: nn.Module = BasicBlock(channels, out, stride, shortcut if stride > 1 else None)
     block.conv1, block.conv2 = convolution(channels, out, 3, stride), convolution(out, out, 3)
-    nn.init.zeros_(block.bn2.weight)
+    nn.init.zeros_(block.get_parameter("bn2.weight"))
     return block
 
 

@@ -16,6 +16,14 @@ function(cairn_configure_test target)
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
 
+# For code that touches no single pixel, byte or element, and only directs code that does. Further
+# optimisation makes it no faster, and takes half of the time of compiling it.
+function(cairn_optimise_lightly)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endforeach()
+endfunction()
+
 # cairn_embed_text(TARGET FILE) lets the target's sources include FILE.inc, a string with its text.
 function(cairn_embed_text target name)
   file(READ "${name}" text)

@@ -56,8 +56,8 @@ ExitCode dispatch(int argc, const char* const* argv) {
 }  // namespace
 }  // namespace cairn::app
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only if reporting fails too
-int cairn::run_program(int argc, const char* const* argv) noexcept {
+// Not `noexcept`, since clang-tidy would then spend minutes on every path through CLI11.
+int cairn::run_program(int argc, const char* const* argv) {
   try {
     return static_cast<int>(cairn::app::dispatch(argc, argv));
   } catch (...) {

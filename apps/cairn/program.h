@@ -8,6 +8,6 @@ namespace cairn {
 ///
 /// Call it once, from the main thread, after all `register_` functions. `cairn run` starts this
 /// same executable again for each rank, so `main` must register the same things each time.
-int run_program(int argc, const char* const* argv) noexcept;
+int run_program(int argc, const char* const* argv);
 
 }  // namespace cairn

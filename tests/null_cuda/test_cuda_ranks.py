@@ -75,7 +75,8 @@ def test_a_vit_fits_four_cards_only_when_sharded_and_is_planned_saved_and_resume
     print("measured: MiB planned, started and resumed", plan["peak_bytes"] >> 20, end=" ")
     print(*([peak >> 20 for peak in one] for one in peaks))
     assert all(resumed <= started for started, resumed in zip(*peaks, strict=True))
-    assert plan["peak_bytes"] == pytest.approx(max(peaks[0]), rel=0.05)
+    # Before it settles on recomputing, a start tries a pass without, in whatever room there is.
+    assert plan["peak_bytes"] == pytest.approx(run.peak("reserved_bytes", phase="train"), rel=0.05)
 
 
 def test_the_trace_shows_a_byte_on_another_device(project):

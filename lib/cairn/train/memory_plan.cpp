@@ -127,6 +127,7 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
   if (context.layout.ranks > 1 && !plan.is_sharded) {
     Config variant = config;
     variant.memory.shard_state = true;
+    if (may_recompute(config)) variant.memory.activation_checkpointing = true;
     const int64_t largest = plan_for(variant).largest_micro_batch;
     if (largest > plan.largest_micro_batch) offer("--set memory.shard_state=true", largest);
   }
