@@ -88,7 +88,7 @@ def test_the_comparison_notices_each_source_of_difference(project, setting):
         if GPUS
     ],
 )
-@pytest.mark.long(but=["mobilenetv3_large_100-fp32"])
+@pytest.mark.long
 def test_a_real_model_on_image_files_resumes_exactly(project, model, precision):
     write_folder(project.path / "images", *fashion("train", 50))
     settings = [

@@ -73,13 +73,13 @@ def build(project, source, target, obtain=from_prefix):
     return folder / target
 
 
-@pytest.mark.long
 def build_example(project, name, target, obtain=from_prefix):
     """Returns the options that run the example's program."""
     source = shutil.copytree(ROOT / "examples" / name, project.path / "example")
     return {"program": build(project, source, target, obtain)}
 
 
+@pytest.mark.long
 def test_each_public_header_compiles_alone(project):
     source = project.path / "headers"
     source.mkdir()
@@ -159,6 +159,7 @@ def test_a_task_and_a_key_of_ones_own_train_resume_and_predict(project):
         assert message in project.train("bad", setting, code=2, **options).stderr
 
 
+@pytest.mark.long
 def test_a_sampler_a_sink_and_a_callback_of_ones_own_resume_exactly(project):
     options = build_example(project, "own_hooks", "hooks")
     # Nine tenths of the images are of class 0, which the sampler draws half of the time.

@@ -190,6 +190,7 @@ def test_a_signal_before_training_exits_75(project):
     assert not any(map(is_alive, pids))
 
 
+@pytest.mark.long
 def test_a_restart_by_torchrun_resumes(project):
     settings = ["train.epochs=25", "checkpoint.every_steps=3"]
     flags = ["--standalone", "--nproc-per-node=2", "--max-restarts=1", "--no-python", CAIRN]

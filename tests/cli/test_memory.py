@@ -13,6 +13,7 @@ from harness import FASHION, assert_same_run, ranks_of
 NO_SNAPSHOT = "checkpoint.background=false"
 # So do the activations.
 NO_RECOMPUTING = "memory.activation_checkpointing=false"
+NO_SHARDING = "memory.shard_state=false"
 AUTO = ["train.micro_batch=auto", "data.image_size=28", "model.width=8"]
 
 
@@ -34,7 +35,7 @@ def test_the_memory_events_split_the_peak(project):
 
 def test_one_byte_too_few_is_an_error_whose_advice_works(project):
     settings = ["train.micro_batch=12", "data.image_size=64", "model.width=16", "--stop-at-step", 1]
-    settings.append(NO_RECOMPUTING)
+    settings += [NO_RECOMPUTING, NO_SHARDING]
     peak = project.train("free", *settings, ranks=2).peak(rank=1)
     project.train("exact", *settings, f"memory.limit={peak}", ranks=2)
     error = project.train(
@@ -101,7 +102,7 @@ def test_running_out_in_a_step_repeats_it_as_if_the_smaller_size_had_been_set(
     project, short, where, share
 ):
     settings = [*AUTO, NO_SNAPSHOT, NO_RECOMPUTING, "dist.bucket_mb=0.001", "train.global_batch=72"]
-    settings += ["train.epochs=9", "--resume", "--allow-changes"]
+    settings += [NO_SHARDING, "train.epochs=9", "--resume", "--allow-changes"]
     first = project.train("run", *settings, "--stop-at-step", 5, ranks=3)
     shutil.copytree(first.path, project.path / "set", symlinks=True)
     limits = [int(first.peak(rank=rank) * share) if rank in short else 1 << 30 for rank in range(3)]
@@ -142,8 +143,8 @@ def test_memory_that_the_system_takes_away_mid_run_is_survived(project, own_kern
     assert project.folder("run").column("step") == [1, 2, 3, 4, 5, 6]
 
 
-@pytest.mark.long(but=["128"])
 @pytest.mark.parametrize("size", [128, 224])
+@pytest.mark.long
 def test_checkpointing_halves_resnet50s_activations_and_changes_no_bit(project, size):
     settings = [
         "model.name=resnet50",

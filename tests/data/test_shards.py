@@ -78,8 +78,8 @@ def test_shards_that_fit_in_memory_train_as_loose_files_do(project):
     assert hub.manifest()["classes"] == NAMES
 
 
-@pytest.mark.long(but=["data.workers=3", "data.cache=cache"])
 @pytest.mark.parametrize("more", ["data.workers=3", "data.val_split=0.2", "data.cache=cache"])
+@pytest.mark.long(but=["data.cache=cache"])
 def test_the_order_is_the_same_on_any_ranks_and_across_a_resume(project, more):
     put(project, {"set.parquet": parquet_of(samples())})
     words = [
@@ -146,6 +146,7 @@ def test_a_resume_on_another_machine_reads_only_the_shards_that_it_needs(project
     assert len(set(read)) == len(read)
 
 
+@pytest.mark.long
 def test_other_ranks_wait_for_an_index_that_takes_longer_than_their_timeout(project, minio, proxy):
     write_tars(project, "tars", samples(96), 3)
     url = upload(project, minio, "tars", "data/slow")

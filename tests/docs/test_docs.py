@@ -50,7 +50,8 @@ def test_every_key_that_a_page_names_exists(project):
 
 
 def test_every_message_that_troubleshooting_quotes_is_in_the_source():
-    source = "".join(path.read_text() for path in ROOT.glob("lib/**/*.cpp"))
+    paths = [*ROOT.glob("lib/**/*.cpp"), *ROOT.glob("lib/**/*.h")]
+    source = "".join(path.read_text() for path in paths)
     source = re.sub(r'",?\s+"', "", source)
     messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text())
     assert len(messages) > 10

@@ -170,6 +170,7 @@ def test_wrong_settings_are_refused_before_the_first_step(project, bucket):
         assert "AccessDenied" in refusal(bucket.url)
 
 
+@pytest.mark.long
 def test_https_needs_a_certificate_that_is_trusted(project, bucket):
     words = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem -subj /CN=localhost"
     project.cairn(*words.split(), "-addext", "subjectAltName=DNS:localhost", program="openssl")
@@ -222,6 +223,7 @@ def test_a_profile_gives_the_credentials_and_the_endpoint(project, bucket):
 
 
 @pytest.mark.parametrize("held", ["metrics.jsonl", "model.safetensors", "crash"])
+@pytest.mark.long(but=["model.safetensors"])
 def test_a_job_that_comes_back_to_life_changes_nothing(project, bucket, held):
     """The old job is held in the middle of a write, after it has checked its claim."""
     words = [*ENDLESS, "checkpoint.every_steps=5", "--resume"]
@@ -251,6 +253,7 @@ def test_a_job_that_comes_back_to_life_changes_nothing(project, bucket, held):
 
 
 @pytest.mark.parametrize("victim", [0, 2])
+@pytest.mark.long(but=["0"])
 def test_a_survivor_saves_to_the_bucket(project, bucket, victim):
     words = [*ENDLESS, "checkpoint.every_steps=0", "--resume"]
     bucket.train(*words, "--stop-at-step", 2, ranks=3)

@@ -228,6 +228,7 @@ def test_a_restart_that_finds_its_folder_gone_does_not_start_again(project, laun
     assert not (project.path / lost).exists()
 
 
+@pytest.mark.long
 def test_a_restart_before_the_first_save_starts_again(project):
     words = ["train.epochs=40", "data.val=null", "checkpoint.every_steps=0"]
     launcher = project.start_training("run", *words, "--max-restarts=1", ranks=2)

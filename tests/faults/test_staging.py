@@ -43,6 +43,7 @@ def test_a_stop_breaks_off_an_older_upload(project, bucket):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.long(but=["kill"])
 def test_what_was_staged_in_an_outage_is_used_by_the_next_start(project, bucket, ending):
     words = ["train.epochs=100000", "checkpoint.grace_period_s=2", "--resume"]
     bucket.train(*words, "--stop-at-step", 2)
@@ -118,6 +119,7 @@ def test_a_replacement_takes_a_checkpoint_that_comes_while_it_starts(project, bu
     read_until(new, "2 micro-batches of up to 12", "stdout")
 
 
+@pytest.mark.long
 def test_training_waits_for_shards_through_an_outage(project, bucket):
     write_folder(project.path / "images", *fashion("train", 100))
     project.cairn("data", "pack", "images", "-o", f"{bucket.url}/data", "--shard-samples=1")
@@ -131,6 +133,7 @@ def test_training_waits_for_shards_through_an_outage(project, bucket):
     assert_same_run(project.folder("run"), project.train("unbroken", *words))
 
 
+@pytest.mark.long
 def test_the_status_heartbeat_does_not_hide_a_frozen_job(project, bucket):
     write_folder(project.path / "disk", *fashion("train", 100))
     words = project.train_words(
@@ -159,6 +162,7 @@ def test_a_run_whose_checkpoints_are_gone_does_not_start_again(project, bucket, 
     ]
 
 
+@pytest.mark.long
 def test_a_resume_and_a_save_cost_the_same_with_many_checkpoints_and_a_long_log(project, bucket):
     words = [*UNSAVED, "checkpoint.keep=100", "--stop-at-step"]
     bucket.train(*words, 61)

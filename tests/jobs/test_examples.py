@@ -121,8 +121,8 @@ def plain_losses(model, example, items):
 CASES = [f"{name}, tiny" for name in ("metadata", "lora", "distillation", "simclr", "text")]
 
 
-@pytest.mark.long(but=["lora, tiny", "simclr, tiny"])
 @pytest.mark.parametrize("case", [*CASES, "lora, real", "distillation, real", "text, real"])
+@pytest.mark.long(but=["lora, tiny"])
 def test_an_example_follows_a_plain_loop_and_survives_a_kill(project, monkeypatch, case):
     name, size = case.split(", ")
     example = load_example(project, monkeypatch, name, size)

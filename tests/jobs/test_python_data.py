@@ -67,7 +67,7 @@ FLIPS = {
 
 
 @pytest.mark.parametrize("library", FLIPS)
-@pytest.mark.long(but=["albumentations"])
+@pytest.mark.long
 def test_two_flips_are_independent_and_differ_between_epochs(project, library):
     save_scorer(project)
     code = """
@@ -171,7 +171,7 @@ def train_set(): return Files()
 
 
 @pytest.mark.parametrize("change", ["move", "file", "label", "transform"])
-@pytest.mark.long(but=["move", "file"])
+@pytest.mark.long(but=["file"])
 def test_a_resume_notices_a_changed_dataset_but_not_one_that_has_moved(project, change):
     save_scorer(project)
     write_job(project, FILES)
@@ -239,6 +239,7 @@ def _pictures(project):
 
 
 @pytest.mark.usefixtures("_pictures")
+@pytest.mark.long
 def test_images_of_floats_reach_a_built_in_model_as_they_are(project):
 
     run = project.train("run", SMALLNET, "augment.mixup=0.2")
@@ -302,6 +303,7 @@ def test_the_other_tasks_take_pairs_too(project, task, model, target):
     assert len(predictions(project, "run", "job.py:val_set")) == 9
 
 
+@pytest.mark.long
 def test_the_commands_for_data_and_the_plan_take_a_python_dataset(project):
     save_scorer(project)
     write_job(

@@ -80,7 +80,7 @@ def test_no_worker_outlives_the_job_even_if_it_hangs(project, number):
 
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["the importer", "the holder"])
-@pytest.mark.long(but=["the importer"])
+@pytest.mark.long
 def test_the_processes_that_the_workers_are_forks_of_are_replaced_too(project, victim):
     unbroken = project.train("unbroken", *WORDS)
     cause(project, "hang-5")

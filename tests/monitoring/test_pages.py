@@ -63,6 +63,7 @@ def test_a_report_marks_interruptions_compares_runs_and_keeps_names_as_text(proj
     assert "must end in .html" in project.cairn("report", "other", "-o", "run.yaml", code=2).stderr
 
 
+@pytest.mark.long
 def test_the_sweep_rises_until_the_loss_explodes_and_suggests_a_rate_that_learns(project):
     words = ["lr-find", "-c", "run.yaml", "--set=train.clip_grad=null", "--end=1e4"]
     sweep = json.loads(project.cairn(*words, "--json", "-o", "sweep.html").stdout)
@@ -81,6 +82,7 @@ def test_the_sweep_rises_until_the_loss_explodes_and_suggests_a_rate_that_learns
     assert sum(losses[-8:]) < 0.97 * sum(losses[:8])
 
 
+@pytest.mark.long
 def test_a_report_plots_a_regressions_predictions_against_the_truth(project):
     set_task(project, "regression").train("run", "train.epochs=1")
     project.cairn("report", "run", "-o", "report.html")

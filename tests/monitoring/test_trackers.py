@@ -91,6 +91,7 @@ def test_a_run_continues_in_mlflow_and_makes_up_for_an_outage(project, server):
     assert "is deleted; restore it" in train(server).stderr
 
 
+@pytest.mark.long
 def test_a_branch_has_its_own_run_in_mlflow_and_a_moved_folder_keeps_its_run(project, server):
     options = {"env": {"MLFLOW_TRACKING_URI": server}}
     project.train("trunk", "log.mlflow_experiment=branches", "--stop-at-step", 3, **options)

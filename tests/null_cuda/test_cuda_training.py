@@ -61,8 +61,8 @@ def test_a_task_resumes_is_scored_and_predicts(project, task, precision, words):
     assert len(predict(project, "run", "new")) == 3
 
 
-@pytest.mark.long(but=["smp PSPNet", "torchvision LR-ASPP"])
 @pytest.mark.parametrize("name", SEGMENTERS)
+@pytest.mark.long(but=["smp PSPNet"])
 def test_a_segmenter_from_python_trains_deterministically(project, name):
     project.set_task("segmentation")
     cairn.save_model(SEGMENTERS[name](), project.path / "model.pt2", torch.randn(2, 3, 64, 64))
@@ -186,6 +186,7 @@ def test_the_count_of_waits_notices_another(project):
 
 
 @pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.long(but=["True"])
 def test_a_job_from_python_resumes_and_its_workers_touch_no_device(project, monkeypatch, varies):
     monkeypatch.setenv("CAIRN_PYTHON", sys.executable)
     (save_tagger if varies else save_scorer)(project)

@@ -53,7 +53,7 @@ def test_each_operation_is_pillows_at_timms_strength(tmp_path, monkeypatch):
     ],
     ids=["rand", "increasing", "jitter", "erase"],
 )
-@pytest.mark.long(but=["rand", "erase"])
+@pytest.mark.long(but=["rand"])
 def test_whole_pipelines_are_distributed_as_timms(tmp_path, ours, theirs):
     image, count = picture((32, 32)), 4000
     (tmp_path / "images/a").mkdir(parents=True)

@@ -161,7 +161,6 @@ def test_loss_gradients_and_detections_are_torchvisions(project, size):
         assert (ours[:97, None] - theirs).abs().amax(2).amin(1).max() < 0.02
 
 
-@pytest.mark.long
 def coco_scores(path, answers):
     found = [
         {
@@ -177,6 +176,7 @@ def coco_scores(path, answers):
     return {"map50": judge.stats[1], "map50_95": judge.stats[0]}
 
 
+@pytest.mark.long
 def test_it_learns_and_its_scores_are_pycocotools_on_any_ranks(project):
     scenes = set_task(project, "detection").path / "scenes"
     settings = [

@@ -53,6 +53,7 @@ def write_one_image(project, count):
     return (torch.tensor(list(image)) / 255).view(1, 1, 28, 28).repeat(count, 3, 1, 1)
 
 
+@pytest.mark.long
 def test_the_same_network_trains_as_the_built_in_one_with_the_same_kernels(project):
     model = create_model("resnet18", 10)
     cairn.save_model(model, project.path / "model.pt2", EXAMPLE)

@@ -112,9 +112,7 @@ class TimmRun:
 )
 @pytest.mark.long(
     but=[
-        "{'opt': 'sgd'}",
         "{'opt': 'adamw', 'model': 'vit_tiny_patch16_224', 'layer_decay': 0.75}",
-        "{'opt': 'lamb', 'bce_loss': True}",
         "{'opt': 'rmsproptf', 'model': 'mobilenetv3_large_100'}",
     ]
 )

@@ -35,7 +35,7 @@ def export(project, *flags):
 @pytest.mark.parametrize(
     "name", ["smallnet", "resnet18", "mobilenetv3_large_100", "vit_tiny_patch16_224", "exported"]
 )
-@pytest.mark.long(but=["resnet18", "vit_tiny_patch16_224", "exported"])
+@pytest.mark.long(but=["resnet18", "exported"])
 def test_a_classifier_gives_pytorch_s_outputs_for_any_batch(project, name):
     words = [f"model.name={name}", *(["model.width=auto"] if name != "smallnet" else [])]
     if name == "exported":
@@ -65,6 +65,7 @@ def test_a_classifier_gives_pytorch_s_outputs_for_any_batch(project, name):
 
 
 @pytest.mark.parametrize("task", ["autoencoder", "detection"])
+@pytest.mark.long
 def test_the_other_tasks_have_a_free_batch_size_too(project, task):
     write_folder(project.path / "frames", fashion("train", 8)[0], [0] * 8)
     for image in project.path.glob("frames/0/*.png"):

@@ -207,6 +207,7 @@ def test_a_segmenter_from_python_is_scored_as_it_predicts_there(project, name):
     assert run.events("eval")[0]["loss"] == pytest.approx(total.item() / pixels, rel=1e-3)
 
 
+@pytest.mark.long
 def test_a_dataset_from_python_gives_the_run_that_its_files_give(project):
     (project.path / "job.py").write_text("""
 from pathlib import Path

@@ -198,6 +198,7 @@ def suppressed(rows, max_iou, most, best_class_only):
     return torch.column_stack([boxes, 100 * scores, labels])[kept]
 
 
+@pytest.mark.long
 def test_it_learns_and_its_boxes_are_those_of_onnx_runtime_and_torchvision(project, monkeypatch):
     scenes = make_scenes(set_task(project, "yolo").path / "wide", "--size", "96", "64", train=16)
     project.train(

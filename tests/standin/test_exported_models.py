@@ -39,6 +39,7 @@ def test_a_family_trains_in_mixed_precision_as_it_does_on_the_cpu(project, name)
     assert device.column("skipped") == [False]
 
 
+@pytest.mark.long
 def test_a_job_with_padded_batches_from_python_resumes_on_other_ranks(project, monkeypatch):
     monkeypatch.setenv("CAIRN_PYTHON", sys.executable)
     save_tagger(project)

@@ -66,6 +66,7 @@ def test_the_kernels_are_off_unless_asked_for_and_a_change_is_reported(project):
     assert "train.gpu_kernels: false -> true" in run.stderr
 
 
+@pytest.mark.long
 def test_doctor_times_the_kernels_and_names_those_that_are_wrong(project):
     text = project.cairn("doctor", "--set=train.precision=fp16").stdout
     assert "checks agree with ATen" in text

@@ -55,6 +55,7 @@ constexpr const char* kFormat1Defaults = R"({
   "ema": {"ramp_steps": null},
   "checkpoint": {"max_failures": 10, "max_outage_minutes": 60, "background": true,
     "pinned": false, "grace_period_s": 30},
+  "memory": {"shard_state": "auto"},
   "dist": {"silence_s": 20},
   "log": {"tensorboard": true, "mlflow_experiment": null}})";
 
