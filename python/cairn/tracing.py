@@ -1,6 +1,7 @@
 """Exports a module with a free batch size, and checks that the graph does what the module does."""
 
 import contextlib
+import functools
 import io
 import os
 import pickle
@@ -23,6 +24,8 @@ Inputs = tuple[Tensor, ...]
 State = dict[str, Tensor]
 Programs = dict[str, ExportedProgram]
 UNBOUNDED = 2**31
+# It is prime, so that no row or column of a weight falls on one place.
+FOLDED_SIZE = 65537
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Outcome:
 
     values: State = field(default_factory=dict)
     gradients: State = field(default_factory=dict)
+    """Each is folded."""
     changed: list[str] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
     has_outsiders: bool = False
@@ -65,6 +69,23 @@ def state_of(module: nn.Module) -> State:
     return dict([*named, *module.named_buffers(remove_duplicate=False)])
 
 
+def folded(tensor: Tensor) -> Tensor:
+    """Returns a copy for comparing. In that of a large tensor, each number is a sum of several."""
+    if tensor.numel() <= FOLDED_SIZE:
+        return tensor.detach().clone()
+    total = torch.zeros(FOLDED_SIZE, dtype=torch.float64, device=tensor.device)
+    for row in tensor.detach().flatten().split(FOLDED_SIZE):
+        total[: len(row)] += row
+    return total
+
+
+def shaken(weights: Tensor) -> Tensor:
+    """The noise repeats in a large tensor, since drawing it would take most of a save's time."""
+    noise = 0.01 * torch.randn(min(weights.numel(), FOLDED_SIZE), device=weights.device)
+    repeated = noise.repeat(weights.numel() // FOLDED_SIZE + 1)[: weights.numel()]
+    return weights.detach().clone().add_(repeated.view(weights.shape))
+
+
 @contextlib.contextmanager
 def stand_ins(module: nn.Module) -> Iterator[None]:
     """Gives the module copies of its tensors, and the same random numbers, for a while.
@@ -82,10 +103,8 @@ def stand_ins(module: nn.Module) -> Iterator[None]:
             torch.cuda.default_generators[device.index].manual_seed(0)
         copies = {id(buffer): buffer.detach().clone() for buffer in module.buffers()}
         for weights in module.parameters():
-            shaken = weights.detach().clone()
-            if weights.requires_grad:
-                shaken += 0.01 * torch.randn_like(weights)
-            copies[id(weights)] = nn.Parameter(shaken, weights.requires_grad)
+            copy = shaken(weights) if weights.requires_grad else weights.detach().clone()
+            copies[id(weights)] = nn.Parameter(copy, weights.requires_grad)
         for table in tables:
             table.update({key: copies[id(old)] for key, old in table.items() if old is not None})
         try:
@@ -137,13 +156,27 @@ def custom_functions(nodes: list[Any]) -> set[str]:
     return {kind.__name__.removesuffix("Backward") for kind in written}
 
 
+def folded_gradients(ends: list[Tensor], slopes: list[Tensor], leaves: State) -> State:
+    """Each whole gradient is freed at once, so they never take as much memory as the weights."""
+    found: State = {}
+
+    def take(name: str, leaf: Tensor) -> None:
+        if leaf.grad is not None:
+            found[name], leaf.grad = folded(leaf.grad), None
+
+    for name, leaf in leaves.items():
+        leaf.register_post_accumulate_grad_hook(functools.partial(take, name))
+    torch.autograd.backward(ends, slopes, inputs=list(leaves.values()))
+    return {name: found[name] for name in leaves if name in found}
+
+
 def observe(
     module: nn.Module, call: Callable[..., Any], inputs: Inputs, used: list[int]
 ) -> Outcome:
     """Runs `call` on the module's stand-ins, and takes the gradients of the `used` outputs."""
     outcome = Outcome()
     with stand_ins(module), torch.set_grad_enabled(bool(used)):
-        before = {name: tensor.detach().clone() for name, tensor in state_of(module).items()}
+        before = {name: folded(tensor) for name, tensor in state_of(module).items()}
         leaves: State = dict(module.named_parameters())
         for index, given in enumerate(inputs):
             leaves[f"input {index}"] = given.detach().clone().requires_grad_(given.requires_grad)
@@ -152,7 +185,7 @@ def observe(
         )
         outcome.values = {f"output {i}": output.detach() for i, output in enumerate(outputs)}
         for name, tensor in state_of(module).items():
-            if name in before and not are_close(tensor, before[name], 0):
+            if name in before and not are_close(folded(tensor), before[name], 0):
                 outcome.changed.append(name)
                 outcome.values[name] = tensor.detach()
         ends = [outputs[index] for index in used if outputs[index].requires_grad]
@@ -166,8 +199,7 @@ def observe(
                 torch.arange(end.numel(), device=end.device).cos().to(end.dtype).view(end.shape)
                 for end in ends
             ]
-            found = torch.autograd.grad(ends, list(leaves.values()), slopes, allow_unused=True)
-            outcome.gradients = {n: g for n, g in zip(leaves, found, strict=True) if g is not None}
+            outcome.gradients = folded_gradients(ends, slopes, leaves)
     return outcome
 
 

@@ -28,11 +28,12 @@ from python_jobs import (
 )
 
 METRICS = """
-from torchmetrics.classification import BinaryAveragePrecision
 from sklearn.metrics import roc_auc_score
 def auc(logit, y): return roc_auc_score(y, logit)
 def spread(seen): return seen.std()
-def ap(logit, y): return BinaryAveragePrecision()(logit.sigmoid(), y)
+def ap(logit, y):
+    from torchmetrics.classification import BinaryAveragePrecision  # It takes seconds.
+    return BinaryAveragePrecision()(logit.sigmoid(), y)
 def val_set(): return [{"x": row, "y": int(row[0] + row[1] > 0)} for row in Numbers(37).rows]
 """
 

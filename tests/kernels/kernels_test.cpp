@@ -242,10 +242,10 @@ TEST_CASE("a linear layer gives ATen's results, with a bias and a GELU or withou
 TEST_CASE("attention gives ATen's results for any numbers of queries and keys") {
   for_each_setting([](at::ScalarType type) {
     if (type != at::kFloat) return;
-    for (const auto& [queries, keys, width] :
+    for (const auto& [queries, keys, features] :
          {std::array<int64_t, 3>{5, 3, 8}, {197, 197, 64}, {1, 300, 24}, {230, 16, 40}}) {
-      const auto heads = [&](int64_t tokens) {
-        return at::randn({2, tokens, 3, width}).mul(2).transpose(1, 2);
+      const auto heads = [size = features](int64_t tokens) {
+        return at::randn({2, tokens, 3, size}).mul(2).transpose(1, 2);
       };
       for (const std::optional<double> scale : {std::optional<double>(), {0.5}}) {
         require_as_aten(
@@ -263,9 +263,9 @@ TEST_CASE("a value that is not finite comes through a GELU and through attention
   const at::Tensor tokens = at::ones({1, 1, 16, 8});
   for (const float odd : {NAN, INFINITY}) {
     tokens[0][0][3][5] = odd;
-    REQUIRE_FALSE(is_finite(kernels::linear(tokens, at::ones({8, 8}), {}, /*gelu=*/true)));
+    REQUIRE(!is_finite(kernels::linear(tokens, at::ones({8, 8}), {}, /*gelu=*/true)));
     const at::Tensor plain = at::ones_like(tokens);
-    REQUIRE_FALSE(is_finite(kernels::attention(plain, tokens, plain)));
+    REQUIRE(!is_finite(kernels::attention(plain, tokens, plain)));
   }
 }
 

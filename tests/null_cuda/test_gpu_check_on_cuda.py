@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from hosts import with_gpus
 from simulators import NULL_CUDA
 
@@ -35,7 +34,6 @@ def test_one_card_that_lags_is_tested_and_timed(project):
     assert (summary.count("Cairn"), "nan" in summary) == (7, False)
 
 
-@pytest.mark.long
 def test_eight_cards_have_every_telling_check_and_run_one_on_all(project):
     report, _ = check(project, 8, "-k", "anywhere and 8-bf16")
     assert passed(report) == ["test_stopping_anywhere_changes_no_bit[8-bf16]"]

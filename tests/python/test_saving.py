@@ -71,6 +71,22 @@ def test_a_module_that_a_graph_would_not_follow_is_refused_by_its_cause(tmp_path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("message", "spoil"),
+    [
+        ("differ in the gradient of table", lambda row: Reverse.apply(row)),
+        ("changes table", lambda row: row.detach().add_(1e-3)),
+    ],
+)
+def test_a_fault_in_one_row_of_a_large_weight_is_refused(tmp_path, message, spoil):
+    net = Net(
+        lambda net, x: spoil(net.table[70001])[:, None, None] + x * net.table.sin().mean(0).sum()
+    )
+    net.table = nn.Parameter(torch.randn(100_000, 4))
+    with pytest.raises(cairn.CairnError, match=message):
+        cairn.save_model(net, tmp_path / "model.pt2", EXAMPLE)
+
+
 def test_wrong_arguments_are_refused(tmp_path):
     net, path = Net(lambda _, x: x), tmp_path / "model.pt2"
     entropy = nn.functional.cross_entropy

@@ -34,7 +34,7 @@ void assign_owners(ParameterTable& table, int rank, int64_t ranks) {
   std::ranges::stable_sort(rows, std::greater(),
                            [](const Parameter* row) { return row->tensor.numel(); });
   std::vector<Share> shares(static_cast<size_t>(ranks));
-  for (Parameter* row : rows) {
+  for (Parameter* row : rows) {  // NOLINT(misc-const-correctness): its share changes it
     Share& share = *std::ranges::min_element(shares, {}, &Share::size);
     share.size += row->tensor.numel();
     share.rows.push_back(row);

@@ -56,8 +56,9 @@ class BlockedAttention {
         padded_((key_count_ + 7) / 8 * 8),
         width_(inputs[0].size(3)),
         score_rows_(row_starts(kBlock, padded_)),
-        room_size_(std::max({products_.packed_size(width_, key_count_),
-                             products_.packed_size(key_count_, width_), kBlock * padded_})) {}
+        room_size_(
+            std::ranges::max({products_.packed_size(width_, key_count_),
+                              products_.packed_size(key_count_, width_), kBlock * padded_})) {}
 
   at::Tensor output() const {
     const HeadMatrices result = HeadMatrices::shaped_like(queries_.tensor());

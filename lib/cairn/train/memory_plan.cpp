@@ -91,6 +91,28 @@ MemoryPlan plan_as_set(const Config& config, ProcessGroup& group, const RankCont
   return plan;
 }
 
+/// The remedies that need no plan of their own.
+std::string further_remedies(const MemoryPlan& plan, const RankContext& context) {
+  return cat(plan.is_lower_bound
+                 ? "\n  a higher memory.limit, which `cairn plan` gives"
+                 : cat("\n  --set memory.limit=", as_limit(context.limit_with_room_for(plan.peak)),
+                       ", where that much is free"),
+             "\nA lower train.precision or data.image_size, or ema.on_host on a GPU, also saves "
+             "memory.",
+             context.layout.ranks > 1 && !plan.is_sharded
+                 ? ""
+                 : " So do more ranks, which can share the state (memory.shard_state).");
+}
+
+/// Returns the `--set` words that give a micro-batch of `largest`, where one of `failed` was too
+/// much.
+std::string with_micro_batch(const std::string& settings, int64_t largest, int64_t failed,
+                             bool is_under_way) {
+  if (largest >= failed) return settings;
+  return cat(settings, settings.empty() ? "" : " ", "--set train.micro_batch=", largest,
+             is_under_way ? " --allow-changes" : "");
+}
+
 std::string settings_that_fit(Config config, ProcessGroup& group, const RankContext& context,
                               const Splits& data, bool is_under_way) {
   const int64_t failed = context.layout.micro_batch;
@@ -111,12 +133,7 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
                          : nothing_fits(plan);
   text += " Each of these would fit:";
   const auto offer = [&](const std::string& settings, int64_t largest) {
-    if (largest == 0) return;
-    text += cat("\n  ", settings,
-                largest >= failed
-                    ? ""
-                    : cat(settings.empty() ? "" : " ", "--set train.micro_batch=", largest,
-                          is_under_way ? " --allow-changes" : ""));
+    if (largest > 0) text += "\n  " + with_micro_batch(settings, largest, failed, is_under_way);
   };
   offer("", plan.largest_micro_batch);
   if (config.train.val_batch) {
@@ -139,16 +156,7 @@ std::string settings_that_fit(Config config, ProcessGroup& group, const RankCont
       offer("--set memory.activation_checkpointing=true", largest);
     }
   }
-  text += plan.is_lower_bound
-              ? "\n  a higher memory.limit, which `cairn plan` gives"
-              : cat("\n  --set memory.limit=", as_limit(context.limit_with_room_for(plan.peak)),
-                    ", where that much is free");
-  return text +
-         "\nA lower train.precision or data.image_size, or ema.on_host on a GPU, also saves "
-         "memory." +
-         (context.layout.ranks > 1 && !plan.is_sharded
-              ? ""
-              : " So do more ranks, which can share the state (memory.shard_state).");
+  return text + further_remedies(plan, context);
 }
 
 }  // namespace
