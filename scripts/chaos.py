@@ -189,14 +189,16 @@ class Campaign:
         shutil.rmtree(self.folder / "tmp")
         (self.folder / "tmp").mkdir()
 
-    def preempt(self, job: Job, victim: int, stop: int) -> None:
+    def preempt(self, job: Job, victim: int, stop: int, *, lacks_rank: bool = False) -> None:
         """The machine goes, with its disk, when the job has ended or the grace period has."""
         os.kill(victim, stop)
         try:
             job.process.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             raise ChaosError(f"the job did not stop within {GRACE_SECONDS} s") from None
-        job.expect_end(75)
+        # A sharded state cannot be saved without all of its ranks.
+        may_lose_steps = lacks_rank and "memory.shard_state=true" in self.args.set
+        job.expect_end(75, *([1] if may_lose_steps else []))
         if job.steps():
             self.wipe_disk()
 
@@ -222,7 +224,7 @@ class Campaign:
             if time.monotonic() - cost.began > GRACE_SECONDS:
                 raise ChaosError(f"a silent node went unnoticed for over {GRACE_SECONDS} s")
         else:
-            self.preempt(other, other.process.pid, signal.SIGTERM)
+            self.preempt(other, other.process.pid, signal.SIGTERM, lacks_rank=True)
         os.killpg(silent.process.pid, signal.SIGKILL)
         silent.expect_end(-signal.SIGKILL)
         cost.step_before = nodes[0].steps()[-1]
@@ -329,9 +331,10 @@ class Campaign:
         elif fault == "signal, uploads slow":
             self.stop_in_slow_uploads(job, stop)
         elif fault.startswith("signal"):
-            if fault == "signal, rank frozen":
+            if freezes := fault == "signal, rank frozen":
                 os.kill(victim, signal.SIGSTOP)
-            self.preempt(job, victim if fault == "signal rank" else job.process.pid, stop)
+            target = victim if fault == "signal rank" else job.process.pid
+            self.preempt(job, target, stop, lacks_rank=freezes)
         else:
             job.process.kill()
             job.expect_end(-signal.SIGKILL)
