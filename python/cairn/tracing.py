@@ -74,7 +74,7 @@ def folded(tensor: Tensor) -> Tensor:
     if tensor.numel() <= FOLDED_SIZE:
         return tensor.detach().clone()
     total = torch.zeros(FOLDED_SIZE, dtype=torch.float64, device=tensor.device)
-    for row in tensor.detach().flatten().split(FOLDED_SIZE):
+    for row in torch.split(tensor.detach().flatten(), FOLDED_SIZE):
         total[: len(row)] += row
     return total
 
@@ -165,7 +165,8 @@ def folded_gradients(ends: list[Tensor], slopes: list[Tensor], leaves: State) ->
             found[name], leaf.grad = folded(leaf.grad), None
 
     for name, leaf in leaves.items():
-        leaf.register_post_accumulate_grad_hook(functools.partial(take, name))
+        hook = functools.partial(take, name)
+        leaf.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
     torch.autograd.backward(ends, slopes, inputs=list(leaves.values()))
     return {name: found[name] for name in leaves if name in found}
 
