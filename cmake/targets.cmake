@@ -16,8 +16,8 @@ function(cairn_configure_test target)
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
 
-# For code that touches no single pixel, byte or element, and only directs code that does. Further
-# optimisation makes it no faster, and takes half of the time of compiling it.
+# For code that touches no single pixel, byte or element, and only directs code that does. It
+# compiles sooner so, and a step spends little of its time there.
 function(cairn_optimise_lightly)
   foreach(target IN LISTS ARGN)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -50,8 +50,12 @@ bool BatchSizeFinder::start_recomputing() {
   return true;
 }
 
+bool BatchSizeFinder::can_shard() const {
+  return may_shard(config_, group_.size()) && !replica_.state().is_sharded();
+}
+
 bool BatchSizeFinder::start_sharding(int64_t size) {
-  if (!may_shard(config_, group_.size()) || replica_.state().is_sharded()) return false;
+  if (!can_shard()) return false;
   const bool may_help = min_over_ranks([&] {
                           const int64_t room =
                               context_.memory_limit + replica_.bytes_of_other_shares();
@@ -103,9 +107,8 @@ void BatchSizeFinder::choose(bool is_fresh, bool may_shrink) {
   } else if (context_.device->has_own_memory()) {
     // A step that is short of memory could make cuDNN take other kernels, which it would then keep.
     const auto is_short = [&] { return !is_foreseen_to_fit(size, /*rehearses=*/false); };
-    const bool can_shard = may_shard(config_, group_.size()) && !replica_.state().is_sharded();
-    if ((may_recompute(config_) || can_shard) && is_short() &&
-        (!start_recomputing() || (can_shard && is_short()))) {
+    if ((may_recompute(config_) || can_shard()) && is_short() &&
+        (!start_recomputing() || (can_shard() && is_short()))) {
       start_sharding(size);
     }
   }

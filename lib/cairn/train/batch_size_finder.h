@@ -47,6 +47,7 @@ class BatchSizeFinder {
   /// The same, and it also returns false if a step of that size is foreseen not to fit even so. It
   /// frees the loaders.
   bool start_sharding(int64_t size);
+  bool can_shard() const;
   void allocate(int64_t micro_batch, bool may_shrink);
 
   const Config& config_;

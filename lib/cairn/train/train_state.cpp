@@ -18,7 +18,6 @@ TrainState::TrainState(const Config& config, const Splits& data, at::Device devi
     : model(config, count_outputs(config, data.classes), device),
       journal(model.table()),
       gradients(model.table(), ranks),
-
       callbacks(config),
       progress(data.train->size(), config.train.global_batch, config.total_epochs(),
                config.train.max_steps) {
