@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(cairn VERSION 0.2.0 LANGUAGES CXX)
+project(cairn VERSION 0.3.0 LANGUAGES CXX)
 
 set(CAIRN_CUDA AUTO CACHE STRING "Build for CUDA and NCCL: ON, OFF, or AUTO to follow LibTorch")
 option(CAIRN_GPU_KERNELS "Compile Cairn's own GPU kernels, if a CUDA build finds nvcc" ON)

@@ -14,8 +14,15 @@ get_filename_component(torch_root "${Torch_DIR}/../../.." ABSOLUTE)
 
 file(STRINGS "${Torch_DIR}/TorchConfigVersion.cmake" torch_version REGEX "^set\\(PACKAGE_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" CAIRN_TORCH_VERSION "${torch_version}")
-if(CAIRN_TORCH_VERSION VERSION_LESS 2.10)
-  message(FATAL_ERROR "Cairn needs LibTorch 2.10 or later; ${torch_root} is ${CAIRN_TORCH_VERSION}.")
+# Cairn uses parts of LibTorch that may change without a compiler's noticing.
+string(REGEX MATCH "^[0-9]+\\.[0-9]+" torch_release "${CAIRN_TORCH_VERSION}")
+if(NOT CAIRN_TRIED_TORCH)
+  file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/../torch-releases.txt" CAIRN_TRIED_TORCH)
+endif()
+if(NOT torch_release IN_LIST CAIRN_TRIED_TORCH)
+  list(JOIN CAIRN_TRIED_TORCH ", " tried)
+  message(FATAL_ERROR "${torch_root} is LibTorch ${CAIRN_TORCH_VERSION}, and Cairn has been tried only "
+                      "with ${tried}. Build against one of those, as scripts/build.sh does.")
 endif()
 
 add_library(cairn::torch INTERFACE IMPORTED GLOBAL)
@@ -50,8 +57,8 @@ if(CAIRN_WITH_CUDA)
   # A wheel lists its CUDA version. With another major version's headers, Cairn would link and crash.
   if(EXISTS "${torch_root}/version.py")
     file(STRINGS "${torch_root}/version.py" torch_cuda REGEX "^cuda")
-    string(REGEX MATCH "[0-9]+" torch_cuda "${torch_cuda}")
-    if(torch_cuda AND NOT torch_cuda EQUAL CUDAToolkit_VERSION_MAJOR)
+    string(REGEX MATCH "[0-9]+\\.[0-9]+" torch_cuda "${torch_cuda}")
+    if(torch_cuda AND NOT torch_cuda MATCHES "^${CUDAToolkit_VERSION_MAJOR}\\.")
       message(FATAL_ERROR "${torch_root} is for CUDA ${torch_cuda}, but the CUDA Toolkit is "
         "${CUDAToolkit_VERSION}. Set CUDAToolkit_ROOT to a toolkit for CUDA ${torch_cuda}.")
     endif()

@@ -115,6 +115,7 @@ use_wheel() {
     toolchain+=("-DCMAKE_PREFIX_PATH=$torch;$carried" "-DCMAKE_EXE_LINKER_FLAGS=-L\"$carried/lib\""
       "-DCMAKE_BUILD_RPATH=$carried/lib")
   else
+    say_what_is_left_out >&2
     install_system_packages
     toolchain+=("-DCMAKE_PREFIX_PATH=$torch")
   fi

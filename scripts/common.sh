@@ -75,6 +75,13 @@ conda_tool() {
   done
 }
 
+say_what_is_left_out() {
+  [[ -z $(conda_tool) ]] || return 0
+  echo "There is no micromamba, mamba or conda, so this build uses the system's packages."
+  echo "It will lack s3:// paths and Parquet shards, unless you have aws-c-s3 and Arrow."
+  echo "To get both, put micromamba on the PATH and build again. That needs no root."
+}
+
 # conda_environment NAME FILE...: makes .deps/NAME hold the packages of those files.
 conda_environment() {
   local packages
@@ -111,14 +118,19 @@ wheel_environment() {
   "$deps/wheel/bin/python" -m pip install --quiet "$@" >&2
 }
 
-# Prints the folder of the PyTorch, 2.10 or later, that this Python has, or fails.
+# Prints the folder of this Python's PyTorch, or fails unless Cairn has been tried with its release.
 torch_folder() {
-  "$1" - 2>/dev/null <<'PYTHON'
-import importlib.metadata, importlib.util
-version = importlib.metadata.version("torch").split(".")
-assert (int(version[0]), int(version[1])) >= (2, 10)
+  "$1" - "$root/torch-releases.txt" 2>/dev/null <<'PYTHON'
+import importlib.metadata, importlib.util, sys
+assert ".".join(importlib.metadata.version("torch").split(".")[:2]) in open(sys.argv[1]).read().split()
 print(importlib.util.find_spec("torch").submodule_search_locations[0])
 PYTHON
+}
+
+# Prints the newest release of PyTorch whose default wheel suits this host. That of 2.10 is the last
+# for CUDA 12, and works from Volta on.
+default_torch_release() {
+  if [[ $(cuda_version 2>/dev/null) == 12 ]]; then echo 2.10; else tail -n 1 "$root/torch-releases.txt"; fi
 }
 
 # Prints the version of CUDA that the PyTorch in this folder is for, as 13.0, or nothing.

@@ -27,15 +27,15 @@ void open_closed_streams() {
 ExitCode dispatch(int argc, const char* const* argv) {
   open_closed_streams();
   SignalScope::keep_until_exit();
-  CLI::App app("Cairn trains vision models on many GPUs, and resumes them bit for bit.",
+  CLI::App app("Cairn trains PyTorch models on many GPUs, and resumes them bit for bit.",
                argc > 0 ? Path(argv[0]).filename().string() : "cairn");
   app.set_version_flag("--version", cat("cairn ", version()));
   app.require_subcommand(0, 1);
   const std::vector<Subcommand> commands{
-      add_train(app),  add_run(app),     add_eval(app),      add_predict(app), add_import(app),
-      add_export(app), add_data(app),    add_inspect(app),   add_verify(app),  add_replay(app),
-      add_plan(app),   add_doctor(app),  add_keys(app),      add_metrics(app), add_status(app),
-      add_report(app), add_lr_find(app), add_quickstart(app)};
+      add_init(app),   add_train(app),  add_run(app),     add_eval(app),       add_predict(app),
+      add_import(app), add_export(app), add_data(app),    add_inspect(app),    add_verify(app),
+      add_replay(app), add_plan(app),   add_doctor(app),  add_keys(app),       add_metrics(app),
+      add_status(app), add_report(app), add_lr_find(app), add_quickstart(app), add_completion(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -43,6 +43,12 @@ ExitCode dispatch(int argc, const char* const* argv) {
     return ExitCode::kDone;
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
+    if (chosen.empty() && argc > 1 && argv[1][0] != '-') {
+      std::vector<std::string> names;
+      names.reserve(commands.size());
+      for (const Subcommand& command : commands) names.push_back(command.parser->get_name());
+      refuse("there is no command ", in_quotes(argv[1]), "; ", suggest(argv[1], names));
+    }
     refuse(error.what(), "; see `cairn ", chosen.empty() ? "" : chosen.front()->get_name() + " ",
            "--help`");
   }

@@ -102,7 +102,7 @@ Subcommand add_run(CLI::App& app) {
   CLI::App* parser =
       app.add_subcommand("run", "Start train, eval or doctor on several ranks, as torchrun does");
   parser->prefix_command();
-  parser->footer("The command follows the flags: cairn run --nproc-per-node gpu train -c run.yaml");
+  parser->footer("The command follows the flags: cairn run --nproc-per-node gpu train run.yaml");
   parser
       ->add_option("--nproc-per-node,--nproc_per_node", args->processes,
                    "Ranks on this node: a number, gpu (one a GPU), cpu (one a core), or auto "

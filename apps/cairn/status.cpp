@@ -27,6 +27,9 @@ std::string describe_status(const std::string& run, const Json& status) {
                 best.at("step"));
   }
   text = log::printable(text);
+  if (const int columns = log::terminal_columns(); columns > 2) {
+    text = join(wrap(text, static_cast<size_t>(columns - 2)), "\n  ");
+  }
   if (status.at("error").is_string()) {
     text += "\n  last error: " + log::printable(status.at("error").get<std::string>());
   }
@@ -39,30 +42,34 @@ Subcommand add_status(CLI::App& app) {
   const auto runs = std::make_shared<std::vector<std::string>>();
   CLI::App* parser = app.add_subcommand(
       "status", "Say whether runs are running, stopped, lost, failed or finished");
-  parser->add_option("runs", *runs, "Run folders, on a disk or in a bucket");
+  parser->add_option("runs", *runs, "Run folders or folders of runs, on a disk or in a bucket");
   const auto source = std::make_shared<ConfigSource>();
   add_config(*parser, *source);
   const CLI::Option* json = parser->add_flag("--json")->description("Print one JSON object a line");
-  return {.parser = parser, .run = [runs, source, json] {
-            if (source->config_file || !source->overrides.empty()) {
-              runs->push_back(read_given_config(standard_file_system(), *source).output);
+  return {
+      .parser = parser, .run = [runs, source, json] {
+        if (source->config_file || !source->overrides.empty()) {
+          runs->push_back(read_given_config(standard_file_system(), *source).output);
+        }
+        if (runs->empty()) {
+          refuse("name a run folder, or with -c the config whose output it is");
+        }
+        ExitCode code = ExitCode::kDone;
+        for (const std::string& given : *runs) {
+          try {
+            for (const Path& run : runs_at(standard_file_system(), absolute_path(given))) {
+              const Json status = run_status(standard_file_system(), run);
+              const Path shown = run == absolute_path(given) ? Path(given) : given / run.filename();
+              std::cout << (json->count() > 0 ? json_text(status) : describe_status(shown, status))
+                        << '\n';
             }
-            if (runs->empty()) {
-              refuse("name a run folder, or with -c the config whose output it is");
-            }
-            ExitCode code = ExitCode::kDone;
-            for (const std::string& run : *runs) {
-              try {
-                const Json status = run_status(standard_file_system(), absolute_path(run));
-                std::cout << (json->count() > 0 ? json_text(status) : describe_status(run, status))
-                          << '\n';
-              } catch (const Error& error) {
-                log::write(log::Level::kError, error.what());
-                code = error.code();
-              }
-            }
-            return code;
-          }};
+          } catch (const Error& error) {
+            log::write(log::Level::kError, error.what());
+            code = error.code();
+          }
+        }
+        return code;
+      }};
 }
 
 }  // namespace cairn::app

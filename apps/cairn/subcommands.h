@@ -13,6 +13,8 @@ namespace cairn::app {
 
 inline constexpr int kMaxRanksPerNode = 1024;
 inline constexpr int kMaxNodes = 100'000;
+/// The width to which a command's result is wrapped.
+inline constexpr size_t kPageColumns = 80;
 
 struct Subcommand {
   CLI::App* parser;
@@ -20,6 +22,7 @@ struct Subcommand {
   std::function<ExitCode()> run;
 };
 
+Subcommand add_init(CLI::App& app);
 Subcommand add_train(CLI::App& app);
 Subcommand add_run(CLI::App& app);
 Subcommand add_eval(CLI::App& app);
@@ -38,6 +41,7 @@ Subcommand add_report(CLI::App& app);
 Subcommand add_lr_find(CLI::App& app);
 Subcommand add_metrics(CLI::App& app);
 Subcommand add_quickstart(CLI::App& app);
+Subcommand add_completion(CLI::App& app);
 
 /// Launches `command`, which is this program and `doctor` with its flags, and then tests resuming
 /// on as many ranks of this node.
@@ -50,10 +54,15 @@ inline void add_overrides(CLI::App& parser, std::vector<std::string>& overrides)
       ->allow_extra_args(false);
 }
 
-/// Adds `-c` and `--set`.
+/// Adds `-c` and `--set`. A command without other arguments takes the file without `-c` too.
 inline void add_config(CLI::App& parser, ConfigSource& source) {
+  const bool has_arguments =
+      !parser.get_options([](const CLI::Option* option) { return option->get_positional(); })
+           .empty();
   const auto take = [&source](const std::string& path) { source.config_file = path; };
-  parser.add_option_function<std::string>("-c,--config", take, "The YAML config")
+  parser
+      .add_option_function<std::string>(has_arguments ? "-c,--config" : "-c,--config,config", take,
+                                        "The YAML config")
       ->type_name("FILE");
   add_overrides(parser, source.overrides);
 }

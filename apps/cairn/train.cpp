@@ -39,6 +39,12 @@ Subcommand add_train(CLI::App& app) {
 
             add_path_override(request.overrides, "output", args->output);
             request.resume = resume->count() > 0;
+            // In `--resume run.yaml`, the flag has taken the config for its path.
+            const Path extension = Path(args->resume_from).extension();
+            if (!request.config_file && (extension == ".yaml" || extension == ".yml") &&
+                standard_file_system().is_file(absolute_path(args->resume_from))) {
+              request.config_file = std::exchange(args->resume_from, "");
+            }
             if (!args->resume_from.empty()) request.resume_from = absolute_path(args->resume_from);
             return train(standard_file_system(), request);
           }};

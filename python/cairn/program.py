@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,42 +20,62 @@ def is_in_worker() -> bool:
     return "CAIRN_WORKER" in os.environ
 
 
+def python_for_helpers() -> str:
+    """Datasets need the project's packages, which a tool's own environment lacks."""
+    marks = ("uv-receipt.toml", "pipx_metadata.json")
+    project = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if project and any(Path(sys.prefix, mark).exists() for mark in marks):
+        return shutil.which("python", path=Path(project, "bin")) or sys.executable
+    return sys.executable
+
+
+def choose_program(torch: Path) -> Path:
+    programs = json.loads((NATIVE / "programs.json").read_text())
+    version = runpy.run_path(str(torch / "version.py"))
+    release = ".".join(version["__version__"].split(".")[:2])
+    by_cuda = {one["cuda"]: one["name"] for one in programs if one["torch"] == release}
+    if not by_cuda:
+        releases = list(dict.fromkeys(one["torch"] for one in programs))
+        raise CairnError(
+            f"this cairn-train was built for torch {' and '.join(releases)}, and torch is "
+            f'{version["__version__"]}; run `pip install "torch=={releases[-1]}.*" torchvision`, '
+            "or give the program an environment of its own with `uv tool install`"
+        )
+    # A program links libraries whose names have CUDA's minor version too.
+    cuda = version.get("cuda")
+    if cuda not in by_cuda and shutil.which("nvidia-smi"):
+        print(
+            f"warning: this cairn-train has no program for CUDA {cuda}, which torch is for, so it "
+            "can train only on the CPU; install cairn-train again from its source",
+            file=sys.stderr,
+        )
+    return NATIVE / "bin" / str(by_cuda.get(cuda, by_cuda[None]))
+
+
 def find_program() -> tuple[str, dict[str, str]]:
     """Returns the program's path and the environment that it needs."""
-    environment = {"CAIRN_PYTHON": sys.executable, **os.environ}
+    environment = {"CAIRN_PYTHON": python_for_helpers(), **os.environ}
     if own := os.environ.get("CAIRN_PROGRAM"):
         return own, environment
     if not NATIVE.is_dir():
-        raise CairnError("this copy of the package has no program; name one in CAIRN_PROGRAM")
+        if elsewhere := shutil.which("cairn"):
+            return elsewhere, environment
+        raise CairnError(
+            "this package has only the Python API, and no `cairn` is on the PATH; install "
+            "cairn-train with `uv tool install` or pipx, or name the program in CAIRN_PROGRAM"
+        )
 
-    built = json.loads((NATIVE / "build.json").read_text())
-    remedy = f'run `pip install "torch=={built["torch"]}.*"`'
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
-        raise CairnError(f"Cairn runs on PyTorch's libraries, and there is no torch; {remedy}")
+        raise CairnError("Cairn runs on the libraries of torch, which is missing; install it again")
     torch = Path(spec.origin).parent
-    version = runpy.run_path(str(torch / "version.py"))
-    if version["__version__"].split(".")[:2] != built["torch"].split("."):
-        raise CairnError(
-            f"this cairn-train was built for torch {built['torch']}, and torch is "
-            f"{version['__version__']}; {remedy}, or install cairn-train again from its source"
-        )
-
-    # The program links libraries whose names have CUDA's minor version too.
-    cuda = version.get("cuda")
-    if cuda and cuda != built["cuda"]:
-        have = f"is for CUDA {built['cuda']}" if built["cuda"] else "was built without CUDA"
-        print(
-            f"warning: torch is for CUDA {cuda} and this cairn-train {have}, so it can train only "
-            "on the CPU; install cairn-train again from its source",
-            file=sys.stderr,
-        )
     # In conda's package, the libraries are links to where those that they need are.
     folders = [(torch / "lib/libtorch_cpu.so").resolve().parent]
     folders += sorted(torch.parent.glob("nvidia/*/lib"))
-    paths = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
-    name = "cairn-cuda" if cuda and cuda == built["cuda"] else "cairn"
-    return str(NATIVE / "bin" / name), environment | {"LD_LIBRARY_PATH": ":".join(paths)}
+    before = os.environ.get("LD_LIBRARY_PATH", "")
+    environment["LD_LIBRARY_PATH"] = ":".join([*map(str, folders), *filter(None, [before])])
+    environment["CAIRN_USERS_LIBRARY_PATH"] = f"={before}"  # The program gives it back to Python.
+    return str(choose_program(torch)), environment
 
 
 def failure(output: str, exit_code: int) -> CairnError:

@@ -40,7 +40,8 @@ TEST_CASE("tensors of any layout are saved and restored in pieces of at most 4 M
   NamedTensors restored = saved;
   for (NamedTensor& named : restored) named.tensor = at::zeros_like(named.tensor);
   ProcessGroup alone{DistEnv()};
-  restore_tensors(local_file_system(), alone, path, restored);
+  const SafetensorsReader reader(local_file_system(), path);
+  read_and_broadcast(alone, &reader, restored);
   for (size_t i = 0; i < saved.size(); ++i) {
     REQUIRE(restored[i].tensor.equal(saved[i].tensor));
     REQUIRE(restored[i].tensor.strides() == saved[i].tensor.strides());
@@ -48,7 +49,7 @@ TEST_CASE("tensors of any layout are saved and restored in pieces of at most 4 M
 
   restored[0].name = "renamed";
   restored[1].tensor = counting;
-  require_refusal([&] { restore_tensors(local_file_system(), alone, path, restored); },
+  require_refusal([&] { require_fit(reader, restored, restored); },
                   {"renamed is missing", "long rows is [2, 15, 1000, 100]"});
 }
 

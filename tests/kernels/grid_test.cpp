@@ -61,6 +61,16 @@ TEST_CASE("the layers' kernels agree with ATen when threads take many rows and g
   require_agreement_both_ways([&] { return check_layer_kernels(at::kCPU, at::kFloat, shape); });
 }
 
+TEST_CASE("the tokens' kernels agree with ATen, from one pack to several for each thread") {
+  for (const at::ScalarType type : kTypes) {
+    for (const auto& shape : {std::pair(1, 8), {13, 72}, {300, 776}}) {
+      INFO(type << ", " << shape.first << " of " << shape.second);
+      require_agreement_both_ways(
+          [&] { return check_token_kernels(at::kCPU, type, shape.first, shape.second); });
+    }
+  }
+}
+
 TEST_CASE("the input kernel agrees with ATen, whether or not images are whole packs") {
   for (const at::ScalarType dtype : kTypes) {
     for (const auto& shape : {std::pair(1, 8), {3, 13}, {4, 44}, {2, 37}}) {

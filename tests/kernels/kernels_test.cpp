@@ -239,6 +239,30 @@ TEST_CASE("a linear layer gives ATen's results, with a bias and a GELU or withou
   });
 }
 
+TEST_CASE("a residual sum with LayerNorm gives ATen's results, whichever of them is used") {
+  for_each_setting([](at::ScalarType type) {
+    if (type != at::kFloat) return;
+    const Tensors inputs{at::randn({3, 7, 72}).add(5), at::randn({72}), at::randn({72}),
+                         at::randn({3, 7, 72})};
+    for (const int64_t count : {3, 4}) {
+      const auto layer = [](const Tensors& x) {
+        return kernels::add_and_normalise(x[0], x.size() > 3 ? x[3] : at::Tensor(),
+                                          {.weight = x[1], .bias = x[2], .eps = 1e-6});
+      };
+      const Tensors used(inputs.begin(), inputs.begin() + count);
+      require_as_aten(used, [&](const Tensors& x) -> Tensors { return {layer(x).output}; }, 2e-6);
+      // The second takes the first's sum as its stream, and its output as its branch.
+      require_as_aten(
+          used,
+          [&](const Tensors& x) -> Tensors {
+            const kernels::Normalised first = layer(x);
+            return {layer({first.sum, x[1], x[2], first.output}).output};
+          },
+          2e-6);
+    }
+  });
+}
+
 TEST_CASE("attention gives ATen's results for any numbers of queries and keys") {
   for_each_setting([](at::ScalarType type) {
     if (type != at::kFloat) return;

@@ -1,11 +1,7 @@
 #include "cairn/checkpoint/checkpoint.h"
 
-#include <ATen/ops/from_blob.h>
-
+#include "cairn/checkpoint/blocks.h"
 #include "cairn/config/migration.h"
-#include "cairn/core/hash.h"
-#include "cairn/formats/safetensors.h"
-#include "cairn/launch/watchdog.h"
 
 namespace cairn {
 namespace {
@@ -41,40 +37,6 @@ void take_scalars(const StateList& parts, Manifest& manifest) {
   }
 }
 
-void require_finite(const at::Tensor& values, const std::string& name, const StatePart& part,
-                    int64_t step) {
-  if (values.is_meta() || is_finite(values)) return;
-  throw UnsoundStateError(
-      cat("step ", step, " was not saved, because ", name, " in the ", part.name,
-          " is not finite; earlier checkpoints are intact, so resume with a lower optimizer.lr or "
-          "with train.clip_grad"));
-}
-
-FileRecord write_tensor_file(FileSystem& files, const Path& path, const StatePart& part,
-                             int64_t step) {
-  const auto file = files.write(path, 0);
-  Hasher hasher;
-  uint64_t bytes = 0;
-  const auto append = [&](std::string_view piece) {
-    hasher.add(piece);
-    file->append(piece);
-    bytes += piece.size();
-    kick_watchdog();
-  };
-  const auto fetch_finite = [&](const NamedTensor& named, const auto& use) {
-    part.fetch(named, [&](std::string_view piece) {
-      require_finite(at::from_blob(const_cast<char*>(piece.data()),
-                                   {std::ssize(piece) / named.tensor.element_size()},
-                                   named.tensor.scalar_type()),
-                     named.name, part, step);
-      use(piece);
-    });
-  };
-  write_safetensors(part.state->for_file(part.state->tensors()), append, {}, fetch_finite);
-  file->sync();
-  return {.bytes = bytes, .xxh3 = hasher.hex()};
-}
-
 /// It is empty if the file is as recorded. What it reads also goes to `copy`, unless that is null.
 std::string find_damage(FileSystem& files, const Path& path, const FileRecord& record,
                         WritableFile* copy) {
@@ -83,13 +45,9 @@ std::string find_damage(FileSystem& files, const Path& path, const FileRecord& r
   if (file->size() != record.bytes) {
     return cat(path, " has ", file->size(), " bytes and should have ", record.bytes);
   }
-  Hasher hasher;
-  for_each_block(*file, file->size(), [&](std::string_view block) {
-    hasher.add(block);
-    if (copy != nullptr) copy->append(block);
-    kick_watchdog();
-  });
-  return hasher.hex() == record.xxh3 ? "" : cat(path, " does not match its checksum");
+  const std::string hashes =
+      hash_blocks(*file, {.begin = 0, .end = record.bytes}, record.block_bytes, copy);
+  return checksum_of({{0, hashes}}) == record.xxh3 ? "" : cat(path, " does not match its checksum");
 }
 
 }  // namespace
@@ -101,6 +59,10 @@ uint64_t Checkpoint::bytes() const {
 }
 
 Path Checkpoint::path_of(const std::string& name) const {
+  return sharers.size() == 1 ? share_of(name) : folder / Path(name).filename();
+}
+
+Path Checkpoint::share_of(const std::string& name) const {
   return (download ? download->path() : folder) / Path(name).filename();
 }
 
@@ -109,26 +71,18 @@ Config Checkpoint::config() const {
 }
 
 Checkpoint write_checkpoint(FileSystem& files, const Path& folder, int64_t step,
-                            const StateList& state, const RunRecord& run,
+                            const StateList& state, const RunRecord& run, const SavingRanks& ranks,
                             const std::function<void()>& before_manifest) {
-  for (const StatePart& part : state) {
-    for (const NamedTensor& named : part.state->tensors()) {
-      require_finite(named.tensor, named.name, part, step);
-    }
-  }
+  WrittenFiles written = write_tensor_files(files, folder, step, state, ranks);
   Manifest manifest;
   manifest.format_version = kFormatVersion;
   manifest.step = step;
   manifest.run = run;
-  for (const StatePart& part : state) {
-    if (part.state->tensors().empty()) continue;
-    manifest.files[part.file_name()] =
-        write_tensor_file(files, folder / part.file_name(), part, step);
-  }
+  manifest.files = std::move(written.records);
   take_scalars(state, manifest);
   before_manifest();
   write_file(files, folder / kManifestName, seal(manifest));
-  return {.folder = folder, .manifest = std::move(manifest)};
+  return {.folder = folder, .manifest = std::move(manifest), .sharers = std::move(written.writers)};
 }
 
 void amend_checkpoint(FileSystem& files, const Path& folder, const StateList& parts) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cairn/checkpoint/manifest.h"
-#include "cairn/checkpoint/state.h"
+#include "cairn/checkpoint/shares.h"
 #include "cairn/config/config.h"
 #include "cairn/core/error.h"
 #include "cairn/core/file_names.h"
@@ -24,11 +24,15 @@ class UnsoundStateError : public Error {
 struct Checkpoint {
   Path folder;
   Manifest manifest;
-  /// What was downloaded to verify it, so that nothing need be downloaded again.
+  /// What this rank downloaded to verify it, so that nothing need be downloaded again.
   std::shared_ptr<const TemporaryFolder> download = nullptr;
+  /// The ranks that have written it, or that have each verified a share of it.
+  std::vector<int> sharers{0};
 
-  /// Returns where one of its tensor files is best read.
+  /// Returns where one of its tensor files is best read whole.
   Path path_of(const std::string& name) const;
+  /// Returns where this rank's share of one is best read.
+  Path share_of(const std::string& name) const;
   int64_t step() const { return manifest.step; }
   bool has_file(const std::string& name) const { return manifest.files.contains(name); }
   /// Returns the size of the tensor files.
@@ -41,7 +45,8 @@ struct Checkpoint {
 /// that is not finite. The manifest comes last, after a call of `before_manifest`.
 Checkpoint write_checkpoint(
     FileSystem& files, const Path& folder, int64_t step, const StateList& state,
-    const RunRecord& run, const std::function<void()>& before_manifest = [] {});
+    const RunRecord& run, const SavingRanks& ranks,
+    const std::function<void()>& before_manifest = [] {});
 
 /// Replaces the parts' scalars in a committed checkpoint, all at once.
 void amend_checkpoint(FileSystem& files, const Path& folder, const StateList& parts);

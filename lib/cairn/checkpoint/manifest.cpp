@@ -95,6 +95,7 @@ void to_json(Json& json, const Manifest& manifest) {
           {"files", Json::object()}};
   for (const auto& [name, record] : manifest.files) {
     json["files"][name] = {{"bytes", record.bytes}, {"xxh3", record.xxh3}};
+    if (record.block_bytes > 0) json["files"][name]["block_bytes"] = record.block_bytes;
   }
   json.update(manifest.scalars);
   const RunRecord& run = manifest.run;
@@ -110,7 +111,9 @@ void from_json(const Json& json, Manifest& manifest) {
   json.at("format_version").get_to(manifest.format_version);
   json.at("step").get_to(manifest.step);
   for (const auto& [name, record] : json.at("files").items()) {
-    manifest.files[name] = {.bytes = record.at("bytes"), .xxh3 = record.at("xxh3")};
+    manifest.files[name] = {.bytes = record.at("bytes"),
+                            .xxh3 = record.at("xxh3"),
+                            .block_bytes = record.value("block_bytes", uint64_t{0})};
   }
   manifest.scalars = json;
   for (const char* name : kOwnFields) manifest.scalars.erase(name);

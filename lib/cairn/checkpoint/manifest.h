@@ -16,6 +16,8 @@ inline constexpr uint64_t kMaxManifestBytes = uint64_t{64} << 20U;
 struct FileRecord {
   uint64_t bytes = 0;
   std::string xxh3;
+  /// The size of the blocks that were hashed apart. It is 0 if the file is one block.
+  uint64_t block_bytes = 0;
   bool operator==(const FileRecord&) const = default;
 };
 

@@ -4,7 +4,7 @@
 #include "cairn/dist/process_group.h"
 #include "cairn/formats/tensor_file.h"
 
-// Rank 0 reads a chunk at a time and broadcasts it into tensors that already exist. So restoring
+// One rank reads a chunk at a time and broadcasts it into tensors that already exist. So restoring
 // allocates nothing on the device, and only rank 0 needs to see the files. A rank passes over a
 // tensor that it has only on the meta device. All ranks call these.
 namespace cairn {
@@ -19,12 +19,8 @@ void require_fit(const TensorFile& file, const NamedTensors& needed, const Named
 /// Reads only the tensors of `into`. Only rank 0 needs a `file`.
 void read_and_broadcast(ProcessGroup& group, const TensorFile* file, const NamedTensors& into);
 
-/// Calls `require_fit` and then `read_and_broadcast` for a safetensors file, which may also have
-/// `others`.
-void restore_tensors(FileSystem& files, ProcessGroup& group, const Path& file,
-                     const NamedTensors& into, const NamedTensors& others = {});
-
-/// Returns false, and leaves the part alone, if the checkpoint has nothing for it.
+/// Each of the checkpoint's `sharers` reads the share that it has verified. Returns false, and
+/// leaves the part alone, if the checkpoint has nothing for it.
 bool restore_part(FileSystem& files, ProcessGroup& group, const Checkpoint& checkpoint,
                   const StatePart& part);
 

@@ -38,10 +38,15 @@ std::vector<int64_t> RunFolder::steps() const {
 }
 
 std::optional<Checkpoint> RunFolder::newest_intact(const std::string& only_file) const {
+  return newest_intact(
+      [&](const Path& folder) { return open_verified_checkpoint(files_, folder, only_file); });
+}
+
+std::optional<Checkpoint> RunFolder::newest_intact(const Verifier& verify) const {
   const std::vector<int64_t> all = steps();
   for (const int64_t step : std::views::reverse(all)) {
     try {
-      return open_verified_checkpoint(files_, checkpoint_path(step), only_file);
+      return verify(checkpoint_path(step));
     } catch (const DamageError& damage) {
       log::warn("passing over a damaged checkpoint: ", damage.what());
     }
@@ -111,33 +116,35 @@ void RunFolder::publish(int64_t step, const std::function<void(const Path&)>& fi
   files_.sync_folder(checkpoints());
 }
 
-Checkpoint RunFolder::commit(int64_t step, const StateList& state, const RunRecord& run) {
-  Manifest manifest;
+Checkpoint RunFolder::commit(int64_t step, const StateList& state, const RunRecord& run,
+                             const SavingRanks& ranks) {
+  Checkpoint checkpoint;
   publish(step, [&](const Path& partial) {
-    manifest =
-        write_checkpoint(files_, partial, step, state, run, [this] { claim_.require(); }).manifest;
+    checkpoint =
+        write_checkpoint(files_, partial, step, state, run, ranks, [this] { claim_.require(); });
   });
-  return {.folder = checkpoint_path(step), .manifest = std::move(manifest)};
+  checkpoint.folder = checkpoint_path(step);
+  return checkpoint;
 }
 
-void RunFolder::adopt(const Checkpoint& checkpoint) {
+void RunFolder::adopt(const Checkpoint& checkpoint, Carriers carriers) {
   publish(checkpoint.step(), [&](const Path& partial) {
     for (const auto& file : checkpoint.manifest.files) {
       const Path name = Path(file.first).filename();
-      copy_if_claimed(checkpoint.path_of(name), partial / name);
+      copy_if_claimed(checkpoint.path_of(name), partial / name, carriers);
     }
-    copy_if_claimed(checkpoint.folder / kManifestName, partial / kManifestName);
+    copy_if_claimed(checkpoint.folder / kManifestName, partial / kManifestName, carriers);
   });
 }
 
 /// A bucket refuses to sync a file that somebody has written since it was opened, and a job that
 /// wrote it before that has taken the claim. So no job overwrites its replacement's file.
-void RunFolder::copy_if_claimed(const Path& from, const Path& to) {
+void RunFolder::copy_if_claimed(const Path& from, const Path& to, Carriers& carriers) {
   const auto source = files_.open(from);
   const auto target = files_.write(to, 0);
   append_file(*source, source->size(), *target);
   claim_.require();
-  target->sync();
+  target->sync_through(carriers);
 }
 
 void RunFolder::remove_manifest_first(const Path& folder) {
@@ -146,6 +153,7 @@ void RunFolder::remove_manifest_first(const Path& folder) {
 }
 
 void RunFolder::move(const Path& from, const Path& to) {
+  Carriers none;
   if (storage_.renames_folders) {
     files_.rename(from, to);
   } else if (files_.is_folder(from)) {
@@ -153,10 +161,10 @@ void RunFolder::move(const Path& from, const Path& to) {
     std::vector<std::string> names = files_.list(from);
     std::ranges::stable_partition(names,
                                   [](const std::string& name) { return name != kManifestName; });
-    for (const std::string& name : names) copy_if_claimed(from / name, to / name);
+    for (const std::string& name : names) copy_if_claimed(from / name, to / name, none);
     remove_manifest_first(from);
   } else {
-    copy_if_claimed(from, to);
+    copy_if_claimed(from, to, none);
     files_.remove(from);
   }
 }

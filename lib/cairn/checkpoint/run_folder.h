@@ -9,6 +9,7 @@
 #include "cairn/checkpoint/checkpoint.h"
 #include "cairn/checkpoint/claim.h"
 #include "cairn/checkpoint/storage_probe.h"
+#include "cairn/checkpoint/verification.h"
 
 namespace cairn {
 
@@ -31,6 +32,7 @@ class RunFolder {
   /// Warns of each damaged one that it passes over. Nothing if there are no checkpoints; an error
   /// if there are some and none is intact.
   std::optional<Checkpoint> newest_intact(const std::string& only_file = "") const;
+  std::optional<Checkpoint> newest_intact(const Verifier& verify) const;
 
   /// Creates the folder, and keeps other jobs out while this object lives. What follows needs it.
   /// It waits that long for a job that holds the folder to end, and finds out what the storage can
@@ -48,10 +50,11 @@ class RunFolder {
   const Claim& claim() const { return claim_; }
 
   /// It replaces what an earlier attempt at the same step has left.
-  Checkpoint commit(int64_t step, const StateList& state, const RunRecord& run);
+  Checkpoint commit(int64_t step, const StateList& state, const RunRecord& run,
+                    const SavingRanks& ranks = {});
 
   /// Commits a copy of a checkpoint from elsewhere.
-  void adopt(const Checkpoint& checkpoint);
+  void adopt(const Checkpoint& checkpoint, Carriers carriers = {});
 
   // These are in rollback.cpp.
 
@@ -91,7 +94,7 @@ class RunFolder {
   void remove_manifest_first(const Path& folder);
   /// Renames a file or a checkpoint's folder, or else copies and removes it.
   void move(const Path& from, const Path& to);
-  void copy_if_claimed(const Path& from, const Path& to);
+  void copy_if_claimed(const Path& from, const Path& to, Carriers& carriers);
   void remove_unfinished();
   void remove_old(int64_t keep, std::optional<int64_t> best);
   /// Nothing if the manifest is damaged.

@@ -4,29 +4,29 @@
 
 namespace cairn {
 
-int64_t Snapshot::bytes_for(const StateList& live, int rank) {
+int64_t Snapshot::bytes_for(const StateList& live, const Savers& savers, int rank) {
   int64_t bytes = 0;
   for (const StatePart& part : live) {
-    Owners owners = part.state->owners();
     for (const NamedTensor& named : part.state->tensors()) {
-      if (owners[named.name].rank == rank) bytes += total_bytes({named.tensor});
+      if (savers.of(part, named.name) == rank) bytes += total_bytes({named.tensor});
     }
   }
   return bytes;
 }
 
-Snapshot::Snapshot(const StateList& live, int rank, Device& device, bool pinned)
+Snapshot::Snapshot(const StateList& live, const Savers& savers, int rank, Device& device,
+                   bool pinned)
     : device_(device), pinned_(pinned) {
   for (const StatePart& part : live) {
     Copy& copy = copies_.emplace_back();
     copy.source = part;
     copy.host = part.state->tensors();
-    Owners owners = part.state->owners();
+
     // Zeros, so that the system hands over the pages now. The strides stay, which makes `take` a
     // plain copy and leaves the change of layout to the writer.
     for (NamedTensor& named : copy.host) {
       const at::Tensor& like = named.tensor;
-      if (owners[named.name].rank != rank) {
+      if (savers.of(part, named.name) != rank) {
         named.tensor = empty_like_on(at::kMeta, like);
         continue;
       }

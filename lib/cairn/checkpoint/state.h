@@ -9,7 +9,7 @@
 
 namespace cairn {
 
-/// The rank from which a save takes a tensor.
+/// The rank that updates a tensor of a sharded state.
 struct Owner {
   int rank = 0;
   /// Whether it alone has the values. The other ranks then have the tensor on the meta device.
@@ -43,8 +43,6 @@ class Stateful {
 struct StatePart {
   std::string name;
   Stateful* state = nullptr;
-  /// Gives the bytes of a tensor that this rank has only on the meta device.
-  TensorReader fetch = nullptr;
 
   std::string file_name() const { return name + ".safetensors"; }
 };

@@ -1,5 +1,7 @@
 #include "cairn/checkpoint/state_hash.h"
 
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 
 #include "cairn/core/hash.h"
@@ -17,14 +19,24 @@ NamedTensors replicas_in(const Stateful& part) {
 
 std::string hash_state(const StateList& state) {
   Hasher hasher;
+  const auto add = [&hasher](const at::Tensor& flat) {
+    for_each_host_chunk(flat, [&hasher](std::string_view bytes) { hasher.add(bytes); });
+    kick_watchdog();
+  };
+  std::vector<at::Tensor> on_device;
   for (const StatePart& part : state) {
     for (const NamedTensor& named : replicas_in(*part.state)) {
       // In the order of memory, which is the same on all ranks and needs no conversion.
-      for_each_host_chunk(flat_view(named.tensor),
-                          [&hasher](std::string_view bytes) { hasher.add(bytes); });
-      kick_watchdog();
+      const at::Tensor flat = flat_view(named.tensor);
+      !flat.is_cpu() && flat.element_size() % 4 == 0 ? on_device.push_back(flat) : add(flat);
     }
     hasher.add(json_text(part.state->scalars()));
+  }
+  if (!on_device.empty()) {
+    const at::Tensor sums =
+        at::empty({std::ssize(on_device)}, on_device[0].options().dtype(at::kInt));
+    sum_words(on_device, sums);
+    add(sums);
   }
   return hasher.hex();
 }

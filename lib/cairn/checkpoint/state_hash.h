@@ -16,7 +16,8 @@ inline constexpr const char* kAdviceOnDisagreement =
 /// Returns the tensors that every rank holds.
 NamedTensors replicas_in(const Stateful& part);
 
-/// A hash of every bit that a checkpoint would hold, but for the sharded tensors.
+/// A hash of every bit that a checkpoint would hold, but for the sharded tensors. A device sums
+/// the words of its own tensors for it, so that those need not travel.
 std::string hash_state(const StateList& state);
 
 /// Compares a hash of the state with those of the other ranks, which must all call it. Returns ""

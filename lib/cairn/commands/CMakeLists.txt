@@ -2,8 +2,8 @@ cairn_folder(commands
   SOURCES data.cpp data_config.cpp evaluate.cpp export.cpp import.cpp lr_find.cpp onnx.cpp pack.cpp
           plan.cpp predict.cpp prediction_files.cpp quickstart.cpp replay.cpp report.cpp status.cpp
           timm_arguments.cpp train.cpp
-          doctor/doctor.cpp
-          doctor/kernel_check.cpp doctor/kernels.cpp doctor/resume.cpp
+          doctor/doctor.cpp doctor/kernel_check.cpp doctor/kernels.cpp doctor/resume.cpp
+          init/init.cpp init/recipes.cpp init/survey.cpp
   PUBLIC cairn_train
   PRIVATE yaml-cpp::yaml-cpp)
 

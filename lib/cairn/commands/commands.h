@@ -27,6 +27,19 @@ ExitCode train(FileSystem& files, const TrainRequest& request, Gpus& gpus = syst
 /// 0, and null on the other ranks.
 Json evaluate(FileSystem& files, const EvalRequest& request, Gpus& gpus = system_gpus());
 
+/// The arguments of `cairn init`.
+struct InitRequest {
+  /// A folder, a table or a data.yaml, as the config is to name it.
+  std::string data;
+  Path output;
+  /// Assignments of the form `key.path=value`, which win over what it would choose.
+  std::vector<std::string> overrides;
+};
+
+/// Writes a config that suits the data, and beside it a schema for editors. It refuses to replace a
+/// config.
+void init_config(FileSystem& files, const InitRequest& request);
+
 /// The arguments of `cairn plan`.
 struct PlanRequest : ConfigSource {
   int nodes = 1;
@@ -79,6 +92,9 @@ struct ReplayRequest {
 /// Trains those steps again in a temporary folder, with new processes of `program`, and prints what
 /// it has compared. It throws with exit code 1, and names the first step, if anything differs.
 void replay(FileSystem& files, const ReplayRequest& request, const Path& program);
+
+/// Returns the run folders within a folder that is no run itself, and otherwise the path alone.
+std::vector<Path> runs_at(FileSystem& files, const Path& path);
 
 /// Returns what `cairn status --json` prints for a run folder.
 Json run_status(FileSystem& files, const Path& run);

@@ -237,7 +237,8 @@ void import_checkpoint(FileSystem& files, const ImportRequest& request) {
   checkpointer.finish();
   output.events().end("stopped");
   log::info("imported ", config.model.name, " after ", counted(source.epochs_done(), "epoch"),
-            " of ", config.total_epochs(), "; continue with: cairn train --resume ", config.output);
+            " of ", config.total_epochs(), "; continue with: cairn train --resume ",
+            for_shell(config.output));
 }
 
 }  // namespace cairn

@@ -37,6 +37,19 @@ Json status_by_checkpoint(const Checkpoint& newest, const Json& logged) {
 
 }  // namespace
 
+std::vector<Path> runs_at(FileSystem& files, const Path& path) {
+  const auto is_run = [&files](const Path& folder) {
+    return files.exists(folder / kStatusName) || files.exists(folder / kCheckpointsName);
+  };
+  std::vector<Path> runs;
+  if (files.is_folder(path) && !is_run(path)) {
+    for (const auto& [name, info] : files.entries(path)) {
+      if (info.kind == FileInfo::Kind::kFolder && is_run(path / name)) runs.push_back(path / name);
+    }
+  }
+  return runs.empty() ? std::vector{path} : runs;
+}
+
 Json run_status(FileSystem& files, const Path& run) {
   const std::vector<int64_t> saved = RunFolder(files, run).steps();
   const Json logged = last_step_event(files, run / kMetricsName);
@@ -51,6 +64,9 @@ Json run_status(FileSystem& files, const Path& run) {
     if (status["samples_per_s"].is_null()) status["samples_per_s"] = logged.at("samples_per_s");
   }
   if (status.at("state") == "finished") status["seconds_left"] = 0;
+  if (status.at("state") == "lost" || status.at("state") == "failed") {
+    status["seconds_left"] = nullptr;
+  }
   Json answer = {{"run", run.string()}};
   for (const char* field : {"state", "step", "last_step", "samples_per_s", "seconds_left", "best",
                             "error", "updated"}) {

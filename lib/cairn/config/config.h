@@ -338,13 +338,13 @@ void refuse_unless_default(const Config& config, const std::vector<std::string>&
 /// value `name` is.
 template <class Table>
 const auto& find_named(const Table& table, const std::string& name, const Config& config,
-                       const char* key) {
+                       const char* key, const char* advice = "") {
   std::vector<std::string> names;
   for (const auto& entry : table) {
     if (entry.name == name) return entry;
     names.emplace_back(entry.name);
   }
-  config.refuse_key(key, "cannot be ", in_quotes(name), "; ", suggest(name, names));
+  config.refuse_key(key, "cannot be ", in_quotes(name), "; ", suggest(name, names), advice);
 }
 
 }  // namespace cairn

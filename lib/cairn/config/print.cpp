@@ -6,6 +6,26 @@
 namespace cairn {
 namespace {
 
+std::string default_of(const Key& key) {
+  const Json& value = key.default_value;
+  return value.is_string() ? value.get<std::string>() : yaml_value(value);
+}
+
+const char* describe_effect(OnResume effect) {
+  switch (effect) {
+    case OnResume::kFree:
+      return "free";
+    case OnResume::kReported:
+      return "reported";
+    case OnResume::kGuarded:
+      return "guarded";
+    default:
+      return "fixed";
+  }
+}
+
+}  // namespace
+
 /// JSON is YAML, but readers of YAML 1.1 take an exponent for a number only after a point.
 std::string yaml_value(const Json& value) {
   if (value.is_array()) {
@@ -26,21 +46,6 @@ std::string yaml_value(const Json& value) {
   }
   return text;
 }
-
-const char* describe_effect(OnResume effect) {
-  switch (effect) {
-    case OnResume::kFree:
-      return "free";
-    case OnResume::kReported:
-      return "reported";
-    case OnResume::kGuarded:
-      return "guarded";
-    default:
-      return "fixed";
-  }
-}
-
-}  // namespace
 
 std::string config_to_yaml(const Config& config) {
   const Json json = config_to_json(config);
@@ -63,8 +68,7 @@ std::string key_reference() {
   std::string text = "| Key | Default | Values | On resume | Meaning |\n";
   text += "| --- | --- | --- | --- | --- |\n";
   for (const Key& key : bind_keys(config)) {
-    const Json& value = key.default_value;
-    const std::string shown = value.is_string() ? value.get<std::string>() : yaml_value(value);
+    const std::string shown = default_of(key);
     text += cat("| `", key.name, "` | ", key.required ? "required" : "`" + shown + "`", " | ",
                 describe_values(key), " | ", describe_effect(key.on_resume), " | ", key.meaning,
                 key.aliases.empty()
@@ -73,6 +77,34 @@ std::string key_reference() {
                 " |\n");
   }
   return text;
+}
+
+std::string search_keys(const std::string& word, size_t columns) {
+  const auto has_word = [sought = lowercase(word)](const std::string& text) {
+    return lowercase(text).find(sought) != std::string::npos;
+  };
+  Config config;
+  std::vector<std::string> names;
+  std::vector<std::string> by_name;
+  std::vector<std::string> by_meaning;
+  for (const Key& key : bind_keys(config)) {
+    names.insert(names.end(), {key.name, key.name.substr(key.name.find('.') + 1)});
+    const bool is_named = has_word(key.name) || std::ranges::any_of(key.aliases, has_word);
+    if (!is_named && !has_word(key.meaning) && !std::ranges::any_of(key.choices, has_word)) {
+      continue;
+    }
+    const std::string about = cat(key.meaning, " It takes ", describe_values(key),
+                                  ". On a resume it is ", describe_effect(key.on_resume), ".");
+    (is_named ? by_name : by_meaning)
+        .push_back(cat(key.name, key.required ? " (required)" : ": " + default_of(key), "\n  ",
+                       join(wrap(about, columns - 2), "\n  "), "\n"));
+  }
+  by_name.insert(by_name.end(), by_meaning.begin(), by_meaning.end());
+  if (by_name.empty()) {
+    refuse("no key mentions ", in_quotes(word), "; ",
+           closest(word, names) ? suggest(word, names) : "`cairn keys` lists them all");
+  }
+  return join(by_name, "\n");
 }
 
 std::string describe_input(const Config& config, size_t classes) {

@@ -51,6 +51,10 @@ std::vector<std::string> FileSystem::folders_with(const Path& folder, const std:
   return found;
 }
 
+std::unique_ptr<SharedFile> FileSystem::share(const Path& path) {
+  throw UnsupportedError(cat("cannot write within ", path, ": its storage takes only whole files"));
+}
+
 std::string read_file(FileSystem& files, const Path& path, uint64_t limit) {
   const auto file = files.open(path);
   if (file->size() > limit) {

@@ -43,6 +43,9 @@ class ReadableFile {
   virtual void read(uint64_t offset, std::span<char> into) const = 0;
 };
 
+class Carrier;
+using Carriers = std::vector<Carrier*>;
+
 /// A file that is open for appending. One thread may append while another syncs.
 class WritableFile {
  public:
@@ -52,6 +55,16 @@ class WritableFile {
   virtual void append(std::string_view bytes) = 0;
   /// Makes everything that was appended survive a power cut.
   virtual void sync() = 0;
+  /// Does what `sync` does. In a bucket, the carriers share the upload of a large file, and one
+  /// that fails is taken off the list.
+  virtual void sync_through(Carriers& /*carriers*/) { sync(); }
+};
+
+/// A file of which several processes may write different pages at once.
+class SharedFile : public WritableFile {
+ public:
+  /// Makes the next `append` write there.
+  virtual void seek(uint64_t offset) = 0;
 };
 
 /// A lock on a path. It is held until this object is destroyed, or until the process dies.
@@ -103,6 +116,9 @@ class FileSystem {
   /// Cuts a file to its first `keep` bytes and opens it for appending. It creates a missing file.
   /// The caller owns the result.
   virtual std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) = 0;
+  /// Opens a file that exists, to write within it. It throws `UnsupportedError` where writers on
+  /// several machines might undo each other's work.
+  virtual std::unique_ptr<SharedFile> share(const Path& path);
 
   /// Creates the folder and those above it, unless they exist.
   virtual void make_folders(const Path& folder) = 0;

@@ -37,6 +37,29 @@ Output& output() {
   return instance;
 }
 
+/// Returns 0 unless the stream is a terminal.
+int columns_of(int stream) {
+  if (isatty(stream) == 0 || environment_variable("TERM") == "dumb") return 0;
+  winsize size{};
+  return ioctl(stream, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+/// Returns a message's lines, which a terminal is to show after a prefix of that width. Further
+/// lines are indented, so that none can pass for a message of its own.
+std::string lay_out(const std::string& text, int stream, size_t prefix) {
+  const auto columns = static_cast<size_t>(columns_of(stream));
+  const std::string margin = "\n" + std::string(columns > 0 ? prefix : 2, ' ');
+  std::string message;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    // One that is indented already belongs to a table, or is a command to be copied.
+    const bool stays = line.empty() || line.starts_with(' ');
+    if (!message.empty()) message += stays ? "\n" : margin;
+    message += stays || columns <= 2 * prefix ? line : join(wrap(line, columns - prefix), margin);
+  }
+  return message;
+}
+
 void redraw_line(const std::string& line) {
   std::cout << '\r' << line << "\x1b[K" << std::flush;
 }
@@ -52,10 +75,7 @@ void send_info_to_stderr() {
 }
 
 int terminal_columns() {
-  if (output().rank != 0 || output().info_to_stderr || isatty(STDOUT_FILENO) == 0) return 0;
-  if (environment_variable("TERM") == "dumb") return 0;
-  winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  return output().rank != 0 || output().info_to_stderr ? 0 : columns_of(STDOUT_FILENO);
 }
 
 void set_status(const std::string& line) {
@@ -93,20 +113,20 @@ std::string printable(std::string_view text, bool keeps_lines) {
 }
 
 void write(Level level, const std::string& text) {
-  std::string message;
-  // Further lines are indented, so that none can pass for a message of its own.
-  for (const char character : printable(without_passwords(text), /*keeps_lines=*/true)) {
-    if (message.ends_with('\n') && character != ' ') message += "  ";
-    message += character;
-  }
   Output& to = output();
   if (to.rank != 0 && level != Level::kError && level != Level::kNodeWarning) return;
+  const bool is_info = level == Level::kInfo;
+  const std::string whose =
+      level == Level::kNodeWarning && to.rank != 0 ? cat("rank ", to.rank, ": ") : "";
+  // The time of day is as wide as a warning's prefix.
+  const std::string message =
+      lay_out(whose + printable(without_passwords(text), /*keeps_lines=*/true),
+              is_info && !to.info_to_stderr ? STDOUT_FILENO : STDERR_FILENO,
+              std::string_view(level == Level::kError ? "error: " : "warning: ").size());
   const std::scoped_lock lock(to.mutex);
   if (!to.status.empty()) redraw_line("");
-  if (level == Level::kInfo) {
+  if (is_info) {
     (to.info_to_stderr ? to.err : to.out).log(spdlog::level::info, message);
-  } else if (level == Level::kNodeWarning && to.rank != 0) {
-    to.problems.log(spdlog::level::warn, cat("rank ", to.rank, ": ", message));
   } else {
     to.problems.log(level == Level::kError ? spdlog::level::err : spdlog::level::warn, message);
   }

@@ -1,9 +1,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 #include <thread>
@@ -76,16 +78,19 @@ class PosixReadableFile final : public ReadableFile {
   uint64_t size_ = 0;
 };
 
-class PosixWritableFile final : public WritableFile {
+class PosixWritableFile final : public SharedFile {
  public:
-  PosixWritableFile(const Path& path, uint64_t keep)
-      : path_(path),
-        file_(::open(path.c_str(),
-                     O_WRONLY | O_CREAT | O_CLOEXEC | (keep == 0 ? O_TRUNC : O_APPEND), 0666)) {
-    if (!file_.is_open() ||
-        (keep > 0 && ::ftruncate(file_.number(), static_cast<off_t>(keep)) != 0)) {
-      fail_or_lack("write", path);
-    }
+  PosixWritableFile(const Path& path, int flags)
+      : path_(path), file_(::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666)) {
+    if (!file_.is_open()) fail_or_lack("write", path);
+  }
+
+  void cut_to(uint64_t bytes) {
+    if (::ftruncate(file_.number(), static_cast<off_t>(bytes)) != 0) fail_or_lack("write", path_);
+  }
+
+  void seek(uint64_t offset) override {
+    if (::lseek(file_.number(), static_cast<off_t>(offset), SEEK_SET) < 0) fail_to("write", path_);
   }
 
   void append(std::string_view bytes) override {
@@ -161,7 +166,22 @@ class PosixFileSystem final : public FileSystem {
   }
 
   std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {
-    return std::make_unique<PosixWritableFile>(path, keep);
+    auto file =
+        std::make_unique<PosixWritableFile>(path, O_CREAT | (keep == 0 ? O_TRUNC : O_APPEND));
+    if (keep > 0) file->cut_to(keep);
+    return file;
+  }
+
+  std::unique_ptr<SharedFile> share(const Path& path) override {
+    // FUSE, whose mounts of buckets upload whole files, 9p, and the two kinds of SMB.
+    constexpr std::array<uint32_t, 4> kDoubtfulKinds{0x65735546, 0x01021997, 0xff534d42,
+                                                     0xfe534d42};
+    struct statfs mount{};
+    if (::statfs(path.c_str(), &mount) != 0) fail_to("look at", path);
+    if (std::ranges::count(kDoubtfulKinds, static_cast<uint32_t>(mount.f_type)) > 0) {
+      return FileSystem::share(path);
+    }
+    return std::make_unique<PosixWritableFile>(path, 0);
   }
 
   void make_folders(const Path& folder) override {

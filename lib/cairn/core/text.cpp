@@ -56,6 +56,37 @@ std::string counted(int64_t count, std::string_view one, std::string_view many) 
   return many.empty() ? cat(count, " ", one, "s") : cat(count, " ", many);
 }
 
+std::vector<std::string> wrap(std::string_view line, size_t width) {
+  std::vector<std::string> lines;
+  while (line.size() > width) {
+    size_t end = 0;
+    for (const std::string_view pause : {"  ", "; ", ", "}) {
+      const size_t found = line.rfind(pause, width - 1);
+      if (found != std::string_view::npos && found > width / 2) end = std::max(end, found + 1);
+    }
+    if (end == 0) end = std::min(line.rfind(' ', width), line.find(' ', width));
+    const size_t next = line.find_first_not_of(' ', end);
+    if (next == std::string_view::npos) break;
+    lines.emplace_back(line.substr(0, line.find_last_not_of(' ', end) + 1));
+    line.remove_prefix(next);
+  }
+  lines.emplace_back(line);
+  return lines;
+}
+
+std::string for_shell(const std::string& word) {
+  const auto is_plain = [](unsigned char byte) {
+    return std::isalnum(byte) != 0 ||
+           std::string_view("_-+=:,./@%").find(static_cast<char>(byte)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char character : word) {
+    quoted += character == '\'' ? R"('\'')" : std::string(1, character);
+  }
+  return quoted + "'";
+}
+
 std::string in_quotes(std::string_view text) {
   return cat('"', text, '"');
 }

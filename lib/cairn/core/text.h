@@ -38,6 +38,13 @@ std::string join_some(std::vector<std::string> parts);
 /// Returns "1 rank" or "2 ranks". `many` is the plural, if that is not `one` with an s.
 std::string counted(int64_t count, std::string_view one, std::string_view many = {});
 
+/// Breaks a line into those of up to `width` bytes, where it can after a clause and otherwise after
+/// a word. A longer word stays whole.
+std::vector<std::string> wrap(std::string_view line, size_t width);
+
+/// Returns the word as a shell takes it, in quotes if it needs them.
+std::string for_shell(const std::string& word);
+
 /// Returns the text in double quotes. It escapes nothing.
 std::string in_quotes(std::string_view text);
 /// Returns the text with its ASCII letters in lower case.

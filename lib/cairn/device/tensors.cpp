@@ -4,6 +4,7 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/sum.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -112,6 +113,13 @@ bool is_finite(const at::Tensor& tensor) {
     finite = finite && bad == 0;
   });
   return finite;
+}
+
+void sum_words(const std::vector<at::Tensor>& tensors, const at::Tensor& sums) {
+  for (int64_t place = 0; const at::Tensor& tensor : tensors) {
+    at::Tensor sum = sums[place++];
+    at::sum_out(sum, tensor.view(at::kInt), 0, /*keepdim=*/false, at::kInt);
+  }
 }
 
 void queue_write(std::span<const std::byte> bytes, const at::Tensor& into) {

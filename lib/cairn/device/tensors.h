@@ -58,12 +58,12 @@ int64_t largest_chunk_bytes(const NamedTensors& tensors);
 void for_each_host_chunk(const at::Tensor& tensor,
                          const std::function<void(std::string_view)>& use);
 
-/// Does the same for a tensor whose values may be elsewhere.
-using TensorReader =
-    std::function<void(const NamedTensor&, const std::function<void(std::string_view)>& use)>;
-
 /// Whether all elements of a dense tensor are finite.
 bool is_finite(const at::Tensor& tensor);
+
+/// Fills `sums`, which has 32-bit integers, with the sum of each flat tensor's 32-bit words. Any
+/// change of one word changes it.
+void sum_words(const std::vector<at::Tensor>& tensors, const at::Tensor& sums);
 
 /// Fills a contiguous tensor of that many bytes, without waiting for the work that its device has
 /// queued. The bytes may be freed on return.

@@ -1,6 +1,6 @@
 cairn_folder(dist
   SOURCES abort_monitor.cpp batch_plan.cpp bucket_watch.cpp bucketed_sync.cpp c10d_transport.cpp gloo.cpp
-          gradient_buckets.cpp ordered_sync.cpp parameter_table.cpp process_group.cpp rendezvous.cpp sum_order.cpp
+          gradient_buckets.cpp line.cpp ordered_sync.cpp parameter_table.cpp process_group.cpp rendezvous.cpp sum_order.cpp
           weight_exchange.cpp
   PUBLIC cairn_device)
 

@@ -1,6 +1,7 @@
 #include "cairn/dist/parameter_table.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 namespace cairn {
@@ -21,31 +22,41 @@ void place_in_buckets(ParameterTable& table, int64_t bucket_bytes) {
   }
 }
 
-void assign_owners(ParameterTable& table, int rank, int64_t ranks) {
+std::vector<int> deal_to_ranks(const std::vector<int64_t>& sizes, int64_t ranks) {
   struct Share {
     int64_t size = 0;
-    std::vector<Parameter*> rows;
+    std::vector<size_t> things;
   };
-  std::vector<Parameter*> rows;
-  for (Parameter& row : table) {
-    if (row.is_trained()) rows.push_back(&row);
-  }
+  std::vector<size_t> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
   // The largest goes first, and each to the share that is smallest so far.
-  std::ranges::stable_sort(rows, std::greater(),
-                           [](const Parameter* row) { return row->tensor.numel(); });
+  std::ranges::stable_sort(order, std::greater(), [&sizes](size_t thing) { return sizes[thing]; });
   std::vector<Share> shares(static_cast<size_t>(ranks));
-  for (Parameter* row : rows) {  // NOLINT(misc-const-correctness): its share changes it
+  for (const size_t thing : order) {
     Share& share = *std::ranges::min_element(shares, {}, &Share::size);
-    share.size += row->tensor.numel();
-    share.rows.push_back(row);
+    share.size += sizes[thing];
+    share.things.push_back(thing);
   }
   std::ranges::stable_sort(shares, std::greater(), &Share::size);
-  for (int owner = 0; const Share& share : shares) {
-    for (Parameter* row : share.rows) {
-      row->owner = ranks > 1 ? std::optional(owner) : std::nullopt;
-      row->is_own = ranks == 1 || owner == rank;
-    }
-    ++owner;
+  std::vector<int> dealt(sizes.size());
+  for (int rank = 0; const Share& share : shares) {
+    for (const size_t thing : share.things) dealt[thing] = rank;
+    ++rank;
+  }
+  return dealt;
+}
+
+void assign_owners(ParameterTable& table, int rank, int64_t ranks) {
+  std::vector<int64_t> sizes;
+  for (const Parameter& row : table) {
+    if (row.is_trained()) sizes.push_back(row.tensor.numel());
+  }
+  const std::vector<int> owners = deal_to_ranks(sizes, ranks);
+  for (size_t place = 0; Parameter& row : table) {
+    if (!row.is_trained()) continue;
+    const int owner = owners[place++];
+    row.owner = ranks > 1 ? std::optional(owner) : std::nullopt;
+    row.is_own = ranks == 1 || owner == rank;
   }
 }
 

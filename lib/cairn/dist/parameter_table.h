@@ -50,8 +50,12 @@ using ParameterTable = std::vector<Parameter>;
 /// size alone, so sums keep their order from step to step and from start to start.
 void place_in_buckets(ParameterTable& table, int64_t bucket_bytes);
 
-/// Deals the trained rows, whole, to that many ranks, as `rank` sees it. Rank 0 gets the most. With
-/// one rank, no row has an owner.
+/// Deals things of those sizes evenly to that many ranks, and returns each one's rank. Rank 0 gets
+/// the most.
+std::vector<int> deal_to_ranks(const std::vector<int64_t>& sizes, int64_t ranks);
+
+/// Deals the trained rows, whole, to that many ranks, as `rank` sees it. With one rank, no row has
+/// an owner.
 void assign_owners(ParameterTable& table, int rank, int64_t ranks);
 
 }  // namespace cairn

@@ -48,7 +48,7 @@ void ProcessGroup::expect_progress() {
 }
 
 ProcessGroup::~ProcessGroup() {
-  std::ignore = transport_.release();
+  if (transport_) std::ignore = new std::shared_ptr(std::move(transport_));
 }
 
 std::string ProcessGroup::connect_device(const Config& config, const Device& device) {
@@ -107,15 +107,6 @@ void ProcessGroup::broadcast_tensor(const at::Tensor& tensor) {
 Completion ProcessGroup::broadcast_async(const at::Tensor& tensor, int root) {
   if (!transport_) return [] {};
   return transport_->broadcast_async(borrowed(tensor), root);
-}
-
-void ProcessGroup::send(const Channel& to, std::span<const char> bytes) {
-  const std::span unchanged(const_cast<char*>(bytes.data()), bytes.size());
-  transport_->send(to, as_tensor(unchanged, at::kByte));
-}
-
-void ProcessGroup::receive(const Channel& from, std::span<char> bytes) {
-  transport_->receive(from, as_tensor(bytes, at::kByte));
 }
 
 Completion ProcessGroup::all_to_all_async(const at::Tensor& from, const at::Tensor& into) {

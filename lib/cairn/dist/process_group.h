@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cairn/dist/transport.h"
+#include "cairn/dist/line.h"
 #include "cairn/launch/peer_process.h"
 #include "cairn/launch/watchdog.h"
 
@@ -81,10 +81,8 @@ class ProcessGroup {
   /// Starts overwriting it with that rank's.
   Completion broadcast_async(const at::Tensor& tensor, int root);
 
-  /// These two pass bytes between two ranks, and wait for the other. They are no collectives, so
-  /// any thread may call them at any time.
-  void send(const Channel& to, std::span<const char> bytes);
-  void receive(const Channel& from, std::span<char> bytes);
+  /// It is no collective, and needs several ranks.
+  Line line(const Channel& channel) const { return {transport_, channel}; }
 
   // The next two need several ranks, and flat tensors that have an equal slice for each.
 
@@ -144,7 +142,7 @@ class ProcessGroup {
 
   DistEnv env_;
   std::optional<Watchdog> watchdog_;
-  std::unique_ptr<Transport> transport_;  ///< Null in a process that was started by hand.
+  std::shared_ptr<Transport> transport_;  ///< Null in a process that was started by hand.
   std::optional<PeerProcess> leader_;
 };
 

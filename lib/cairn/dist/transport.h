@@ -27,7 +27,7 @@ struct Channel {
   int rank = 0;
   int tag = 0;
   /// When it runs out, all connections close. A rank that is lost ends a wait in any case.
-  double timeout_s = 1e6;
+  double timeout_s = 1e9;
 };
 
 /// What moves tensors between the ranks, under `ProcessGroup`, which describes each method. Tensors

@@ -1,7 +1,7 @@
 #include "cairn/dist/weight_exchange.h"
 
 #include <ATen/ops/_foreach_copy.h>
-#include <ATen/ops/sum.h>
+
 #include <ATen/ops/zeros.h>
 
 #include <map>
@@ -50,13 +50,11 @@ void WeightExchange::share() const {
 }
 
 const at::Tensor& WeightExchange::checksums() const {
-  int64_t place = 0;
+  std::vector<at::Tensor> weights;
   for (const Message& message : messages_) {
-    for (const at::Tensor& weight : message.weights) {
-      at::Tensor sum = checksums_[place++];
-      at::sum_out(sum, weight.view(at::kInt), 0, /*keepdim=*/false, at::kInt);
-    }
+    weights.insert(weights.end(), message.weights.begin(), message.weights.end());
   }
+  sum_words(weights, checksums_);
   return checksums_;
 }
 

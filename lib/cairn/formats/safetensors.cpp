@@ -80,18 +80,15 @@ void require_covered(const TensorFile& file, uint64_t start, uint64_t end) {
 
 }  // namespace
 
-void write_safetensors(const NamedTensors& tensors,
-                       const std::function<void(std::string_view)>& emit,
-                       const std::map<std::string, std::string>& metadata,
-                       const TensorReader& fetch) {
+SafetensorsLayout lay_out_safetensors(NamedTensors tensors,
+                                      const std::map<std::string, std::string>& metadata) {
   // Wider types go first, which aligns every tensor for readers that map the file.
-  NamedTensors ordered = tensors;
-  std::ranges::stable_sort(ordered, std::greater(),
+  std::ranges::stable_sort(tensors, std::greater(),
                            [](const NamedTensor& named) { return named.tensor.element_size(); });
   nlohmann::json header = {{"__metadata__", metadata}};
   header["__metadata__"]["format"] = "pt";
   uint64_t offset = 0;
-  for (const NamedTensor& named : ordered) {
+  for (const NamedTensor& named : tensors) {
     const uint64_t end = offset + named.tensor.nbytes();
     header[named.name] = {{"dtype", type_name(named)},
                           {"shape", named.tensor.sizes().vec()},
@@ -101,15 +98,19 @@ void write_safetensors(const NamedTensors& tensors,
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const auto length = std::bit_cast<HeaderLength>(uint64_t{text.size()});
-  emit({length.data(), length.size()});
-  emit(text);
-  for (const NamedTensor& named : ordered) {
-    named.tensor.is_meta() ? fetch(named, emit) : for_each_host_chunk(named.tensor, emit);
-  }
+  return {.start = std::string(length.data(), length.size()) + text, .tensors = std::move(tensors)};
 }
 
-SafetensorsReader::SafetensorsReader(FileSystem& files, const Path& path)
-    : TensorFile(path), file_(files.open(path)) {
+void write_safetensors(const NamedTensors& tensors,
+                       const std::function<void(std::string_view)>& emit,
+                       const std::map<std::string, std::string>& metadata) {
+  const SafetensorsLayout layout = lay_out_safetensors(tensors, metadata);
+  emit(layout.start);
+  for (const NamedTensor& named : layout.tensors) for_each_host_chunk(named.tensor, emit);
+}
+
+SafetensorsReader::SafetensorsReader(std::unique_ptr<ReadableFile> file, const Path& path)
+    : TensorFile(path), file_(std::move(file)) {
   HeaderLength prefix{};
   if (file_->size() < prefix.size()) refuse(path, " is too short to be a safetensors file");
   file_->read(0, prefix);

@@ -17,7 +17,7 @@ std::vector<std::string> state_outside_linear_layers(const Program& program);
 /// at most.
 void fuse_kernels(Program& program);
 
-/// The part of that for linear layers, their GELUs and attention.
+/// The part of that for LayerNorms, linear layers, their GELUs and attention.
 void fuse_token_kernels(Program& program);
 
 }  // namespace cairn

@@ -3,7 +3,7 @@ cairn_folder(kernels
   SOURCES attention.cpp batch_norm.cpp channel_scale.cpp conv_backward.cpp convolution.cpp
           deterministic_gradients.cpp flat_update.cpp
           gpu/batch_norm.cpp gpu/channel_scale.cpp gpu/features.cpp gpu/input.cpp gpu/launcher.cpp
-          linear.cpp span_loops.cpp support.cpp upsampled_convolution.cpp weight_casts.cpp winograd.cpp ${avx2_sources} avx512/products.cpp
+          gpu/tokens.cpp layer_norm.cpp linear.cpp span_loops.cpp support.cpp upsampled_convolution.cpp weight_casts.cpp winograd.cpp ${avx2_sources} avx512/products.cpp
   PUBLIC cairn_device)
 
 # These are called only after a check of the processor. They share no inline function with the rest,

@@ -6,6 +6,7 @@
 
 #include "cairn/kernels/avx2/tokens.h"
 #include "cairn/kernels/conv_backward.h"
+#include "cairn/kernels/gpu/layers.h"
 #include "cairn/kernels/support.h"
 #include "cairn/kernels/tokens.h"
 
@@ -132,6 +133,11 @@ bool suits_own_linear(const at::Tensor& input, const at::Tensor& weight, const a
 
 at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                   bool gelu) {
+  if (gelu && uses_gpu_kernels(input.device()) && bias.defined() &&
+      bias.scalar_type() == at::kFloat && bias.dim() == 1 && bias.size(0) == weight.size(0) &&
+      input.numel() > 0 && gpu::takes_tokens(bias)) {
+    return gpu::biased_gelu(gpu::packed_tokens(at::linear(input, weight)), bias);
+  }
   if (!suits_own_linear(input, weight, bias)) {
     const at::Tensor output = at::linear(input, weight, bias);
     return gelu ? at::gelu(output) : output;

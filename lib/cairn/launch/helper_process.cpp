@@ -54,6 +54,11 @@ std::optional<pid_t> start_helper(Helper helper) {
   if (helper.is_apart) {
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
   }
+  // The package's command has put its own torch on that path, and a helper may have another.
+  if (const auto before = environment_variable("CAIRN_USERS_LIBRARY_PATH")) {
+    helper.variables.emplace("LD_LIBRARY_PATH",
+                             before->substr(1));  // A mark keeps it from being empty.
+  }
   std::vector<std::string> environment = environment_with(std::move(helper.variables));
   pid_t child = 0;
   const int error =

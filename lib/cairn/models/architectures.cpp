@@ -129,7 +129,9 @@ const std::deque<Architecture>& all_architectures() {
 }
 
 const Architecture& find_architecture(const Config& config) {
-  return find_named(architectures(), config.model.name, config, "model.name");
+  return find_named(architectures(), config.model.name, config, "model.name",
+                    "\nfor any other model, as of timm, write a file with cairn.save_model in "
+                    "Python, and name that");
 }
 
 void expand_script_name(Config& config) {

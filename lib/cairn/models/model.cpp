@@ -210,9 +210,7 @@ Owners Model::owners() const {
   for (const Parameter& row : table_) {
     if (row.owner) found[row.name].rank = *row.owner;
   }
-  for (const auto& [alias, name] : traits_.aliases) {
-    if (found.contains(name)) found[alias] = found[name];
-  }
+
   return found;
 }
 

@@ -27,6 +27,11 @@ at::Tensor through(const torch::nn::Linear& layer, const at::Tensor& input, bool
   return kernels::linear(input, layer->weight, layer->bias, gelu);
 }
 
+kernels::TokenNorm before_linear(const torch::nn::LayerNorm& norm) {
+  return {
+      .weight = norm->weight, .bias = norm->bias, .eps = norm->options.eps(), .feeds_linear = true};
+}
+
 class EncoderBlock : public torch::nn::Module {
  public:
   EncoderBlock(int64_t width, double drop_path) : drop_path_(drop_path) {
@@ -41,9 +46,12 @@ class EncoderBlock : public torch::nn::Module {
   }
 
   at::Tensor forward(const at::Tensor& input) {
-    const at::Tensor x = input + drop_path(attend(norm1_(input)), drop_path_, is_training());
-    return x + drop_path(through(narrow_, through(widen_, norm2_(x), /*gelu=*/true)), drop_path_,
-                         is_training());
+    const kernels::Normalised first = kernels::add_and_normalise(input, {}, before_linear(norm1_));
+    const kernels::Normalised second = kernels::add_and_normalise(
+        first.sum, drop_path(attend(first.output), drop_path_, is_training()),
+        before_linear(norm2_));
+    return second.sum + drop_path(through(narrow_, through(widen_, second.output, /*gelu=*/true)),
+                                  drop_path_, is_training());
   }
 
  private:

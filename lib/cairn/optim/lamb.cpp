@@ -2,10 +2,11 @@
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_addcmul.h>
 #include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/_foreach_div.h>
 #include <ATen/ops/_foreach_mul.h>
 #include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/_foreach_reciprocal.h>
 #include <ATen/ops/_foreach_sqrt.h>
-#include <ATen/ops/div.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
 
@@ -26,7 +27,7 @@ class Lamb final : public Optimizer {
   void before_updates(const std::vector<at::Tensor>& gradients) override {
     const at::Tensor excess =
         at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients))).clamp_min_(1);
-    for (const at::Tensor& gradient : gradients) gradient.div_(excess);
+    at::_foreach_div_(gradients, excess);
   }
 
   void update(const ParameterGroup& group, double lr) override {
@@ -45,17 +46,18 @@ class Lamb final : public Optimizer {
     at::_foreach_sqrt_(steps);
     at::_foreach_mul_(steps, 1 / std::sqrt(correction(betas[1])));
     at::_foreach_add_(steps, options().eps);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      at::Tensor step = steps[i];
-      at::div_out(step, means[i], step);
-    }
+    at::_foreach_reciprocal_(steps);
+    at::_foreach_mul_(steps, means);
     at::_foreach_mul_(steps, 1 / correction(betas[0]));
     if (group.weight_decay != 0) {
       at::_foreach_add_(steps, group.parameters, group.weight_decay);
       const at::Tensor sizes = at::stack(at::_foreach_norm(group.parameters));
       const at::Tensor lengths = at::stack(at::_foreach_norm(steps));
-      const at::Tensor trust = sizes.div(lengths).masked_fill_(sizes.minimum(lengths).le(0), 1);
-      for (int64_t i = 0; const at::Tensor& step : steps) step.mul_(trust[i++]);
+      // One wait for the device costs less than a launch for each tensor.
+      const at::Tensor trust =
+          sizes.div(lengths).masked_fill_(sizes.minimum(lengths).le(0), 1).cpu();
+      const std::span ratios(trust.const_data_ptr<float>(), steps.size());
+      at::_foreach_mul_(steps, std::vector<at::Scalar>(ratios.begin(), ratios.end()));
     }
     at::_foreach_add_(group.parameters, steps, -lr);
   }

@@ -1,9 +1,13 @@
 // Jordan et al.'s Muon, with timm's settings: a matrix steps along its orthogonalised momentum, and
 // every other parameter is left to AdamW.
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_copy.h>
+#include <ATen/ops/_foreach_lerp.h>
+#include <ATen/ops/_foreach_mul.h>
+#include <ATen/ops/baddbmm.h>
+#include <ATen/ops/bmm.h>
 #include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/mm.h>
+#include <ATen/ops/zeros.h>
 
 #include <array>
 #include <cmath>
@@ -13,42 +17,60 @@
 namespace cairn {
 namespace {
 
-/// The shorter and the longer side of a parameter, as a matrix with a row for each output.
-std::pair<int64_t, int64_t> matrix_sides(const at::Tensor& parameter) {
-  const int64_t rows = parameter.size(0);
-  const int64_t columns = parameter.numel() / rows;
-  return {std::min(rows, columns), std::max(rows, columns)};
-}
-
 bool suits_muon(const at::Tensor& parameter) {
   if (parameter.dim() < 2 || parameter.size(0) <= 1 || parameter.size(1) <= 1) return false;
-  const auto [shorter, longer] = matrix_sides(parameter);
-  return shorter >= 4 && longer <= 128 * shorter;
+  const int64_t shorter = std::min(parameter.size(0), parameter.numel() / parameter.size(0));
+  return shorter >= 4 && parameter.numel() / shorter <= 128 * shorter;
+}
+
+/// The rows and the columns of a parameter, as a matrix with a row for each output.
+using MatrixShape = std::pair<int64_t, int64_t>;
+
+MatrixShape shape_of(const at::Tensor& parameter) {
+  return {parameter.size(0), parameter.numel() / parameter.size(0)};
+}
+
+/// Returns how many matrices of each shape go through the iteration at once. That follows from the
+/// model alone, so a matrix meets the same kernels whichever rank owns it.
+std::map<MatrixShape, int64_t> stack_heights(const Model& model, const OptimizerOptions& options) {
+  constexpr int64_t kMostElements = int64_t{1} << 25;
+  std::map<std::pair<MatrixShape, int64_t>, int64_t> counts;
+  std::map<MatrixShape, int64_t> heights;
+  for (const Parameter& row : model.table()) {
+    if (!row.is_trained() || !suits_muon(row.tensor)) continue;
+    const MatrixShape shape = shape_of(row.tensor);
+    // Layers with different rates are updated apart.
+    const int64_t count = ++counts[{shape, options.layer_decay == 1 ? 0 : row.layers_to_head}];
+    const int64_t most = row.tensor.is_cpu() ? 1 : kMostElements / row.tensor.numel();
+    heights[shape] = std::max({heights[shape], std::min(count, most), int64_t{1}});
+  }
+  return heights;
 }
 
 class Muon final : public Optimizer {
  public:
   Muon(const Model& model, const OptimizerOptions& settings)
-      : Optimizer(model, settings, [](const at::Tensor& parameter) {
-          return suits_muon(parameter)
-                     ? std::vector<Slot>{{.name = "momentum_buffer"}}
-                     : std::vector<Slot>{{.name = "exp_avg"}, {.name = "exp_avg_sq"}};
-        }) {
+      : Optimizer(model, settings,
+                  [](const at::Tensor& parameter) {
+                    return suits_muon(parameter)
+                               ? std::vector<Slot>{{.name = "momentum_buffer"}}
+                               : std::vector<Slot>{{.name = "exp_avg"}, {.name = "exp_avg_sq"}};
+                  }),
+        heights_(stack_heights(model, settings)) {
     int64_t largest = 0;
     int64_t square = 0;
-    for (const Parameter& parameter : model.table()) {
-      if (!parameter.is_trained() || !suits_muon(parameter.tensor)) continue;
-      const int64_t shorter = matrix_sides(parameter.tensor).first;
-      largest = std::max(largest, parameter.tensor.numel());
-      square = std::max(square, shorter * shorter);
+    for (const auto& [shape, height] : heights_) {
+      const int64_t shorter = std::min(shape.first, shape.second);
+      largest = std::max(largest, height * shape.first * shape.second);
+      square = std::max(square, height * shorter * shorter);
     }
     // The iteration is in bf16. Few CPUs multiply in that quickly, so there only the results are
     // rounded to it.
     const at::Device device = model.parameters().front().tensor.device();
     const auto kind = at::TensorOptions(device).dtype(device.is_cpu() ? at::kFloat : at::kBFloat16);
-    matrices_ = at::empty({2, largest}, kind);
-    squares_ = at::empty({2, square}, kind);
-    if (device.is_cpu()) rounded_ = at::empty({largest}, at::kBFloat16);
+    matrices_ = at::zeros({2, largest}, kind);
+    squares_ = at::zeros({2, square}, kind);
+    if (device.is_cpu()) rounded_ = at::zeros({largest}, at::kBFloat16);
   }
 
  protected:
@@ -57,53 +79,80 @@ class Muon final : public Optimizer {
       update_by_adamw(group, lr);
       return;
     }
+    at::_foreach_lerp_(group.slots[0], group.gradients, 1 - options().momentum);
+    at::_foreach_mul_(group.parameters, 1 - lr * group.weight_decay);
+    std::map<MatrixShape, Stack> stacks;
     for (size_t i = 0; i < group.parameters.size(); ++i) {
-      const at::Tensor& parameter = group.parameters[i];
-      const at::Tensor& momentum =
-          group.slots[0][i].lerp_(group.gradients[i], 1 - options().momentum);
-      // This gives the step about the size of AdamW's.
-      const double scale = 0.2 * std::sqrt(static_cast<double>(matrix_sides(parameter).second));
-      parameter.mul_(1 - lr * group.weight_decay).add_(orthogonalise(momentum), -lr * scale);
+      const MatrixShape shape = shape_of(group.parameters[i]);
+      Stack& stack = stacks[shape];
+      // The outputs are outermost in memory, and the order of the columns makes no difference.
+      stack.parameters.push_back(flat_view(group.parameters[i]));
+      stack.momenta.push_back(flat_view(group.slots[0][i]));
+      stack.steps.push_back(flat_view(group.gradients[i]));
+      if (std::ssize(stack.steps) == heights_.at(shape)) {
+        step_along(shape, std::exchange(stack, {}), lr);
+      }
+    }
+    for (const auto& [shape, stack] : stacks) {
+      if (!stack.steps.empty()) step_along(shape, stack, lr);
     }
   }
 
  private:
+  struct Stack {
+    std::vector<at::Tensor> parameters;
+    std::vector<at::Tensor> momenta;
+    std::vector<at::Tensor> steps;
+  };
+
+  void step_along(const MatrixShape& shape, const Stack& stack, double lr) const {
+    const auto flat_matrices = [&stack](const at::Tensor& stacked) {
+      return stacked.flatten(1).narrow(0, 0, std::ssize(stack.steps)).unbind();
+    };
+    const at::Tensor stacked = stack_in(matrices_[0], heights_.at(shape), shape);
+    at::_foreach_copy_(flat_matrices(stacked), stack.momenta);
+    at::_foreach_copy_(stack.steps, flat_matrices(orthogonalise(stacked)));
+    // This gives the step about the size of AdamW's.
+    const double scale = 0.2 * std::sqrt(static_cast<double>(std::max(shape.first, shape.second)));
+    at::_foreach_add_(stack.parameters, stack.steps, -lr * scale);
+  }
+
+  static at::Tensor stack_in(const at::Tensor& room, int64_t height, const MatrixShape& shape) {
+    return room.narrow(0, 0, height * shape.first * shape.second)
+        .view({height, shape.first, shape.second});
+  }
+
   at::Tensor round(const at::Tensor& matrix) const {
     if (!rounded_.defined()) return matrix;
     return matrix.copy_(rounded_.narrow(0, 0, matrix.numel()).view_as(matrix).copy_(matrix));
   }
 
-  /// Five steps of Newton-Schulz, each with its own polynomial. The result has the argument's
-  /// shape, and lasts until the next call.
-  at::Tensor orthogonalise(const at::Tensor& momentum) const {
+  /// Five steps of Newton-Schulz, each with its own polynomial. It overwrites the stack, and the
+  /// result lasts until the next call.
+  at::Tensor orthogonalise(at::Tensor x) const {
     constexpr std::array<std::array<double, 3>, 5> kPolynomials{{{4.0848, -6.8946, 2.9270},
                                                                  {3.9505, -6.3029, 2.6377},
                                                                  {3.7418, -5.5913, 2.3037},
                                                                  {2.8769, -3.1427, 1.2046},
                                                                  {2.8366, -3.0525, 1.2012}}};
-    const int64_t shorter = matrix_sides(momentum).first;
-    const int64_t longer = momentum.numel() / shorter;
-    const auto matrix_in = [shorter](const at::Tensor& room, int64_t columns) {
-      return room.narrow(0, 0, shorter * columns).view({shorter, columns});
-    };
-    const auto as_parameter = [&](const at::Tensor& wide) {
-      return (momentum.size(0) == wide.size(0) ? wide : wide.t()).view(momentum.sizes());
-    };
-    at::Tensor x = matrix_in(matrices_[0], longer);
-    at::Tensor next = matrix_in(matrices_[1], longer);
-    at::Tensor gram = matrix_in(squares_[0], shorter);
-    at::Tensor factor = matrix_in(squares_[1], shorter);
-    as_parameter(x).copy_(momentum);
-    round(x.div_(round(at::linalg_vector_norm(round(x))).clamp_min_(options().eps)));
+    const bool is_wide = x.size(1) <= x.size(2);
+    const int64_t shorter = std::min(x.size(1), x.size(2));
+    at::Tensor next = stack_in(matrices_[1], x.size(0), {x.size(1), x.size(2)});
+    at::Tensor gram = stack_in(squares_[0], x.size(0), {shorter, shorter});
+    at::Tensor factor = stack_in(squares_[1], x.size(0), {shorter, shorter});
+    const at::Tensor norms = at::linalg_vector_norm(round(x), 2, {1, 2}, /*keepdim=*/true);
+    round(x.div_(round(norms).clamp_min_(options().eps)));
     for (const auto& [a, b, c] : kPolynomials) {
-      round(at::mm_out(gram, x, x.t()));
-      round(at::addmm_out(factor, gram, gram, gram, b, c));
-      round(at::addmm_out(next, x, factor, x, a));
+      round(is_wide ? at::bmm_out(gram, x, x.mT()) : at::bmm_out(gram, x.mT(), x));
+      round(at::baddbmm_out(factor, gram, gram, gram, b, c));
+      round(is_wide ? at::baddbmm_out(next, x, factor, x, a)
+                    : at::baddbmm_out(next, x, x, factor, a));
       std::swap(x, next);
     }
-    return as_parameter(x);
+    return x;
   }
 
+  std::map<MatrixShape, int64_t> heights_;
   at::Tensor matrices_;
   at::Tensor squares_;
   at::Tensor rounded_;

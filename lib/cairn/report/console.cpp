@@ -22,6 +22,19 @@ std::vector<const Json*> weakest_first(const Json& details) {
   return rows;
 }
 
+constexpr const char* kEma = "ema_";
+
+std::string deciding_name(const Json& event, const std::string& chosen) {
+  if (!chosen.empty()) {
+    return chosen.starts_with(kEma) ? chosen.substr(std::string_view(kEma).size()) : chosen;
+  }
+  std::string last;
+  for (const auto& [name, value] : event.items()) {
+    if (value.is_number_float() && !name.starts_with(kEma)) last = name;
+  }
+  return last;
+}
+
 std::string name_in(const Json& row) {
   return log::printable(row.at("name").get<std::string>());
 }
@@ -86,20 +99,34 @@ std::string describe_score(const std::string& name, double value) {
   return cat(name, " ", std::showpoint, std::setprecision(4), value);
 }
 
-std::string describe_scores(const Json& event) {
-  std::string text;
+std::string describe_deciding_score(const Json& event, const std::string& name) {
+  const std::string live = deciding_name(event, name);
+  const Json average = event.value(kEma + live, Json());
+  return describe_score(live, event.value(live, std::nan(""))) +
+         (average.is_number() ? " (" + describe_score("EMA", average) + ")" : "");
+}
+
+std::string describe_other_scores(const Json& event, const std::string& deciding, bool of_ema) {
+  constexpr size_t kTopClasses = 5;
+  const bool has_few_classes =
+      event.contains("per_class") && event.at("per_class").size() <= kTopClasses;
+  const std::string prefix = of_ema ? kEma : "";
+  std::vector<std::string> scores;
   for (const auto& [name, value] : event.items()) {
-    if (!value.is_number_float()) continue;
-    text += describe_score(name, value.get<double>()) + "  ";
+    if (value.is_number_float() && name.starts_with(kEma) == of_ema &&
+        name != prefix + deciding_name(event, deciding) &&
+        !(has_few_classes && name == prefix + "top5")) {
+      scores.push_back(describe_score(name, value.get<double>()));
+    }
   }
-  return cat(text, "(", counted(event.at("samples").get<int64_t>(), "sample"), ")");
+  return join(scores, "  ");
 }
 
 std::string describe_weakest(const Json& details) {
   const std::vector<const Json*> rows = weakest_first(details);
   if (rows.size() < 2) return "";
   const auto score = std::prev(rows.front()->end());
-  return cat("; weakest ", score.key() == "r2" ? "target" : "class", ": ", name_in(*rows.front()),
+  return cat("weakest ", score.key() == "r2" ? "target" : "class", ": ", name_in(*rows.front()),
              " (", describe_score(score.key(), score->get<double>()), ")");
 }
 

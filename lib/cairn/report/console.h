@@ -37,10 +37,14 @@ class Console final : public MetricSink {
 /// "top1 87.10", with four significant digits.
 std::string describe_score(const std::string& name, double value);
 
-/// The scores of an `eval` event in words: "loss 0.4123  top1 87.10  (1000 images)".
-std::string describe_scores(const Json& event);
+/// Returns one score of an `eval` event with the EMA's, as in "top1 87.10 (EMA 88.00)". An empty
+/// name stands for the event's last, which is the one that decides by default.
+std::string describe_deciding_score(const Json& event, const std::string& name);
 
-/// Returns words such as "; weakest class: bee (f1 12.50)" for a task's details, or "".
+/// Returns the other scores of the live weights or of the EMA, as in "loss 0.4123  f1 86.02".
+std::string describe_other_scores(const Json& event, const std::string& deciding, bool of_ema);
+
+/// Returns words such as "weakest class: bee (f1 12.50)" for a task's details, or "".
 std::string describe_weakest(const Json& details);
 
 /// Returns tables of the weakest classes and of the most frequent confusions in a task's details.

@@ -31,7 +31,11 @@ function table(header, rows) {
   header.forEach((name) => add(top, "th", name));
   for (const row of rows) {
     const line = add(element, "tr");
-    row.forEach((value) => add(line, "td", shown(value), typeof value === "number" ? "number" : ""));
+    for (const value of row) {
+      // Only a long word, such as a path, may break within itself.
+      const kind = /\S{40}/.test(shown(value)) ? "long" : "";
+      add(line, "td", shown(value), typeof value === "number" ? "number" : kind);
+    }
   }
 }
 
@@ -70,17 +74,31 @@ function markers(runs) {
   };
 }
 
+// The deciding score comes first, and the two losses share the chart after it.
+function chartsOf(runs) {
+  const liveName = (name) => name.replace("val/ema_", "val/");
+  const deciding = runs.filter((run) => run.status.best).map((run) => liveName(`val/${run.status.best.metric}`));
+  const names = new Set(runs.flatMap((run) => Object.keys(run.curves)).map(liveName));
+  if (runs.every((run) => run.details?.classes <= 5)) names.delete("val/top5");
+  const scores = [...names].filter((name) => name.startsWith("val/"));
+  const chartOf = (name) => (["train/loss", "val/loss"].includes(name) ? "loss" : name);
+  return [...new Set([...deciding, "train/loss", ...scores, ...names].filter((name) => names.has(name)).map(chartOf))];
+}
+
 function drawCurves(runs) {
   add(main, "h2", "Curves");
   const grid = add(main, "div", "", "plots");
-  const names = new Set(runs.flatMap((run) => Object.keys(run.curves)).map((name) => name.replace("ema_", "")));
-  for (const name of names) {
-    const traces = runs.flatMap((run, index) => [name, name.replace("val/", "val/ema_")]
-      .filter((key, place) => key in run.curves && (place === 0 || key !== name))
-      .map((key) => ({ ...run.curves[key], mode: run.curves[key].x.length < 40 ? "lines+markers" : "lines",
-                       name: plain(shortened(run.name)) + (key === name ? "" : ", EMA"), marker: { size: 4 },
-                       line: { color: colourOf(index), width: 1.5, dash: key === name ? "solid" : "dash" } })));
-    plot(grid, name, traces, { ...markers(runs), xaxis: { title: { text: "step" } } });
+  for (const chart of chartsOf(runs)) {
+    const lines = chart === "loss"
+      ? [["train/loss", ", training", { width: 1 }, 0.45], ["val/loss", ", validation"]] : [[chart, ""]];
+    const live = lines.at(-1)[0];
+    if (live.startsWith("val/")) lines.push([live.replace("val/", "val/ema_"), ", EMA", { dash: "dash" }]);
+    const traces = runs.flatMap((run, index) => lines.filter(([key]) => key in run.curves)
+      .map(([key, label, style, opacity]) => ({
+        ...run.curves[key], mode: run.curves[key].x.length < 40 ? "lines+markers" : "lines", opacity,
+        name: plain(shortened(run.name)) + label, marker: { size: 4 },
+        line: { color: colourOf(index), width: 1.5, ...style } })));
+    plot(grid, chart, traces, { ...markers(runs), xaxis: { title: { text: "step" } } });
   }
 }
 

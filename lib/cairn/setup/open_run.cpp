@@ -48,11 +48,14 @@ StartFacts gather_facts(FileSystem& files, const TrainRequest& request,
 
 std::optional<Checkpoint> choose_checkpoint(FileSystem& files, StartKind kind,
                                             const RunFolder& output,
-                                            const CheckpointLocation& source) {
+                                            const CheckpointLocation& source,
+                                            const Verifier& verify) {
   if (kind == StartKind::kFresh) return std::nullopt;
-  if (kind == StartKind::kResume || kind == StartKind::kRestart) return output.newest_intact();
-  return source.checkpoint ? open_verified_checkpoint(files, *source.checkpoint)
-                           : RunFolder(files, source.run_folder.value()).newest_intact();
+  if (kind == StartKind::kResume || kind == StartKind::kRestart) {
+    return output.newest_intact(verify);
+  }
+  return source.checkpoint ? verify(*source.checkpoint)
+                           : RunFolder(files, source.run_folder.value()).newest_intact(verify);
 }
 
 CheckpointLocation locate_source(FileSystem& files, const TrainRequest& request,
@@ -105,7 +108,7 @@ void require_no_lost_run(FileSystem& files, const Path& run) {
 }
 
 RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const RestartGuard& guard,
-                        double timeout_s) {
+                        double timeout_s, const Verifier& verify) {
   std::optional<Config> config;
   if (request.config_file) config = read_given_config(files, request);
   CheckpointLocation source = locate_source(files, request, guard);
@@ -143,7 +146,7 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
     kind = StartKind::kRollback;
     source.checkpoint = target;
   }
-  std::optional<Checkpoint> checkpoint = choose_checkpoint(files, kind, *folder, source);
+  std::optional<Checkpoint> checkpoint = choose_checkpoint(files, kind, *folder, source, verify);
   if (!config) {
     config = finish_config(usable_config(files, checkpoint.value()), request.overrides,
                            checkpoint.value().folder);
@@ -160,17 +163,19 @@ RunSetup open_on_leader(FileSystem& files, const TrainRequest& request, const Re
 }
 
 /// Runs `open` on rank 0 and gives its outcome, or its error, to all.
-RunSetup open_and_broadcast(ProcessGroup& group, const std::function<RunSetup()>& open) {
+RunSetup open_and_broadcast(FileSystem& files, ProcessGroup& group,
+                            const std::function<RunSetup(const Verifier&)>& open) {
   RunSetup setup;
   Json shared;
-  group.on_leader([&] {
-    setup = open();
+  const auto download = verify_together(files, group, [&](const Verifier& verify) {
+    setup = open(verify);
     shared = {{"kind", setup.kind},
               {"config", config_to_json(setup.config)},
               {"origins", setup.config.origins}};
     if (setup.checkpoint) {
       shared["folder"] = setup.checkpoint->folder.string();
       shared["manifest"] = setup.checkpoint->manifest;
+      shared["sharers"] = setup.checkpoint->sharers;
     }
   });
   shared = group.broadcast(shared);
@@ -180,7 +185,9 @@ RunSetup open_and_broadcast(ProcessGroup& group, const std::function<RunSetup()>
   shared.at("origins").get_to(setup.config.origins);
   if (shared.contains("manifest")) {
     setup.checkpoint = {.folder = shared.at("folder").get<std::string>(),
-                        .manifest = shared.at("manifest")};
+                        .manifest = shared.at("manifest"),
+                        .download = download,
+                        .sharers = shared.at("sharers")};
   }
   return setup;
 }
@@ -219,11 +226,14 @@ double timeout_for_joining(FileSystem& files, const ConfigSource& source,
 RunSetup open_run(FileSystem& files, ProcessGroup& group, const TrainRequest& request,
                   double timeout_s) {
   const RestartGuard guard(group);
-  RunSetup setup =
-      open_and_broadcast(group, [&] { return open_on_leader(files, request, guard, timeout_s); });
+  RunSetup setup = open_and_broadcast(files, group, [&](const Verifier& verify) {
+    return open_on_leader(files, request, guard, timeout_s, verify);
+  });
   compare_nodes(files, group, setup.config.output);
   if (setup.checkpoint) {
-    log::info("run: ", setup.config.output, ", resuming from ", setup.checkpoint->folder);
+    const size_t readers = setup.checkpoint->sharers.size();
+    log::info("run: ", setup.config.output, ", resuming from ", setup.checkpoint->folder,
+              readers > 1 ? cat(", read by ", readers, " ranks") : "");
   } else {
     const bool looked = request.resume || group.env().restart_count > 0;
     log::info("run: ", setup.config.output, looked ? ", no checkpoint yet" : "",
@@ -233,7 +243,7 @@ RunSetup open_run(FileSystem& files, ProcessGroup& group, const TrainRequest& re
 }
 
 RunSetup open_for_evaluation(FileSystem& files, ProcessGroup& group, const EvalRequest& request) {
-  return open_and_broadcast(group, [&] {
+  return open_and_broadcast(files, group, [&](const Verifier& /*verify*/) {
     Checkpoint checkpoint = find_checkpoint(files, request.path);
     Config config = finish_config(usable_config(files, checkpoint),
                                   on_this_machine(request.overrides), checkpoint.folder);

@@ -3,7 +3,7 @@ cairn_folder(storage
   PUBLIC cairn_launch)
 if(TARGET cairn::aws-c-s3)
   target_sources(cairn_storage PRIVATE aws_runtime.cpp aws_settings.cpp s3_client.cpp
-    s3_exchange.cpp s3_file_system.cpp)
+    s3_exchange.cpp s3_file_system.cpp s3_parts.cpp)
   target_link_libraries(cairn_storage PRIVATE cairn::aws-c-s3 cairn::aws-c-auth cairn::aws-c-http
     cairn::aws-c-io cairn::aws-c-sdkutils cairn::aws-c-common cairn::pugixml)
 else()

@@ -113,6 +113,16 @@ void judge(S3Response& response) {
 
 }  // namespace
 
+S3Request request_for(S3Request::Kind kind, const Path& path) {
+  const std::string rest = absolute_path(path).string().substr(std::string_view("s3://").size());
+  const size_t slash = std::min(rest.find('/'), rest.size());
+  S3Request request;
+  request.kind = kind;
+  request.bucket = rest.substr(0, slash);
+  request.key = rest.substr(std::min(slash + 1, rest.size()));
+  return request;
+}
+
 S3Response send_to_s3(const S3Request& request) {
   // The library tries again after 500 and 503, but not after these.
   static const std::set kBusy{408, 409, 429, 502, 504};

@@ -13,19 +13,31 @@ using HttpFields = std::map<std::string, std::string>;
 
 struct S3Request {
   /// `kPeek` is a GET in a single request, whose range may reach past the object's end.
-  enum class Kind : uint8_t { kHead, kGet, kPeek, kPut, kDelete, kList };
+  enum class Kind : uint8_t {
+    kHead,
+    kGet,
+    kPeek,
+    kPut,
+    kDelete,
+    kList,
+    kBeginParts,
+    kPutPart,
+    kJoinParts
+  };
 
   Kind kind = Kind::kHead;
   std::string bucket;
   std::string key;
   HttpFields query;
   HttpFields headers;
-  /// What a `kPut` sends: the first `length` bytes.
+  /// What it sends: the first `length` bytes.
   const ReadableFile* body = nullptr;
   uint64_t length = 0;
   /// Where a `kGet` puts its bytes, in place of the response's `body`.
   std::span<char> into;
 };
+
+S3Request request_for(S3Request::Kind kind, const Path& path);
 
 struct S3Response {
   int status = 0;      ///< 0 if there was no answer.

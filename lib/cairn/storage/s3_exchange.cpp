@@ -90,13 +90,20 @@ class Exchange {
       const char* name;
       aws_s3_meta_request_type type;
     };
-    static constexpr std::array<Operation, 6> kOperations{
+    static constexpr std::array<Operation, 9> kOperations{
         {{.method = "HEAD", .name = "HeadObject", .type = AWS_S3_META_REQUEST_TYPE_DEFAULT},
          {.method = "GET", .name = "GetObject", .type = AWS_S3_META_REQUEST_TYPE_GET_OBJECT},
          {.method = "GET", .name = "GetObject", .type = AWS_S3_META_REQUEST_TYPE_DEFAULT},
          {.method = "PUT", .name = "PutObject", .type = AWS_S3_META_REQUEST_TYPE_PUT_OBJECT},
          {.method = "DELETE", .name = "DeleteObject", .type = AWS_S3_META_REQUEST_TYPE_DEFAULT},
-         {.method = "GET", .name = "ListObjectsV2", .type = AWS_S3_META_REQUEST_TYPE_DEFAULT}}};
+         {.method = "GET", .name = "ListObjectsV2", .type = AWS_S3_META_REQUEST_TYPE_DEFAULT},
+         {.method = "POST",
+          .name = "CreateMultipartUpload",
+          .type = AWS_S3_META_REQUEST_TYPE_DEFAULT},
+         {.method = "PUT", .name = "UploadPart", .type = AWS_S3_META_REQUEST_TYPE_DEFAULT},
+         {.method = "POST",
+          .name = "CompleteMultipartUpload",
+          .type = AWS_S3_META_REQUEST_TYPE_DEFAULT}}};
     const Operation& operation = kOperations.at(static_cast<size_t>(request_->kind));
     const Message message = compose(address, operation.method);
     const AwsRuntime::Credentials credentials = AwsRuntime::get().credentials(route.is_anonymous);

@@ -10,7 +10,7 @@
 #include "cairn/core/hash.h"
 #include "cairn/core/temporary_files.h"
 #include "cairn/storage/buckets.h"
-#include "cairn/storage/s3_client.h"
+#include "cairn/storage/s3_parts.h"
 
 namespace cairn {
 namespace {
@@ -18,16 +18,6 @@ namespace {
 using Kind = S3Request::Kind;
 
 constexpr const char* kTokenHeader = "x-amz-meta-cairn-token";
-
-S3Request request_for(Kind kind, const Path& path) {
-  const std::string rest = absolute_path(path).string().substr(std::string_view("s3://").size());
-  const size_t slash = std::min(rest.find('/'), rest.size());
-  S3Request request;
-  request.kind = kind;
-  request.bucket = rest.substr(0, slash);
-  request.key = rest.substr(std::min(slash + 1, rest.size()));
-  return request;
-}
 
 S3Response require_success(S3Response response, const char* action, const Path& path) {
   if (response.problem.empty()) return response;
@@ -215,6 +205,11 @@ class S3WritableFile final : public WritableFile {
   void append(std::string_view bytes) override { spool_.append(bytes); }
 
   void sync() override {
+    Carriers none;
+    sync_through(none);
+  }
+
+  void sync_through(Carriers& carriers) override {
     const std::scoped_lock lock(mutex_);
     S3Request request = request_for(Kind::kPut, path_);
     request.body = &spool_;
@@ -225,7 +220,9 @@ class S3WritableFile final : public WritableFile {
     for (Conditions conditions = known;;) {
       request.headers = condition_for(request.length, conditions);
       request.headers[kTokenHeader] = token;
-      S3Response response = send_to_s3(request);
+      S3Response response = carriers.empty() || request.length <= 2 * kS3PartBytes
+                                ? send_to_s3(request)
+                                : put_through(path_, request, carriers);
       if (response.problem.empty()) {
         seen_ = {.bytes = request.length, .etag = response.headers["etag"], .token = token};
         known = std::max(known.load(), conditions);

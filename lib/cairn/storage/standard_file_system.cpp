@@ -22,6 +22,7 @@ class StandardFileSystem final : public FileSystem {
   std::unique_ptr<WritableFile> write(const Path& path, uint64_t keep) override {
     return of(path).write(path, keep);
   }
+  std::unique_ptr<SharedFile> share(const Path& path) override { return of(path).share(path); }
   void make_folders(const Path& folder) override { of(folder).make_folders(folder); }
   void make_link(const Path& target, const Path& link) override {
     of(link).make_link(target, link);

@@ -43,16 +43,19 @@ class ClassificationTask final : public ImageClassifier {
     const at::Tensor own = scores.gather(1, labels);
     const at::Tensor is_earlier = at::arange(scores.size(1), labels.options()).lt(labels);
     const at::Tensor behind = scores.lt(own).logical_or_(scores.eq(own).gt_(is_earlier));
-    return at::stack({losses, behind.sum(1).neg_().add_(scores.size(1)).to(at::kFloat),
-                      scores.argmax(1).to(at::kFloat), log_probs.amax(1),
-                      log_probs.gather(1, labels).squeeze(1)},
-                     1);
+    return at::stack(
+        {losses, behind.sum(1).neg_().add_(scores.size(1)).to(at::kFloat),
+         scores.argmax(1).to(at::kFloat), log_probs.amax(1), log_probs.gather(1, labels).squeeze(1),
+         scores.select(1, -1).sub(scores.select(1, 0))},
+        1);
   }
   int64_t eval_width() const override { return kColumns; }
 
   std::vector<Metric> metric_specs() const override {
-    return {Metric::lowest("loss"), Metric::highest("recall"), Metric::highest("f1"),
-            Metric::highest("top5"), Metric::highest("top1")};
+    std::vector specs{Metric::lowest("loss"), Metric::highest("recall"), Metric::highest("f1"),
+                      Metric::highest("top5"), Metric::highest("top1")};
+    if (classes().size() == 2) specs.insert(specs.begin() + 1, Metric::highest("auc"));
+    return specs;
   }
 
   std::vector<double> metrics(const EvalOutputs& outputs) const override {
@@ -65,8 +68,10 @@ class ClassificationTask final : public ImageClassifier {
     }
     const auto count = static_cast<double>(outputs.valid.size());
     const ClassScores scores = scores_of(confusion_of(outputs));
-    return {outputs.mean(kLoss), scores.mean(&ClassScores::Tally::recall),
-            scores.mean(&ClassScores::Tally::f1), top5 / count, top1 / count};
+    std::vector values{outputs.mean(kLoss), scores.mean(&ClassScores::Tally::recall),
+                       scores.mean(&ClassScores::Tally::f1), top5 / count, top1 / count};
+    if (classes().size() == 2) values.insert(values.begin() + 1, area_under_roc(outputs));
+    return values;
   }
 
   Json details(const EvalOutputs& outputs) const override {
@@ -116,10 +121,28 @@ class ClassificationTask final : public ImageClassifier {
   }
 
  private:
-  /// `kAhead` is the number of classes that rank above the right one.
-  enum Column : uint8_t { kLoss, kAhead, kPredicted, kTopLogProb, kOwnLogProb, kColumns };
+  /// `kAhead` is the number of classes that rank above the right one, and `kMargin` is by how much
+  /// the last class's score exceeds the first's.
+  enum Column : uint8_t { kLoss, kAhead, kPredicted, kTopLogProb, kOwnLogProb, kMargin, kColumns };
   /// The number of samples for each pair of a label and a prediction that occurs.
   using Confusion = std::map<std::pair<size_t, size_t>, int64_t>;
+
+  /// The percentage of the pairs of samples from two classes that are in the right order. A tie
+  /// counts half, and without any pair it is that of chance.
+  static double area_under_roc(const EvalOutputs& outputs) {
+    std::map<float, std::array<double, 2>> counts;
+    for (const int64_t sample : outputs.valid) {
+      const float margin = row_of<float>(outputs.rows, sample)[kMargin];
+      ++counts[std::isnan(margin) ? 0 : margin].at(static_cast<size_t>(outputs.data.label(sample)));
+    }
+    double right = 0;
+    std::array<double, 2> below{};
+    for (const auto& [margin, count] : counts) {
+      right += count[1] * (below[0] + count[0] / 2);
+      below = {below[0] + count[0], below[1] + count[1]};
+    }
+    return below[0] * below[1] > 0 ? 100 * right / (below[0] * below[1]) : 50;
+  }
 
   /// Each class is a question of its own, as in timm's `BinaryCrossEntropy`.
   at::Tensor binary_loss(const at::Tensor& scores, const at::Tensor& labels,

@@ -3,7 +3,8 @@ cairn_folder(train
           loss_trend.cpp memory_plan.cpp progress.cpp replica.cpp step_totals.cpp train_state.cpp
           train_step.cpp trainer.cpp validator.cpp
           output/checkpoint_store.cpp output/checkpointer.cpp output/event_log.cpp output/mistakes.cpp
-          output/prepare_folder.cpp output/reporter.cpp output/run_output.cpp output/uploader.cpp
+          output/prepare_folder.cpp output/reporter.cpp output/run_output.cpp output/upload_relay.cpp
+          output/uploader.cpp
           output/writer_election.cpp
           timing/profiler.cpp timing/speed_report.cpp timing/step_times.cpp
   PUBLIC cairn_setup cairn_memory cairn_report

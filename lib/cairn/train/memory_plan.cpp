@@ -21,7 +21,7 @@ std::string nothing_fits(const MemoryPlan& plan) {
   return cat("No micro-batch fits; the smallest needs ", format_bytes(plan.smallest_need), ".");
 }
 
-/// Rank 0 keeps one where there is room for it beside the chosen micro-batch.
+/// A rank keeps one of its share where there is room for it beside the chosen micro-batch.
 void add_snapshot(MemoryPlan& plan, int64_t bytes, const Device& device, int64_t room) {
   const int64_t on_device = device.has_own_memory() ? 0 : bytes;
   plan.snapshot = bytes;
@@ -87,7 +87,7 @@ MemoryPlan plan_as_set(const Config& config, ProcessGroup& group, const RankCont
       host_has_room_for(context.env.local_world_size *
                             (plan.workers + (device.has_own_memory() ? 0 : plan.peak)) -
                         worker_bytes(data, 1, 0));
-  if (group.is_leader()) add_snapshot(plan, replica.snapshot_bytes(), device, room);
+  add_snapshot(plan, replica.snapshot_bytes(), device, room);
   return plan;
 }
 
@@ -199,7 +199,7 @@ std::string MemoryPlan::to_text() const {
                          has_room_for_workers ? "fits." : "does not fit; lower data.workers."),
       snapshot == 0 ? ""
                     : cat("\nThe snapshot for background saves, ", format_bytes(snapshot),
-                          is_sharded ? " of each rank's" : " of rank 0's", " host memory, ",
+                          " of host memory on the fullest rank, ",
                           background ? "fits." : "does not fit, so training waits for each save."));
 }
 

@@ -85,10 +85,18 @@ void Replica::shard() {
 }
 
 int64_t Replica::snapshot_bytes() {
-  return config_.checkpoint.background ? Snapshot::bytes_for(state_.parts(), group_.rank()) : 0;
+  if (!config_.checkpoint.background) return 0;
+  return Snapshot::bytes_for(state_.parts(), Savers(state_.parts(), context_.layout.ranks),
+                             group_.rank());
 }
 
-void Replica::allocate_snapshot() {
+bool Replica::host_has_room_for_snapshots() {
+  const int savers = Savers(state_.parts(), context_.layout.ranks).count();
+  return host_has_room_for(snapshot_bytes() * std::min(savers, context_.env.local_world_size) +
+                           largest_chunk_bytes(state_.model.tensors()));
+}
+
+void Replica::allocate_snapshot(bool host_has_room) {
   StateBytes state = measure_state(state_, device_.where());
   state.snapshot = snapshot_bytes();
   state.snapshot_on_device = !device_.has_own_memory();
@@ -96,10 +104,11 @@ void Replica::allocate_snapshot() {
   // On the CPU it must leave room for restoring. Whether it leaves room for a step, a step shows.
   const int64_t needed = state.snapshot + largest_chunk_bytes(state_.model.tensors());
   try {
-    TORCH_CHECK_WITH(OutOfMemoryError, host_has_room_for(needed), "no room");
+    TORCH_CHECK_WITH(OutOfMemoryError, host_has_room, "no room");
     static_cast<void>(at::empty({needed}, at::kByte));
     device_.release_cache();
-    snapshot_.emplace(state_.parts(), group_.rank(), device_, config_.checkpoint.pinned);
+    snapshot_.emplace(state_.parts(), Savers(state_.parts(), context_.layout.ranks), group_.rank(),
+                      device_, config_.checkpoint.pinned);
     tracker_.set_state(state);
   } catch (const c10::OutOfMemoryError&) {
     free_snapshot();

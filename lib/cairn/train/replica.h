@@ -36,9 +36,11 @@ class Replica {
 
   void allocate_loaders(int64_t micro_batch);
 
-  /// For rank 0, and in a sharded state for all. There is none if `checkpoint.background` is off,
-  /// or if it does not fit.
-  void allocate_snapshot();
+  /// It has this rank's share. There is none if `checkpoint.background` is off, or if it does not
+  /// fit.
+  void allocate_snapshot(bool host_has_room);
+  /// Whether it has room for those of all its ranks. Ask before any of them allocates one.
+  bool host_has_room_for_snapshots();
   /// Says that saves are synchronous from now on.
   void free_snapshot();
   std::optional<Snapshot>& snapshot() { return snapshot_; }

@@ -59,10 +59,13 @@ void Trainer::allocate(const Inputs& inputs) {
   batch_size_finder_->choose(/*is_fresh=*/!checkpoint,
                              /*may_shrink=*/!checkpoint || request_.allow_changes);
   allocate_snapshots();
-  int64_t frozen = 0;
-  for (const NamedTensor& named : state().model.frozen_tensors()) frozen += named.tensor.numel();
-  log::info("build: ", config_.model.name, " with ", state().model.parameter_count(),
-            " parameters, ", frozen == 0 ? "" : cat("of which ", frozen, " are frozen, "),
+  int64_t trained = 0;
+  for (const Parameter& row : state().model.table()) {
+    trained += row.is_trained() ? row.tensor.numel() : 0;
+  }
+  const int64_t all = state().model.parameter_count();
+  log::info("build: ", Path(config_.model.script.value_or(config_.model.name)).filename(), " with ",
+            all, " parameters, ", trained == all ? "" : cat("of which ", trained, " are trained, "),
             config_.optimizer.name, " at a rate of ", config_.optimizer.lr.value(), ", ",
             config_.train.precision, state().ema ? ", EMA" : "");
   log::info(
@@ -80,9 +83,9 @@ void Trainer::allocate(const Inputs& inputs) {
 }
 
 void Trainer::allocate_snapshots() {
-  group_.all_or_none([this] {
-    if (group_.is_leader() || state().is_sharded()) replica_->allocate_snapshot();
-  });
+  bool has_room = false;
+  group_.all_or_none([&] { has_room = replica_->host_has_room_for_snapshots(); });
+  group_.all_or_none([&] { replica_->allocate_snapshot(has_room); });
 }
 
 void Trainer::announce_sharding() const {
@@ -371,20 +374,28 @@ bool Trainer::validate() {
   events().write(event);
 
   const bool is_best = best_metric_.value().update(progress(), event);
-  std::string notes = is_best ? "; best so far" : "";
+  std::vector<std::string> notes;
   if (group_.is_leader()) {
     const EvalOutputs outputs = validator.value().outputs(shows_ema);
     Json details = replica_->task().details(outputs);
-    notes += describe_weakest(details);
+    if (std::string weakest = describe_weakest(details); !weakest.empty()) {
+      notes.push_back(std::move(weakest));
+    }
     details["scatter"] = replica_->task().scatter_plots(outputs);
     details["weights"] = shows_ema ? "EMA" : "live";
     reporter_->write_details(std::move(details), MistakeGallery(replica_->task(), outputs),
                              is_best);
   }
-  if (schedule_->is_warming_up(progress().batches_done() - 1)) notes += "; warmup is still running";
+  if (schedule_->is_warming_up(progress().batches_done() - 1)) {
+    notes.emplace_back("warmup is still running");
+  }
   const std::optional<Ema>& ema = state().ema;
-  if (ema && ema->is_mostly_early()) notes += "; the EMA is still mostly early weights";
-  log::info("epoch ", progress().epoch(), " validation: ", describe_scores(event), notes);
+  if (ema && ema->is_mostly_early()) notes.emplace_back("the EMA is still mostly early weights");
+  const std::string deciding = config_.train.best_metric.value_or("");
+  const std::string others = describe_other_scores(event, deciding, /*of_ema=*/false);
+  log::info("epoch ", progress().epoch(), " validation: ", describe_deciding_score(event, deciding),
+            is_best ? "; best so far" : "", others.empty() ? "" : "\n", others,
+            notes.empty() ? "" : "\n", join(notes, "; "));
   state().callbacks.on_validation_end(progress(), event);
   state().is_consistent = true;
   return is_best;

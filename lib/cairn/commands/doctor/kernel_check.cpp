@@ -1,18 +1,21 @@
 #include "cairn/commands/doctor/kernel_check.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/gelu.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include "cairn/core/hash.h"
 #include "cairn/core/stopwatch.h"
 #include "cairn/data/transforms/mixup.h"
 #include "cairn/device/autocast.h"
 #include "cairn/kernels/gpu/layers.h"
+#include "cairn/kernels/tokens.h"
 #include "cairn/models/buffer_journal.h"
 #include "cairn/optim/optimizers.h"
 #include "cairn/optim/updater.h"
@@ -81,19 +84,20 @@ at::Tensor normal_values(at::IntArrayRef shape, uint64_t seed, at::Device device
   return (values.dim() == 4 ? kernels::gpu::packed(values) : values).to(device);
 }
 
-/// Runs `layer` on copies of the inputs, and backward from `gradient`. The results are the layer's,
-/// and then the inputs' gradients.
-std::function<TensorList()> both_ways(Contender who, TensorList inputs, at::Tensor gradient,
+/// Runs `layer` on copies of the inputs, and backward from the first results' `gradients`. The
+/// results are the layer's, and then the inputs' gradients.
+std::function<TensorList()> both_ways(Contender who, TensorList inputs, TensorList gradients,
                                       const std::function<TensorList(const TensorList&)>& layer) {
   if (who == Contender::kReference) {
     for (at::Tensor& input : inputs) input = input.to(at::kDouble);
-    gradient = gradient.to(at::kDouble);
+    for (at::Tensor& gradient : gradients) gradient = gradient.to(at::kDouble);
   }
   return [=] {
     TensorList leaves;
     for (const at::Tensor& input : inputs) leaves.push_back(input.detach().requires_grad_());
     TensorList results = layer(leaves);
-    results.front().backward(gradient);
+    torch::autograd::backward({results.begin(), results.begin() + std::ssize(gradients)},
+                              gradients);
     for (const at::Tensor& leaf : leaves) results.push_back(leaf.grad());
     return results;
   };
@@ -132,7 +136,7 @@ class LayerChecker {
     int passes = adds ? 9 : 8;
     if (adds && activation != Activation::kNone) passes += activation == Activation::kRelu ? 2 : 3;
     return check(name, passes, [&](Contender who) {
-      return both_ways(who, inputs, gradient, layer(activation, norm_of(who)));
+      return both_ways(who, inputs, {gradient}, layer(activation, norm_of(who)));
     });
   }
 
@@ -154,7 +158,7 @@ class LayerChecker {
     const at::Tensor gate = normal_values({input_.size(0), input_.size(1), 1, 1}, 7,
                                           input_.device(), input_.scalar_type());
     return check("squeeze-and-excite's scaling", 5, [&](Contender who) {
-      return both_ways(who, {input_, gate}, gradient_, [who](const TensorList& in) -> TensorList {
+      return both_ways(who, {input_, gate}, {gradient_}, [who](const TensorList& in) -> TensorList {
         return {who == Contender::kCairn ? kernels::gpu::scale_channels(in[0], in[1])
                                          : in[0].mul(in[1])};
       });
@@ -294,6 +298,43 @@ std::vector<KernelCheck> check_layer_kernels(at::Device device, at::ScalarType t
           layers.training_norm("BatchNorm, residual, SiLU", kSilu, true),
           layers.inference_norm(),
           layers.channel_scale()};
+}
+
+std::vector<KernelCheck> check_token_kernels(at::Device device, at::ScalarType type, int64_t tokens,
+                                             int64_t width, int timed_runs) {
+  const auto draw = [&](uint64_t seed, at::ScalarType of) {
+    return normal_values({tokens, width}, seed, device, of);
+  };
+  const at::Tensor stream = draw(1, at::kFloat).add_(normal_values({tokens, 1}, 2, device), 4);
+  const at::Tensor branch = draw(3, type);
+  const at::Tensor weight = normal_values({width}, 4, device).add_(1);
+  const at::Tensor bias = normal_values({width}, 5, device);
+  const TensorList gradients{draw(6, type), draw(7, at::kFloat)};
+  const auto wide = static_cast<int64_t>(stream.nbytes());
+  const auto narrow = static_cast<int64_t>(branch.nbytes());
+  const auto norm = [device, type](const TensorList& in) -> TensorList {
+    const char* const half = type == at::kHalf ? "fp16" : "bf16";
+    const AutocastScope autocast(device.type(), type == at::kFloat ? "fp32" : half);
+    const kernels::Normalised both = kernels::add_and_normalise(
+        in[0], in.size() > 3 ? in[3] : at::Tensor(),
+        {.weight = in[1], .bias = in[2], .eps = 1e-6, .feeds_linear = true});
+    return {in[0].scalar_type() == at::kDouble ? both.output : both.output.to(type), both.sum};
+  };
+  const auto check_norm = [&](const char* name, int64_t bytes, const TensorList& inputs) {
+    return compare(name, bytes, timed_runs, 1e-4,
+                   [&](Contender who) { return both_ways(who, inputs, gradients, norm); });
+  };
+  const auto gelu = [&](Contender who) {
+    return both_ways(
+        who, {branch, bias}, {gradients[0]}, [who](const TensorList& in) -> TensorList {
+          return {who == Contender::kCairn ? kernels::gpu::biased_gelu(in[0], in[1])
+                                           : at::gelu(in[0].add(in[1].to(in[0].scalar_type())))};
+        });
+  };
+  return {check_norm("LayerNorm, cast", 5 * wide + 3 * narrow, {stream, weight, bias}),
+          check_norm("residual, LayerNorm, cast", 6 * wide + 5 * narrow,
+                     {stream, weight, bias, branch}),
+          compare("bias, GELU", 5 * narrow, timed_runs, 1e-4, gelu)};
 }
 
 std::vector<KernelCheck> check_input_kernel(at::Device device, at::ScalarType type, int64_t count,

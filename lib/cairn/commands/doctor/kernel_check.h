@@ -27,6 +27,11 @@ struct KernelCheck {
 std::vector<KernelCheck> check_layer_kernels(at::Device device, at::ScalarType type,
                                              at::IntArrayRef shape, int timed_runs = 0);
 
+/// Checks the residual sum with LayerNorm, and GELU with its bias, forward and backward, on that
+/// many random tokens. The width must be a multiple of 8.
+std::vector<KernelCheck> check_token_kernels(at::Device device, at::ScalarType type, int64_t tokens,
+                                             int64_t width, int timed_runs = 0);
+
 /// Checks the mixing and normalising of that many random images with that side.
 std::vector<KernelCheck> check_input_kernel(at::Device device, at::ScalarType type, int64_t count,
                                             int64_t side, int timed_runs = 0);

@@ -61,6 +61,7 @@ void test_kernels(FileSystem& files, const ConfigSource& source, Gpus& gpus) {
   KernelTable table;
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
     table.add(cat("3x264x5x7 ", type), check_layer_kernels(device, type, {3, 264, 5, 7}));
+    table.add(cat("13 tokens of 264, ", type), check_token_kernels(device, type, 13, 264));
     table.add(cat("3 images of 13 pixels, ", type), check_input_kernel(device, type, 3, 13));
   }
 
@@ -75,6 +76,8 @@ void test_kernels(FileSystem& files, const ConfigSource& source, Gpus& gpus) {
   const std::array<int64_t, 4> shape{images, 256, side / 4, side / 4};
   table.add(cat("features of ", at::IntArrayRef(shape), " in ", config.train.precision),
             check_layer_kernels(device, type, shape, runs));
+  const int64_t tokens = is_real ? 197 * images : 5;
+  table.add(cat(tokens, " tokens of ViT-B"), check_token_kernels(device, type, tokens, 768, runs));
   table.add(cat(4 * images, " images of ", side, " pixels"),
             check_input_kernel(device, type, 4 * images, side, runs));
   table.add(cat("a smallnet of width ", width), check_weight_kernels(device, width, runs));

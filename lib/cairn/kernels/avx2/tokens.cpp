@@ -43,6 +43,65 @@ void apply_slopes(const Rows& rows, const float* gradient, const float* slopes, 
   }
 }
 
+void add_and_normalise(const Rows& rows, const NormInputs& pass) {
+  const int64_t width = rows.channels;
+  for (int64_t row = rows.first; row < rows.end; ++row) {
+    const int64_t top = row * width;
+    Floats totals = all(0);
+    for (int64_t at = top; at < top + width; at += kLanes) {
+      if (pass.branch != nullptr) {
+        store(pass.sum + at, load(pass.stream + at) + load(pass.branch + at));
+      }
+      totals += load(pass.sum + at);
+    }
+    const float mean = sum_of_lanes(totals) / static_cast<float>(width);
+    Floats squares = all(0);
+    for (int64_t at = top; at < top + width; at += kLanes) {
+      const Floats centred = load(pass.sum + at) - mean;
+      squares = multiply_add(centred, centred, squares);
+    }
+    const float scale =
+        1 / __builtin_sqrtf(sum_of_lanes(squares) / static_cast<float>(width) + pass.eps);
+    pass.moments[2 * row] = mean;
+    pass.moments[2 * row + 1] = scale;
+    for (int64_t c = 0; c < width; c += kLanes) {
+      store(pass.output + top + c, multiply_add((load(pass.sum + top + c) - mean) * scale,
+                                                load(pass.weight + c), load(pass.bias + c)));
+    }
+  }
+}
+
+void back_through_norm(const Rows& rows, const NormGradients& pass) {
+  const int64_t width = rows.channels;
+  float* const bias_sums = pass.affine_sums + width;
+  for (int64_t row = rows.first; row < rows.end; ++row) {
+    const int64_t top = row * width;
+    const float mean = pass.moments[2 * row];
+    const float scale = pass.moments[2 * row + 1];
+    Floats levels = all(0);
+    Floats slopes = all(0);
+    for (int64_t c = 0; c < width; c += kLanes) {
+      const Floats x = (load(pass.sum + top + c) - mean) * scale;
+      const Floats outer = load(pass.gradient + top + c);
+      const Floats inner = outer * load(pass.weight + c);
+      store(pass.affine_sums + c, multiply_add(outer, x, load(pass.affine_sums + c)));
+      store(bias_sums + c, load(bias_sums + c) + outer);
+      levels += inner;
+      slopes = multiply_add(inner, x, slopes);
+    }
+    const float level = sum_of_lanes(levels) / static_cast<float>(width);
+    const float slope = sum_of_lanes(slopes) / static_cast<float>(width);
+    for (int64_t c = 0; c < width; c += kLanes) {
+      const Floats x = (load(pass.sum + top + c) - mean) * scale;
+      const Floats inner = load(pass.gradient + top + c) * load(pass.weight + c);
+      const Floats direct =
+          pass.sum_gradient == nullptr ? all(0) : load(pass.sum_gradient + top + c);
+      store(pass.stream_gradient + top + c,
+            multiply_add(multiply_add(x, all(-slope), inner - level), all(scale), direct));
+    }
+  }
+}
+
 void apply_softmax(float* scores, int64_t length, int64_t count, float scale) {
   for (int64_t i = length; i < count; ++i) scores[i] = scores[0];
   Floats highest = load(scores);

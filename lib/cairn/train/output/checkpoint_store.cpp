@@ -20,7 +20,7 @@ class DirectStore final : public CheckpointStore {
   Checkpoint commit(const SaveRequest& request, const StateList& state) override {
     context_.events.sync();
     std::shared_lock writing(folder_mutex_);
-    Checkpoint checkpoint = context_.folder.commit(request.step, state, request.run);
+    Checkpoint checkpoint = context_.folder.commit(request.step, state, request.run, request.ranks);
     writing.unlock();
     const std::unique_lock alone(folder_mutex_, std::try_to_lock);
     const bool is_newest = request.step >= newest_;
@@ -74,7 +74,8 @@ class StagedStore final : public CheckpointStore {
     make_lasting_folders(context_.files, folder);
     Checkpoint checkpoint;
     try {
-      checkpoint = write_checkpoint(context_.files, folder, request.step, state, request.run);
+      checkpoint =
+          write_checkpoint(context_.files, folder, request.step, state, request.run, request.ranks);
     } catch (const Error&) {
       context_.files.remove(folder);  // The disk may be full.
       throw;
@@ -101,7 +102,7 @@ class StagedStore final : public CheckpointStore {
     const int64_t step = staged.step();
     open_verified_checkpoint(context_.files, staged.folder);
     context_.events.sync();
-    context_.folder.adopt(staged);
+    context_.folder.adopt(staged, context_.carriers);
     log::info("uploaded ", context_.folder.checkpoint_path(step), " (",
               fixed(uploading.seconds(), 2), " s)");
     newest_ = std::max(newest_, step);

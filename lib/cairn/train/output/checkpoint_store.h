@@ -14,6 +14,7 @@ struct SaveRequest {
   RunRecord run;
   /// Whether old checkpoints may go once it is there. They stay beside one that a failure has left.
   bool prunes = true;
+  SavingRanks ranks = {};
 };
 
 /// How far the run folder is behind what its store was given.
@@ -56,6 +57,8 @@ struct StoreContext {
   CheckpointConfig config;
   /// Called with the step of the newest checkpoint, each time that one has reached the folder.
   std::function<void(int64_t step)> on_saved;
+  /// Those that may share an upload.
+  Carriers carriers;
 };
 
 /// Returns a store that writes straight into the folder.

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "cairn/checkpoint/restore.h"
-#include "cairn/checkpoint/shares.h"
+#include "cairn/checkpoint/savers.h"
 #include "cairn/checkpoint/state_hash.h"
 #include "cairn/core/log.h"
 #include "cairn/launch/stop_signal.h"
@@ -121,18 +121,22 @@ void Checkpointer::save() {
   const Stopwatch stall;
   const bool agreed = bring_to_agreement();
   requested_step_ = source_.progress.step();
-  if (source_.is_sharded()) tag_ = tag_.value_or(kRescueTag) + 1;
+  const SavingRanks ranks = saving_ranks(kRescueTag + ++saves_);
   group_.all_or_none([&] {
     if (group_.is_leader()) {
-      start_writing(agreed, stall.seconds());
-    } else if (tag_) {
-      start_serving();
+      start_writing(ranks, agreed, stall.seconds());
+    } else if (group_.rank() < ranks.count) {
+      start_serving(ranks);
     }
   });
   since_save_.restart();
 }
 
-void Checkpointer::start_writing(bool agreed, double stalled_s) {
+SavingRanks Checkpointer::saving_ranks(int tag) const {
+  return {.group = &group_, .count = Savers(source_.state, group_.size()).count(), .tag = tag};
+}
+
+void Checkpointer::start_writing(SavingRanks ranks, bool agreed, double stalled_s) {
   const Stopwatch starting;
   std::optional<Snapshot>& snapshot = source_.snapshot;
   bool is_free = false;
@@ -143,16 +147,19 @@ void Checkpointer::start_writing(bool agreed, double stalled_s) {
     request = request_for(agreed);
     if (is_free && snapshot) state = snapshot->take();
   } catch (...) {
-    if (tag_) dismiss_owners(group_, *tag_);
+    dismiss_savers(ranks);
     throw;
   }
   check_s_ = stalled_s;
+  // The save before may hang on another rank's disk.
+  ranks.all_write = is_free;
+  request.ranks = ranks;
   if (!is_free) {
     request.prunes = false;
     save_at_once(request, stalled_s + starting.seconds());
     return;
   }
-  auto work = [this, request, state, tag = tag_] { return write(request, state(), tag); };
+  auto work = [this, request, state] { return write(request, state()); };
   if (snapshot) {
     writing_ = std::async(std::launch::async, [this, work = std::move(work)] {
       Written written;
@@ -178,34 +185,29 @@ bool Checkpointer::has_served() {
   return true;
 }
 
-void Checkpointer::start_serving() {
+void Checkpointer::start_serving(const SavingRanks& ranks) {
   if (!has_served() || !source_.snapshot) {
-    serve_share(group_, tag_.value(), source_.state);
+    serve_share(output_.files(), source_.state, ranks);
     return;
   }
-  serving_ =
-      std::async(std::launch::async, [this, tag = tag_.value(), state = source_.snapshot->take()] {
-        try {
-          background_.run([&] { serve_share(group_, tag, state()); });
-        } catch (const LostContact&) {
-          return;  // The next collective reports it.
-        }
-      });
+  serving_ = std::async(std::launch::async, [this, ranks, state = source_.snapshot->take()] {
+    try {
+      background_.run([&] { serve_share(output_.files(), state(), ranks); });
+    } catch (const LostContact&) {
+      return;  // The next collective reports it.
+    }
+  });
 }
 
-Checkpointer::Written Checkpointer::write(const SaveRequest& request, const StateList& state,
-                                          std::optional<int> tag) {
+Checkpointer::Written Checkpointer::write(const SaveRequest& request, const StateList& state) {
   const Stopwatch writing;
-  const auto dismiss = c10::make_scope_exit([&] {
-    if (tag) dismiss_owners(group_, *tag);
-  });
-  Checkpoint checkpoint =
-      commit_or_retry(output_.store(), request, tag ? fetching_shares(group_, *tag, state) : state);
+  const auto dismiss = c10::make_scope_exit([&] { dismiss_savers(request.ranks); });
+  Checkpoint checkpoint = commit_or_retry(output_.store(), request, state);
   return {.checkpoint = std::move(checkpoint), .seconds = writing.seconds()};
 }
 
 void Checkpointer::save_at_once(const SaveRequest& request, double stalled_s) {
-  const Written written = write(request, source_.state, tag_);
+  const Written written = write(request, source_.state);
   stall_s_ = stalled_s + written.seconds;
   log_save(written, /*in_background=*/false);
 }
@@ -313,10 +315,12 @@ void Checkpointer::finish() {
         do {
           is_done = settle(seconds_since_stop());
         } while (!is_done && writing_.valid());
+        if (broke_off_) std::rethrow_exception(broke_off_);
         if (is_done && saved_step_ != requested_step_) fail(failure_);
       });
     }
     group_.on_leader([this] { output_.events().sync_last_events(); });
+    output_.end_relay();
   } catch (const LostContact&) {
     throw;
   } catch (...) {
@@ -351,8 +355,8 @@ void Checkpointer::collect(bool is_last) {
   std::optional<Written> written;
   try {
     written = writing_.get();
-  } catch (const LostContact& lost) {
-    failure_ = lost.what();
+  } catch (const LostContact&) {
+    broke_off_ = std::current_exception();
     log::warn("a save broke off, because a rank was lost with its share of the state");
     return;
   } catch (...) {
@@ -386,6 +390,7 @@ void Checkpointer::log_save(const Written& written, bool in_background) {
                           {"check_s", check_s_},
                           {"write_s", written.seconds},
                           {"background", in_background},
+                          {"writers", checkpoint.sharers.size()},
                           {"bytes", checkpoint.bytes()}});
   log::info(output_.store().stages() ? "staged " : "saved ", checkpoint.folder.filename(), " (",
             format_bytes(checkpoint.bytes()), ", ", fixed(written.seconds, 2),
@@ -394,10 +399,11 @@ void Checkpointer::log_save(const Written& written, bool in_background) {
 
 void Checkpointer::rescue_shares(bool is_alone) {
   const int64_t step = source_.progress.step();
-  tag_ = kRescueTag;
+  const SavingRanks ranks = saving_ranks(kRescueTag);
+  is_alone = is_alone || group_.rank() >= ranks.count;
   try {
-    if (!is_alone) meet_owners(group_, kRescueTag, step);
-    if (!is_alone && !group_.is_leader()) serve_share(group_, kRescueTag, source_.state);
+    if (!is_alone) meet_savers(ranks, step);
+    if (!is_alone && !group_.is_leader()) serve_share(output_.files(), source_.state, ranks);
   } catch (const LostContact&) {
     is_alone = true;
   }
@@ -407,15 +413,38 @@ void Checkpointer::rescue_shares(bool is_alone) {
   }
   const bool is_free = collect_unless_overdue();
   if (step == (is_free ? saved_step_ : requested_step_)) {
-    if (!is_alone) dismiss_owners(group_, kRescueTag);
+    if (!is_alone) dismiss_savers(ranks);
   } else if (is_alone) {
     log::warn("a rank's share of the state is lost, so the run goes back to its last checkpoint");
   } else {
     SaveRequest request = request_for(/*agreed=*/false);
     request.prunes = false;
+    request.ranks = ranks;
+    request.ranks.all_write = is_free;
     check_s_ = 0;
     save_at_once(request, 0);
   }
+}
+
+void Checkpointer::rescue_whole(bool is_alone) {
+  const int64_t step = source_.progress.step();
+  if (group_.is_leader() && group_.size() > 1 && !has_finished_) {
+    announce_rescue(output_.files(), output_.folder());
+  }
+  const bool is_free = collect_unless_overdue();
+  // A save that is under way will end, unless it needs a rank that is lost.
+  const bool will_end = !is_free && !(is_alone && saving_ranks(kRescueTag).count > 1);
+  if (step == saved_step_ || (will_end && step == requested_step_)) return;
+  if (const auto& best = source_.progress.best();
+      broke_off_ && best && best->step == requested_step_ && best->step < step) {
+    log::warn("that was the best checkpoint, so the run goes back and makes it again");
+    return;
+  }
+  if (!group_.is_leader() && !(is_alone && output_.take_over())) return;
+  SaveRequest request = request_for(/*agreed=*/group_.size() == 1);
+  request.prunes = request.run.agreed && is_free;
+  check_s_ = 0;
+  save_at_once(request, 0);
 }
 
 bool Checkpointer::rescue(const std::exception_ptr& error, bool is_whole) {
@@ -423,22 +452,7 @@ bool Checkpointer::rescue(const std::exception_ptr& error, bool is_whole) {
   const bool is_alone = is_error_of_kind<LostContact>(error);
   try {
     const bool is_sound = is_whole && !has_given_up_ && source_.progress.non_finite_in_a_row() == 0;
-    if (source_.is_sharded()) {
-      if (is_sound) rescue_shares(is_alone);
-    } else if (is_sound) {
-      if (group_.is_leader() && group_.size() > 1 && !has_finished_) {
-        announce_rescue(output_.files(), output_.folder());
-      }
-      const bool is_free = collect_unless_overdue();
-      const bool is_under_way = !is_free && step == requested_step_;
-      if (step != saved_step_ && !is_under_way &&
-          (group_.is_leader() || (is_alone && output_.take_over()))) {
-        SaveRequest request = request_for(/*agreed=*/group_.size() == 1);
-        request.prunes = request.run.agreed && is_free;
-        check_s_ = 0;
-        save_at_once(request, 0);
-      }
-    }
+    if (is_sound) source_.is_sharded() ? rescue_shares(is_alone) : rescue_whole(is_alone);
     // Rank 0 may have saved this very step before it was lost.
     if (!output_.is_writer()) return is_alone && stop_requested() && output_.has_checkpoint(step);
     if (has_finished_) return false;

@@ -9,7 +9,7 @@
 
 namespace cairn {
 
-/// Saves checkpoints, one at a time: in the background where the ranks that own the state have
+/// Saves checkpoints, one at a time: in the background where the ranks that save a share have
 /// snapshots, and otherwise while all wait. All ranks make the same calls.
 ///
 /// A save that the disk fails is a warning, until `checkpoint.max_failures` have failed in a row.
@@ -25,7 +25,7 @@ class Checkpointer {
     std::function<RunRecord()> describe;
     /// Whether the ranks round alike, so that any difference between their states is a fault.
     bool ranks_are_alike = true;
-    /// Whether a save needs a share from every rank.
+    /// Whether no rank has all of the state.
     std::function<bool()> is_sharded = [] { return false; };
   };
 
@@ -77,14 +77,18 @@ class Checkpointer {
   /// Waits for the save under way, but not beyond an overdue stop. Returns whether none is under
   /// way.
   bool collect_unless_overdue();
-  /// Rank 0's part of `save`, and that of the others in a sharded state.
-  void start_writing(bool agreed, double stalled_s);
-  void start_serving();
+  /// Returns the ranks that have a share, with that tag.
+  SavingRanks saving_ranks(int tag) const;
+  /// Rank 0's part of `save`, and that of the others with a share.
+  void start_writing(SavingRanks ranks, bool agreed, double stalled_s);
+  void start_serving(const SavingRanks& ranks);
   /// Returns whether this rank's share of the save before has gone, waiting as
   /// `collect_unless_overdue` does.
   bool has_served();
-  /// Commits the state, with the other ranks' shares if there is a `tag`, and dismisses those.
-  Written write(const SaveRequest& request, const StateList& state, std::optional<int> tag);
+  /// Commits the state, and dismisses the other ranks.
+  Written write(const SaveRequest& request, const StateList& state);
+  /// Saves a whole state after an error, on the one rank that is to.
+  void rescue_whole(bool is_alone);
   /// Saves a sharded state after an error, if all ranks are there for that.
   void rescue_shares(bool is_alone);
   /// Writes the live state while the caller waits.
@@ -107,8 +111,9 @@ class Checkpointer {
   Errand background_;
   std::future<Written> writing_;
   std::future<void> serving_;
-  /// That of the shares of the latest save. It is empty unless the state is sharded.
-  std::optional<int> tag_;
+  int saves_ = 0;
+  /// It is set once a save has broken off, because a rank was lost with its share.
+  std::exception_ptr broke_off_;
   Stopwatch since_save_;
   /// How long the last save took to write, and to last. Both are 0 until they are measured.
   double write_s_ = 0;

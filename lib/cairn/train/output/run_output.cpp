@@ -20,6 +20,7 @@ RunOutput::RunOutput(FileSystem& files, ProcessGroup& group, const Config& confi
       folder_(group.is_leader() ? setup.folder.get() : &own_folder_.emplace(files, config.output)) {
   folder_->set_storage(group.broadcast(nlohmann::json(folder_->storage())));
   events_.emplace(files, config, progress, folder_->storage());
+  if (is_bucket_path(config.output)) relay_.emplace(group);
   group.on_leader([&] {
     prepare_run_folder(files, config, setup, progress);
     mark_ = folder_->claim().own_mark();
@@ -36,10 +37,12 @@ StoreContext RunOutput::store_context() {
           .folder = *folder_,
           .events = events(),
           .config = config_.checkpoint,
-          .on_saved = [this](int64_t step) {
-            leave_note(step);
-            events().note_saved(step);
-          }};
+          .on_saved =
+              [this](int64_t step) {
+                leave_note(step);
+                events().note_saved(step);
+              },
+          .carriers = relay_ ? relay_->carriers() : Carriers()};
 }
 
 void RunOutput::leave_note(int64_t saved_step) const {

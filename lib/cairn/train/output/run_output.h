@@ -5,6 +5,7 @@
 
 #include "cairn/train/output/checkpoint_store.h"
 #include "cairn/train/output/event_log.h"
+#include "cairn/train/output/upload_relay.h"
 
 namespace cairn {
 
@@ -31,6 +32,11 @@ class RunOutput {
   /// with logs that are complete. It makes no collective.
   bool take_over();
 
+  /// All ranks call it once the uploads are over. Until then, the others stand by to share them.
+  void end_relay() {
+    if (relay_) relay_->end();
+  }
+
  private:
   StoreContext store_context();
   /// Tells this node's launcher how far the job has come, for its restarts.
@@ -44,6 +50,7 @@ class RunOutput {
   std::optional<RunFolder> own_folder_;  ///< On the other ranks.
   RunFolder* folder_;
   std::optional<EventLog> events_;
+  std::optional<UploadRelay> relay_;
   std::unique_ptr<CheckpointStore> store_;  ///< Its thread uses the members above.
 };
 
