@@ -3,14 +3,17 @@
 
 import argparse
 import json
+import multiprocessing
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 MIB = 2**20
+COPIES = 8
 Event = dict[str, Any]
 
 
@@ -37,6 +40,14 @@ def train(args: argparse.Namespace, folder: str, shards: bool, last_step: int) -
     return [json.loads(line) for line in metrics.read_text().splitlines()[before:]]
 
 
+def time_copy(size: int) -> float:
+    source, target = bytearray(b"1") * size, bytearray(b"2") * size
+    start = time.perf_counter()
+    for _ in range(COPIES):
+        target[:] = source
+    return (time.perf_counter() - start) / COPIES
+
+
 def describe(args: argparse.Namespace, events: list[Event]) -> str:
     batch = args.micro_batch * args.ranks
     steps = [batch / e["samples_per_s"] for e in events if e["event"] == "step"][1:]
@@ -48,11 +59,14 @@ def describe(args: argparse.Namespace, events: list[Event]) -> str:
         for rank in range(args.ranks)
     ]
     save = next(e for e in events if e["event"] == "checkpoint")
+    with multiprocessing.Pool(args.ranks) as pool:
+        copy = statistics.mean(pool.map(time_copy, [save["bytes"] // args.ranks] * args.ranks))
     return (
         f"{statistics.median(steps):.2f} s a step, "
         f"{4 * state / memory[0]['gradients_bytes']:.2f} bytes of state for a parameter, "
         f"resident peaks of {peaks} MiB; a save stalls for {save['stall_s']:.2f} s, of which "
-        f"{save['check_s']:.2f} s compare the ranks, and is written in {save['write_s']:.2f} s"
+        f"{save['check_s']:.2f} s compare the ranks, and is written in {save['write_s']:.2f} s; "
+        f"the ranks copy a share each in {copy:.2f} s"
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -87,11 +88,7 @@ def test_eval_labels_other_data_by_the_runs_classes(project):
 
 def test_validation_lines_explain_early_scores(project):
     def lines(name, *settings):
-        return [
-            line
-            for line in project.train(name, *settings).stdout.splitlines()
-            if "validation:" in line
-        ]
+        return re.findall(r"validation:.*(?:\n  .*)*", project.train(name, *settings).stdout)
 
     early = lines("a", "schedule.warmup_epochs=2", "ema.warmup=false", "ema.decay=0.85")
     assert ["warmup is still running" in line for line in early] == [True, True, False]

@@ -1,4 +1,4 @@
-"""The ranks write, upload and read a large checkpoint together, and it commits whole or not at all."""
+"""The ranks write, upload and read a large checkpoint together."""
 
 import os
 import signal
@@ -39,10 +39,12 @@ def start_ranks(project, words, prefixes):
 
 def train_by_hand(project, name, words, prefixes):
     ranks = start_ranks(project, project.train_words(name, *words), prefixes)
-    return next(iter([project.finish(rank) for rank in ranks]))
+    results = [project.finish(rank) for rank in ranks]
+    return results[0]
 
 
 @pytest.mark.parametrize("state", ["whole", "sharded"])
+@pytest.mark.long(but=["whole"])
 def test_each_rank_writes_and_reads_a_share_of_the_same_files(project, state):
     words = [SHARDED] * (state == "sharded")
     first = project.train("run", *until(1), *words, ranks=3)
@@ -76,6 +78,7 @@ def test_each_rank_writes_and_reads_a_share_of_the_same_files(project, state):
     assert_same_run(again, unbroken)
 
 
+@pytest.mark.long
 def test_the_share_of_a_rank_that_does_not_see_the_folder_goes_through_rank_0(project):
     if os.geteuid() != 0:
         skip_for_want_of("root")
@@ -90,7 +93,7 @@ def test_the_share_of_a_rank_that_does_not_see_the_folder_goes_through_rank_0(pr
 
 
 @pytest.mark.parametrize("fault", ["0-SIGKILL", "2-SIGKILL", "2-SIGSTOP"])
-@pytest.mark.long(but=["2-SIGKILL", "2-SIGSTOP"])
+@pytest.mark.long(but=["2-SIGKILL"])
 def test_a_rank_that_is_lost_during_a_stops_save_costs_no_step(project, fault):
     victim, how = fault.split("-")
     launcher = project.start_training("run", *LARGE, ranks=3, until_step=1)
@@ -104,7 +107,7 @@ def test_a_rank_that_is_lost_during_a_stops_save_costs_no_step(project, fault):
 
 
 @pytest.mark.parametrize("third", ["answers", "refuses", "hangs"])
-@pytest.mark.long(but=["answers", "hangs"])
+@pytest.mark.long(but=["answers"])
 def test_each_rank_takes_parts_to_a_bucket_unless_its_link_is_bad(project, bucket, third):
     proxies = [bucket.proxy, FaultyProxy(bucket.minio.port), FaultyProxy(bucket.minio.port)]
     over = threading.Event()

@@ -49,9 +49,10 @@ def test_a_report_marks_interruptions_compares_runs_and_keeps_names_as_text(proj
 
     page = drawn(project.path / "pages/report.html")
     labels = texts(page, "text")
-    assert {"stopped", "resume", "lost", "rollback", "train/loss", "val/top1", "<i>run"} <= set(
-        labels
-    )
+    assert {"stopped", "resume", "lost", "rollback", "<i>run, training"} <= set(labels)
+    charts = re.findall(r'class="gtitle"[^>]*>([^<]*)', page)
+    assert charts[:2] == ["val/top1", "loss"]
+    assert not {"val/loss", "val/top5"} & set(charts)
     assert {"forward", "validation", "validate", "Confusion matrix"} <= set(labels)
     assert {HOSTILE[0], HOSTILE[2], HOSTILE[3]} <= set(labels)
     cells = texts(page, "td")

@@ -44,7 +44,8 @@ def test_the_five_states_are_told_apart(project):
     elsewhere = json.loads(path.read_text()) | {"process": "elsewhere 1"}
     for silence, state in [(0, "running"), (200, "lost")]:
         path.write_text(json.dumps(elsewhere | {"updated": elsewhere["updated"] - silence}))
-        assert status(project, "running")[0]["state"] == state
+        (found,) = status(project, "running")
+        assert (found["state"], found["seconds_left"] is None) == (state, state == "lost")
 
 
 def test_a_run_of_the_first_release_has_a_status_and_a_report(project):

@@ -95,6 +95,19 @@ def test_a_step_of_a_built_in_model_waits_for_the_device_once(project, model, pr
         assert (step["replay"], step["kernel"] > 100) == (0, True)
 
 
+def test_lamb_and_muon_take_many_tensors_to_a_launch(project):
+    project.keep_traces()
+    words = ["model.name=vit_tiny_patch16_224", "model.width=auto", "train.micro_batch=24"]
+    launches = {}
+    for name in ("adamw", "lamb", "muon"):
+        project.train(name, *words, f"optimizer.name={name}", "--stop-at-step", 3)
+        launches[name] = count_in_last_step(project)["kernel"]
+    print(launches)
+    # The model has 152 tensors, of which 50 are matrices in six shapes.
+    assert launches["lamb"] - launches["adamw"] < 100
+    assert launches["muon"] - launches["adamw"] < 250
+
+
 @pytest.mark.parametrize(
     "optimizer", ["sgd", "momentum", "adam", "adamw", "lamb", "muon", "rmsproptf"]
 )

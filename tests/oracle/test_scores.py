@@ -56,7 +56,19 @@ def test_a_classifier_s_scores_are_scikit_learn_s_on_any_number_of_ranks(project
         [*pair, matrix[tuple(pair)]] for pair in np.argwhere(matrix).tolist()
     ]
     assert "The most frequent confusions" in project.cairn("eval", "run").stdout
-    assert "; weakest class: " in run.stdout
+    assert "weakest class: " in run.stdout
+
+
+def test_two_classes_have_the_area_under_their_roc_curve(project):
+    for name, split in [("images", "train"), ("val", "t10k")]:
+        images, labels = fashion(split, 60)
+        write_folder(project.path / name, images, [label % 2 for label in labels])
+    run = project.train("run", "data={train: images, val: val}", "train.best_metric=auc")
+    paths, logits = logits_of(project, "run", "val", 2)
+    area = metrics.roc_auc_score(
+        [path.split("/")[1] for path in paths], logits[:, 1] - logits[:, 0]
+    )
+    assert run.events("eval")[-1]["auc"] == pytest.approx(100 * area)
 
 
 def test_twenty_thousand_classes_take_little_memory_and_output(project):

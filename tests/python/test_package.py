@@ -12,6 +12,7 @@ import torch
 
 from datasets_on_disk import encoded, picture, require_parquet
 from harness import CAIRN, ROOT, assert_same_run, cmake_setting, skip_for_want_of
+from python_jobs import save_scorer, write_job
 
 BUILD = CAIRN.parents[1]
 # Runs a command with an empty folder in place of the checkout.
@@ -108,26 +109,86 @@ def test_a_wheel_runs_on_the_libraries_of_torch_and_names_one_that_does_not_suit
     (other / "version.py").write_text("__version__ = '2.4.1+cpu'\ncuda = None\n")
     error = project.cairn("--version", env={"PYTHONPATH": str(other.parent)}, code=2).stderr
     release = torch.__version__.rsplit(".", 1)[0]
-    assert f'torch is 2.4.1+cpu; run `pip install "torch=={release}.*"`' in error
+    assert f'torch is 2.4.1+cpu; run `pip install "torch=={release}.*"' in error
 
     # A program for one release of CUDA does not start on another's libraries.
-    (built,) = venv.glob("lib/*/site-packages/cairn/native/build.json")
-    built.write_text(f'{{"torch": "{release}", "cuda": "12.8"}}')
     (other / "version.py").write_text(f"__version__ = '{release}.0'\ncuda = '12.6'\n")
     (other / "lib").symlink_to(f"{torch.__path__[0]}/lib")
-    result = project.cairn("--version", env={"PYTHONPATH": str(other.parent)})
-    assert "torch is for CUDA 12.6 and this cairn-train is for CUDA 12.8" in result.stderr
+    (other / "nvidia-smi").touch(mode=0o755)
+    without_gpu = {"PYTHONPATH": str(other.parent), "PATH": "/nowhere"}
+    assert project.cairn("--version", env=without_gpu).stderr == ""
+    result = project.cairn("--version", env=without_gpu | {"PATH": str(other)})
+    assert "has no program for CUDA 12.6" in result.stderr
+
+    # As a tool of uv's, it runs a dataset in the project's Python, and on that one's libraries.
+    (venv / "uv-receipt.toml").touch()
+    facts = "sys.prefix, os.environ['LD_LIBRARY_PATH']"
+    write_job(project, f"import os, sys; assert ({facts}) == {sys.prefix, '/mine'}")
+    save_scorer(project)
+    activated = {"VIRTUAL_ENV": sys.prefix, "LD_LIBRARY_PATH": "/mine"}
+    project.cairn("data", "check", "-c", "run.yaml", env=activated)
     shutil.rmtree(venv)
 
 
 @pytest.mark.long
-def test_pip_builds_it_from_git_for_a_new_environment(project):
-    """It downloads PyTorch's default wheel, which is for CUDA."""
-    run(sys.executable, "-m", "venv", project.path / "venv")
-    run(project.path / "venv/bin/pip", "install", f"git+{ROOT.as_uri()}")
-    (native,) = project.path.glob("venv/lib/*/site-packages/cairn/native")
-    assert "libtorch_cuda.so" in run("ldd", native / "bin/cairn-cuda")
-    # The environment's Python is in the checkout, which therefore cannot be hidden from it.
-    result = project.cairn("quickstart", program=project.path / "venv/bin/cairn")
-    assert "identical: ema.safetensors" in result.stdout
-    shutil.rmtree(project.path / "venv")
+def test_pip_builds_it_for_the_newest_torch_which_other_packages_then_leave_alone(project):
+    """It downloads PyTorch's default wheel."""
+    venv = project.path / "venv"
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", ROOT)
+    run(venv / "bin/pip", "install", "timm", "transformers", "peft", "segmentation-models-pytorch")
+    run(venv / "bin/pip", "check")
+    newest = (ROOT / "torch-releases.txt").read_text().split()[-1]
+    assert list(venv.glob(f"lib/*/site-packages/torch-{newest}.*"))
+    assert (
+        "identical: ema.safetensors"
+        in project.cairn("quickstart", program=venv / "bin/cairn").stdout
+    )
+
+    # Each release trains and resumes the files of the other.
+    saving = "import cairn, sys, timm, torch\n"
+    saving += "model = timm.create_model('test_vit', img_size=32, num_classes=10)\n"
+    saving += "cairn.save_model(model, sys.argv[1], torch.randn(2, 3, 32, 32))"
+    run(venv / "bin/python", "-c", saving, project.path / "new.pt2")
+    run(sys.executable, "-c", saving, project.path / "old.pt2", cwd=ROOT / "python")
+    for project.program, name in [(venv / "bin/cairn", "old"), (CAIRN, "new")]:
+        words = [
+            f"model={{name: {name}.pt2, width: auto, dropout: 0}}",
+            "data.image_size=32",
+            "--resume",
+        ]
+        project.train(name, *words, "--stop-at-step", 5, ranks=2)
+        assert_same_run(
+            project.train(name, *words, ranks=3), project.train(f"{name}-unbroken", *words)
+        )
+    shutil.rmtree(venv)
+
+
+def test_the_python_api_alone_runs_the_program_on_the_path(project):
+    run(
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "-t",
+        "wheel",
+        "-d",
+        project.path,
+        cwd=ROOT / "python",
+    )
+    (wheel,) = project.path.glob("cairn_python-*-py3-none-any.whl")
+    script = "import cairn; print(cairn.train('run.yaml', progress=False).finished)"
+    options = {"program": sys.executable, "env": {"PYTHONPATH": str(wheel), "PATH": "/nowhere"}}
+    assert "no `cairn` is on the PATH" in project.cairn("-c", script, code=1, **options).stderr
+    options["env"]["PATH"] = str(CAIRN.parent)
+    assert project.cairn("-c", script, **options).stdout == "True\n"
+
+
+def test_a_build_refuses_a_release_of_torch_that_has_not_been_tried(project):
+    config = project.path / "torch/share/cmake/Torch"
+    config.mkdir(parents=True)
+    (config / "TorchConfig.cmake").touch()
+    (config / "TorchConfigVersion.cmake").write_text('set(PACKAGE_VERSION "2.13.0")\n')
+    words = [f"-DTorch_DIR={config}", "-P", ROOT / "cmake/libtorch.cmake"]
+    error = project.cairn(*words, program=cmake_setting("CMAKE_COMMAND"), code=1).stderr
+    assert "2.13.0, and Cairn has been tried only with 2.10, 2.11" in " ".join(error.split())

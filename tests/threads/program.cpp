@@ -14,12 +14,17 @@ class RacingSink final : public cairn::MetricSink {
  public:
   void write(const cairn::Json& event) override {
     if (event.at("event") != "step") return;
+    while (event.at("step") == 2 && !is_saving_.load(std::memory_order_relaxed)) {
+      std::this_thread::yield();
+    }
     ++unguarded_;
     steps_.fetch_add(1, std::memory_order_relaxed);
   }
 
-  // The first save waits for a later step, in a way that does not order their writes.
+  // The first save and the second step wait for each other, in a way that does not order their
+  // writes.
   void sync() override {
+    is_saving_.store(true, std::memory_order_relaxed);
     while (steps_.load(std::memory_order_relaxed) < 2) std::this_thread::yield();
     ++unguarded_;
   }
@@ -27,6 +32,7 @@ class RacingSink final : public cairn::MetricSink {
  private:
   int unguarded_ = 0;
   std::atomic<int> steps_ = 0;
+  std::atomic<bool> is_saving_ = false;
 };
 
 }  // namespace

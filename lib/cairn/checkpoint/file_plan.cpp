@@ -21,9 +21,11 @@ FilePlan::FilePlan(const StatePart& part, const Savers& savers, int64_t step)
   start_ = std::move(layout.start);
   bytes_ = start_.size();
   for (const NamedTensor& named : layout.tensors) {
+    const auto saver = saver_of.find(named.tensor.unsafeGetTensorImpl());
     places_.push_back({.named = named,
                        .range = {.begin = bytes_, .end = bytes_ + named.tensor.nbytes()},
-                       .saver = saver_of[named.tensor.unsafeGetTensorImpl()]});
+                       .saver = saver == saver_of.end() ? 0 : saver->second,
+                       .is_state = saver != saver_of.end()});
     bytes_ = places_.back().range.end;
   }
 }
@@ -87,7 +89,7 @@ void FilePlan::read(ByteRange range, int rank, const Fetch& fetch, const Use& us
   }
   for_places(range, [&](const Place& place, ByteRange within) {
     const Use use_if_finite = [&](std::string_view values) {
-      require_finite(place, values);
+      if (place.is_state) require_finite(place, values);
       use(values);
     };
     if (place.saver == rank) {

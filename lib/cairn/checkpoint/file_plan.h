@@ -32,6 +32,8 @@ class FilePlan {
     NamedTensor named;
     ByteRange range;
     int saver = 0;
+    /// Whether training changes it. A constant, such as a mask, may be infinite.
+    bool is_state = true;
   };
 
   /// Calls `visit` for each tensor that overlaps the range, with the overlap.

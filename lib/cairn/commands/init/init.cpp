@@ -52,7 +52,10 @@ TrainingData open_for_any(FileSystem& files, const std::vector<std::string>& tas
       audit_on_leader(files, alone, *make_cpu_device(), opened.config, opened.splits,
                       /*is_under_way=*/false);
     });
-    if (refusal.empty()) return opened;
+    const bool has_lists = std::ranges::any_of(opened.splits.classes, [](const std::string& name) {
+      return name.find_first_of(";|") != std::string::npos;
+    });
+    if (refusal.empty() && (!has_lists || task == tasks.back())) return opened;
     if (first_refusal.empty()) first_refusal = refusal;
   }
   refuse(first_refusal, "\n`cairn init` took this for task: ", tasks.front(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cairn/data/sources/image_listing.h"
+#include "cairn/data/sources/source_description.h"
 
 namespace cairn {
 namespace {
@@ -72,16 +73,17 @@ class Surveyor {
   DataSurvey of_file(const Path& file) const {
     const std::string extension = extension_of(file.native());
     DataSurvey found{
-        .tasks = {"classification", "multilabel", "regression"}, .train = file, .val = {}};
+        .tasks = {"classification", "regression", "multilabel"}, .train = file, .val = {}};
     if (is_among(extension, {"yaml", "yml", "data", "json"}) ||
         file.parent_path().filename() == "Main") {
       found.tasks = {"detection"};
     }
     if (is_among(extension, {"h5", "hdf5"})) found.tasks = {"autoencoder"};
+    if (describes_validation(files_, Config(), absolute_path(file))) found.val = file;
     const auto beside =
         splits_in(file.has_parent_path() ? file.parent_path() : ".",
                   [&](const std::string& name) { return extension_of(name) == extension; });
-    if (beside && beside->val && beside->train.filename() == file.filename()) {
+    if (!found.val && beside && beside->val && beside->train.filename() == file.filename()) {
       found.val = file.parent_path() / beside->val->filename();
     }
     return found;
