@@ -285,7 +285,8 @@ def export(what: str, module: nn.Module, inputs: Inputs, others: Inputs) -> Expo
     except CairnError:
         raise
     except Exception as error:
-        raise CairnError(f"torch.export cannot trace {what}: {explain(error)}") from error
+        cause = error if os.environ.get("CAIRN_TRACE") == "1" else None  # It fills many screens.
+        raise CairnError(f"torch.export cannot trace {what}: {explain(error)}") from cause
     finally:
         forget_caches(module)
 

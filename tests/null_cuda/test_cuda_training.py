@@ -102,10 +102,9 @@ def test_lamb_and_muon_take_many_tensors_to_a_launch(project):
     for name in ("adamw", "lamb", "muon"):
         project.train(name, *words, f"optimizer.name={name}", "--stop-at-step", 3)
         launches[name] = count_in_last_step(project)["kernel"]
-    print(launches)
     # The model has 152 tensors, of which 50 are matrices in six shapes.
     assert launches["lamb"] - launches["adamw"] < 100
-    assert launches["muon"] - launches["adamw"] < 250
+    assert launches["muon"] - launches["adamw"] < 130
 
 
 @pytest.mark.parametrize(
