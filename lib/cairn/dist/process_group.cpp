@@ -47,9 +47,12 @@ void ProcessGroup::expect_progress() {
   if (watchdog_) watchdog_->expect_progress();
 }
 
+// The leak is meant, as `shutdown` explains.
+// NOLINTBEGIN(bugprone-unhandled-exception-at-new,clang-analyzer-cplusplus.NewDeleteLeaks)
 ProcessGroup::~ProcessGroup() {
   if (transport_) std::ignore = new std::shared_ptr(std::move(transport_));
 }
+// NOLINTEND(bugprone-unhandled-exception-at-new,clang-analyzer-cplusplus.NewDeleteLeaks)
 
 std::string ProcessGroup::connect_device(const Config& config, const Device& device) {
   const std::string library = ranks_share_a_gpu(config, env_) ? "" : device.collective_library();

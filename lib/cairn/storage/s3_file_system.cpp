@@ -220,9 +220,7 @@ class S3WritableFile final : public WritableFile {
     for (Conditions conditions = known;;) {
       request.headers = condition_for(request.length, conditions);
       request.headers[kTokenHeader] = token;
-      S3Response response = carriers.empty() || request.length <= 2 * kS3PartBytes
-                                ? send_to_s3(request)
-                                : put_through(path_, request, carriers);
+      S3Response response = put_through(path_, request, carriers);
       if (response.problem.empty()) {
         seen_ = {.bytes = request.length, .etag = response.headers["etag"], .token = token};
         known = std::max(known.load(), conditions);

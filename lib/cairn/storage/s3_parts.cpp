@@ -212,6 +212,7 @@ std::unique_ptr<Carrier> make_own_carrier() {
 }
 
 S3Response put_through(const Path& file, const S3Request& put, Carriers& carriers) {
+  if (carriers.empty() || put.length <= 2 * kS3PartBytes) return send_to_s3(put);
   // The conditions are for the end of the upload, and the other headers for its beginning.
   S3Request begin = request_for(S3Request::Kind::kBeginParts, file);
   S3Request join = request_for(S3Request::Kind::kJoinParts, file);

@@ -4,7 +4,7 @@
 
 namespace cairn {
 
-/// Makes a `kPut` as an upload in parts, which this process and the carriers share. A carrier that
+/// Makes a `kPut`. This process and the carriers share the parts of a large one. A carrier that
 /// fails or lags is taken off the list, and the others take its parts.
 S3Response put_through(const Path& file, const S3Request& put, Carriers& carriers);
 

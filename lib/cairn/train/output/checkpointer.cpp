@@ -440,7 +440,7 @@ void Checkpointer::rescue_whole(bool is_alone) {
     log::warn("that was the best checkpoint, so the run goes back and makes it again");
     return;
   }
-  if (!group_.is_leader() && !(is_alone && output_.take_over())) return;
+  if (!group_.is_leader() && (!is_alone || !output_.take_over())) return;
   SaveRequest request = request_for(/*agreed=*/group_.size() == 1);
   request.prunes = request.run.agreed && is_free;
   check_s_ = 0;
