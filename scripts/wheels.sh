@@ -10,19 +10,12 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 cd "$root"
 
 [[ -n $(conda_tool) ]] || die "a manylinux wheel needs conda's compiler; install micromamba"
-conda_packages wheels python=3.12 pip hatchling=1.32.4 auditwheel=6 patchelf
+conda_packages wheels python=3.12 pip hatchling=1.32.4 auditwheel=6.6.0
 export PATH=$deps/wheels/bin:$PATH CAIRN_TORCH_RELEASES=${*:-$(<torch-releases.txt)}
 
 rm -f dist/cairn_*.whl
 hatchling build --target wheel --directory dist
 (cd python && hatchling build --target wheel --directory ../dist)
 
-# It fails unless the wheel suits its tag, and needs no library but its own and those of torch.
-checked=$(mktemp -d)
-trap 'rm -r "$checked"' EXIT
-auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$checked" \
-  --exclude 'libtorch*' --exclude 'libc10*' --exclude 'libcudart*' --exclude 'libnv*' dist/cairn_train-*.whl
-if python -m zipfile --list "$checked"/*.whl | grep -F 'cairn_train.libs/'; then
-  die "the wheel lacks those libraries"
-fi
+python scripts/check_wheel.py dist/cairn_train-*.whl
 ls -lh dist/cairn_*.whl

@@ -9,6 +9,7 @@
 struct ncclComm {  // NOLINT(readability-identifier-naming)
   int device = 0;
   int ranks = 0;
+  int rank = 0;
 };
 
 namespace cairn::null_cuda {
@@ -77,15 +78,20 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int ranks, ncclUniqueId /*id*/,
-                                    int /*rank*/, ncclConfig_t* /*config*/) {
+                                    int rank, ncclConfig_t* /*config*/) {
   const int device = enter_device();
   if (!take_for_library(device, kBufferBytes)) return ncclUnhandledCudaError;
-  *communicator = new ncclComm{.device = device, .ranks = ranks};
+  *communicator = new ncclComm{.device = device, .ranks = ranks, .rank = rank};
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommCount(ncclComm_t communicator, int* ranks) {
   *ranks = communicator->ranks;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t communicator, int* rank) {
+  *rank = communicator->rank;
   return ncclSuccess;
 }
 
@@ -119,6 +125,11 @@ ncclResult_t ncclBcast(void* values, size_t count, ncclDataType_t /*type*/, int 
 ncclResult_t ncclBroadcast(const void* /*from*/, void* to, size_t count, ncclDataType_t type,
                            int root, ncclComm_t communicator, cudaStream_t stream) {
   return ncclBcast(to, count, type, root, communicator, stream);
+}
+
+ncclResult_t ncclAlltoAll(const void* /*from*/, void* to, size_t count, ncclDataType_t /*type*/,
+                          ncclComm_t communicator, cudaStream_t stream) {
+  return enqueue_collective("ncclAlltoAll", to, count, communicator, stream);
 }
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t /*type*/, int /*peer*/,

@@ -4,7 +4,13 @@
 
 #include <cstdlib>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::ProcessGroupNCCL;
+#else  // LibTorch 2.16 has another implementation in its place.
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 #include "cairn/core/error.h"
 
@@ -38,11 +44,11 @@ BackendPtr join_nccl(const CollectiveSetup& setup, at::Device device) {
     setenv("NCCL_NVLS_ENABLE", "0", /*overwrite=*/0);
     setenv("NCCL_COLLNET_ENABLE", "0", /*overwrite=*/0);
   }
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  const auto options = NcclBackend::Options::create();
   options->timeout = setup.timeout;
-  BackendPtr backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(
-      c10::make_intrusive<c10d::PrefixStore>("nccl", setup.store), env.rank, env.world_size,
-      options);
+  BackendPtr backend =
+      c10::make_intrusive<NcclBackend>(c10::make_intrusive<c10d::PrefixStore>("nccl", setup.store),
+                                       env.rank, env.world_size, options);
   backend->eagerConnectSingleDevice(device);
   return backend;
 }
