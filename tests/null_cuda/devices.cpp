@@ -121,6 +121,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
       {cudaDevAttrComputeCapabilityMajor, card.major},
       {cudaDevAttrComputeCapabilityMinor, card.minor},
       {cudaDevAttrMultiProcessorCount, card.multiProcessorCount},
+      {cudaDevAttrMaxThreadsPerMultiProcessor, card.maxThreadsPerMultiProcessor},
       {cudaDevAttrMaxGridDimX, card.maxGridSize[0]},
       {cudaDevAttrMaxSharedMemoryPerBlock, card.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, card.sharedMemPerBlockOptin},

@@ -66,7 +66,7 @@ class NullCudaProject(SimulatedProject):
 
     def check(self, result, code):
         # LibTorch might catch the error for a broken rule, and go on.
-        assert code != 0 or "null runtime:" not in result.stderr
+        assert code != 0 or "null runtime:" not in result.stderr, result.stderr
         return super().check(result, code)
 
     def set_task(self, task):
