@@ -25,6 +25,11 @@ def run(*command, **options):
     return result.stdout
 
 
+def build_wheel(project, source, **options):
+    words = ["-m", "hatchling", "build", "-t", "wheel", "-d", project.path]
+    run(sys.executable, *words, cwd=source, **options)
+
+
 def hiding_the_checkout(project, program):
     if os.geteuid() != 0:
         skip_for_want_of("root")
@@ -73,19 +78,7 @@ def test_the_archive_runs_without_the_checkout(project, kind):
 
 
 def test_a_wheel_runs_on_the_libraries_of_torch_and_names_one_that_does_not_suit(project):
-    environment = os.environ | {"CAIRN_BUILD": str(BUILD)}
-    run(
-        sys.executable,
-        "-m",
-        "hatchling",
-        "build",
-        "-t",
-        "wheel",
-        "-d",
-        project.path,
-        cwd=ROOT,
-        env=environment,
-    )
+    build_wheel(project, ROOT, env=os.environ | {"CAIRN_BUILD": str(BUILD)})
     venv = project.path / "venv"
     run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", venv)
     python = venv / "bin/python"
@@ -109,7 +102,7 @@ def test_a_wheel_runs_on_the_libraries_of_torch_and_names_one_that_does_not_suit
     (other / "version.py").write_text("__version__ = '2.4.1+cpu'\ncuda = None\n")
     error = project.cairn("--version", env={"PYTHONPATH": str(other.parent)}, code=2).stderr
     release = torch.__version__.rsplit(".", 1)[0]
-    assert f'torch is 2.4.1+cpu; run `pip install "torch=={release}.*"' in error
+    assert f'torch is 2.4.1+cpu; run `pip install "torch=={release}.*" torchvision`' in error
 
     # A program for one release of CUDA does not start on another's libraries.
     (other / "version.py").write_text(f"__version__ = '{release}.0'\ncuda = '12.6'\n")
@@ -135,7 +128,10 @@ def test_pip_builds_it_for_the_newest_torch_which_other_packages_then_leave_alon
     """It downloads PyTorch's default wheel."""
     venv = project.path / "venv"
     run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", ROOT)
+    for_cuda = os.environ | {"CAIRN_CUDA_VERSION": "13"}
+    run(venv / "bin/pip", "install", f"git+{ROOT.as_uri()}", env=for_cuda)
+    (program,) = venv.glob("lib/*/site-packages/cairn/native/bin/cairn-*-cuda*")
+    assert "libtorch_cuda.so" in run("ldd", program)
     run(venv / "bin/pip", "install", "timm", "transformers", "peft", "segmentation-models-pytorch")
     run(venv / "bin/pip", "check")
     newest = (ROOT / "torch-releases.txt").read_text().split()[-1]
@@ -165,17 +161,7 @@ def test_pip_builds_it_for_the_newest_torch_which_other_packages_then_leave_alon
 
 
 def test_the_python_api_alone_runs_the_program_on_the_path(project):
-    run(
-        sys.executable,
-        "-m",
-        "hatchling",
-        "build",
-        "-t",
-        "wheel",
-        "-d",
-        project.path,
-        cwd=ROOT / "python",
-    )
+    build_wheel(project, ROOT / "python")
     (wheel,) = project.path.glob("cairn_python-*-py3-none-any.whl")
     script = "import cairn; print(cairn.train('run.yaml', progress=False).finished)"
     options = {"program": sys.executable, "env": {"PYTHONPATH": str(wheel), "PATH": "/nowhere"}}
