@@ -433,7 +433,7 @@ void Checkpointer::rescue_whole(bool is_alone) {
   }
   const bool is_free = collect_unless_overdue();
   // A save that is under way will end, unless it needs a rank that is lost.
-  const bool will_end = !is_free && !(is_alone && saving_ranks(kRescueTag).count > 1);
+  const bool will_end = !is_free && (!is_alone || saving_ranks(kRescueTag).count == 1);
   if (step == saved_step_ || (will_end && step == requested_step_)) return;
   if (const auto& best = source_.progress.best();
       broke_off_ && best && best->step == requested_step_ && best->step < step) {
