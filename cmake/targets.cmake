@@ -16,11 +16,10 @@ function(cairn_configure_test target)
   target_compile_options(${target} PRIVATE -O0)
 endfunction()
 
-# For code that touches no single pixel, byte or element, and only directs code that does. It
-# compiles sooner so, and a step spends little of its time there.
-function(cairn_optimise_lightly)
+# cairn_optimise(FLAGS TARGET...) gives those targets less than a release's -O3, to compile sooner.
+function(cairn_optimise flags)
   foreach(target IN LISTS ARGN)
-    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+    target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:${flags}>")
   endforeach()
 endfunction()
 

@@ -7,7 +7,7 @@ target_include_directories(cairn_program PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOU
 target_link_libraries(cairn_program PUBLIC cairn_commands PRIVATE "$<BUILD_INTERFACE:CLI11::CLI11>")
 set_target_properties(cairn_program PROPERTIES EXPORT_NAME cairn)
 cairn_configure_target(cairn_program)
-cairn_optimise_lightly(cairn_program)
+cairn_optimise(-O1 cairn_program)
 add_library(cairn::cairn ALIAS cairn_program)
 
 add_executable(cairn main.cpp)
