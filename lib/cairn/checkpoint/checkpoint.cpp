@@ -37,7 +37,8 @@ void take_scalars(const StateList& parts, Manifest& manifest) {
   }
 }
 
-/// It is empty if the file is as recorded. What it reads also goes to `copy`, unless that is null.
+}  // namespace
+
 std::string find_damage(FileSystem& files, const Path& path, const FileRecord& record,
                         WritableFile* copy) {
   if (!files.is_file(path)) return cat(path, " is missing");
@@ -49,8 +50,6 @@ std::string find_damage(FileSystem& files, const Path& path, const FileRecord& r
       hash_blocks(*file, {.begin = 0, .end = record.bytes}, record.block_bytes, copy);
   return checksum_of({{0, hashes}}) == record.xxh3 ? "" : cat(path, " does not match its checksum");
 }
-
-}  // namespace
 
 uint64_t Checkpoint::bytes() const {
   uint64_t total = 0;

@@ -55,6 +55,10 @@ void amend_checkpoint(FileSystem& files, const Path& folder, const StateList& pa
 /// `DamageError`, from this or the next, is reason to pass a checkpoint over.
 Checkpoint open_checkpoint(FileSystem& files, const Path& folder);
 
+/// It is empty if the file is as recorded. What it reads also goes to `copy`, unless that is null.
+std::string find_damage(FileSystem& files, const Path& path, const FileRecord& record,
+                        WritableFile* copy = nullptr);
+
 /// Checks every byte of every file, or of the manifest and `only_file` if that is given. A whole
 /// checkpoint from a bucket comes with its `download`.
 Checkpoint open_verified_checkpoint(FileSystem& files, const Path& folder,

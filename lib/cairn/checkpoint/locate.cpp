@@ -71,9 +71,15 @@ std::optional<Path> run_folder_of(FileSystem& files, const Checkpoint& checkpoin
 }
 
 Checkpoint find_checkpoint(FileSystem& files, const Path& path, const std::string& only_file) {
+  return find_checkpoint(files, path, [&](const Path& folder) {
+    return open_verified_checkpoint(files, folder, only_file);
+  });
+}
+
+Checkpoint find_checkpoint(FileSystem& files, const Path& path, const Verifier& verify) {
   const CheckpointLocation location = locate_checkpoint(files, path);
-  if (location.checkpoint) return open_verified_checkpoint(files, *location.checkpoint, only_file);
-  auto newest = RunFolder(files, location.run_folder.value_or(path)).newest_intact(only_file);
+  if (location.checkpoint) return verify(*location.checkpoint);
+  auto newest = RunFolder(files, location.run_folder.value_or(path)).newest_intact(verify);
   if (!newest) refuse(path, " has no checkpoint yet");
   return std::move(*newest);
 }

@@ -135,5 +135,6 @@ std::optional<Path> run_folder_of(FileSystem& files, const Checkpoint& checkpoin
 
 /// The checkpoint at `path`, or the newest intact one of the run there, verified.
 Checkpoint find_checkpoint(FileSystem& files, const Path& path, const std::string& only_file = "");
+Checkpoint find_checkpoint(FileSystem& files, const Path& path, const Verifier& verify);
 
 }  // namespace cairn

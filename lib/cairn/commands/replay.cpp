@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <iostream>
 
-#include "cairn/checkpoint/blocks.h"
 #include "cairn/checkpoint/run_folder.h"
 #include "cairn/commands/commands.h"
 #include "cairn/config/python_name.h"
@@ -74,18 +73,13 @@ int64_t compare_metrics(FileSystem& files, const Path& run, const Path& again, S
   return std::ranges::count(logged, "step", [](const Json& event) { return event.at("event"); });
 }
 
-/// The two may have been hashed in different blocks.
-bool has_file_like(const Checkpoint& again, const std::string& name, const FileRecord& record) {
-  if (!again.has_file(name)) return false;
-  const auto file = local_file_system().open(again.path_of(name));
-  return checksum_of({{0, hash_blocks(*file, {.begin = 0, .end = file->size()},
-                                      record.block_bytes)}}) == record.xxh3;
-}
-
 void compare_checkpoints(const Checkpoint& saved, const Checkpoint& again) {
   std::vector<std::string> differing;
   for (const auto& [name, record] : saved.manifest.files) {
-    if (!has_file_like(again, name, record)) differing.push_back(name);
+    // The two may have been hashed in different blocks, so their records cannot be compared.
+    if (!find_damage(local_file_system(), again.path_of(name), record).empty()) {
+      differing.push_back(name);
+    }
   }
   for (const char* part : {"optimizer", "ema", "scaler"}) {
     if (again.manifest.scalars.value(part, Json()) != saved.manifest.scalars.value(part, Json())) {

@@ -243,8 +243,8 @@ RunSetup open_run(FileSystem& files, ProcessGroup& group, const TrainRequest& re
 }
 
 RunSetup open_for_evaluation(FileSystem& files, ProcessGroup& group, const EvalRequest& request) {
-  return open_and_broadcast(files, group, [&](const Verifier& /*verify*/) {
-    Checkpoint checkpoint = find_checkpoint(files, request.path);
+  return open_and_broadcast(files, group, [&](const Verifier& verify) {
+    Checkpoint checkpoint = find_checkpoint(files, request.path, verify);
     Config config = finish_config(usable_config(files, checkpoint),
                                   on_this_machine(request.overrides), checkpoint.folder);
     // How the run's own tables were laid out says nothing of other data, unless that is a table
