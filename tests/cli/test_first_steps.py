@@ -87,6 +87,11 @@ LAYOUTS = {
         yolo("d/train", 12) | yolo("d/val") | {"d/classes.txt": "kite"},
         *("d", "detection", "d/train", "d/val"),
     ),
+    "imgs": (yolo("d", 12, images="imgs"), "d", "detection", "d/imgs", 0.2),
+    "img-in-images": (
+        yolo("d", 12, images="images/img", labels="labels/img"),
+        *("d", "detection", "d/images", 0.2),
+    ),
     "voc": (
         {f"d/JPEGImages/{n}.png": None for n in NUMBERS}
         | {f"d/Annotations/{n}.xml": voc() for n in NUMBERS}

@@ -51,7 +51,8 @@ def from_git(folder):
     repository = folder / "repository"
     for name in ("apps", "cmake", "lib"):
         shutil.copytree(ROOT / name, repository / name)
-    shutil.copy(ROOT / "CMakeLists.txt", repository)
+    for name in ("CMakeLists.txt", "torch-releases.txt"):
+        shutil.copy(ROOT / name, repository)
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "All"]):
         call("git", *words, cwd=repository)

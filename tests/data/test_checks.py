@@ -180,6 +180,11 @@ WARNINGS = {
         ["d/t.csv"],
         "leaves out 1 image.*d/new.png",
     ),
+    "an unlisted image beside one for testing": (
+        table("x", "y") | {"d/new.png": None, "d/held.png": None, "d/test.csv": "held.png,x\n"},
+        ["d/t.csv"],
+        "leaves out 1 image.*: d/new.png;",
+    ),
     "a blank image": (
         classes("d") | {"d/ant/0.png": encoded(Image.new("RGB", (9, 9)))},
         ["d"],

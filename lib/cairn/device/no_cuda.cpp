@@ -9,7 +9,9 @@ class NoGpus final : public Gpus {
  public:
   GpuSurvey survey() override {
     return {.why_none = "this is a CPU build of Cairn",
-            .remedy = "run `scripts/build.sh cuda`, and use the program that it prints"};
+            .remedy =
+                "run `scripts/build.sh cuda`, and use the program that it prints; or with pip, "
+                "install it again on this machine beside a PyTorch for CUDA"};
   }
 
   std::unique_ptr<Device> open(int index) override {

@@ -205,8 +205,8 @@ Splits open_chosen_splits(FileSystem& files, ProcessGroup& group, const Config& 
 
 }  // namespace
 
-TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
-                       const DataUser& run) {
+TrainingData open_data_quietly(FileSystem& files, ProcessGroup& group, const Config& given,
+                               const DataUser& run) {
   Splits splits = open_chosen_splits(files, group, given, /*with_training=*/true, run);
   if (run.checkpoint == nullptr) {
     if (splits.config->data.normalise == "measured") {
@@ -220,10 +220,17 @@ TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& giv
     require_fitting_images(config, *splits.train);
     if (splits.val) require_fitting_images(config, *splits.val);
   });
+  return {.config = std::move(config), .splits = std::move(splits)};
+}
+
+TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
+                       const DataUser& run) {
+  TrainingData data = open_data_quietly(files, group, given, run);
+  const Splits& splits = data.splits;
   log::info("data: ", splits.train->size(), " training and ", splits.val ? splits.val->size() : 0,
             " validation ", as_python(splits.train.get()) != nullptr ? "samples, " : "images, ",
-            describe_input(config, splits.classes.size()));
-  return {.config = std::move(config), .splits = std::move(splits)};
+            describe_input(data.config, splits.classes.size()));
+  return data;
 }
 
 TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,

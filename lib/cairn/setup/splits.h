@@ -41,6 +41,10 @@ struct TrainingData {
 TrainingData open_data(FileSystem& files, ProcessGroup& group, const Config& given,
                        const DataUser& run = {});
 
+/// Does the same without the log's line on the data, for a caller that will change the config.
+TrainingData open_data_quietly(FileSystem& files, ProcessGroup& group, const Config& given,
+                               const DataUser& run = {});
+
 /// Does the same, and refuses training data that is less than a global batch.
 TrainingData open_training_data(FileSystem& files, ProcessGroup& group, const Config& given,
                                 const DataUser& run = {});

@@ -48,7 +48,7 @@ TrainingData open_for_any(FileSystem& files, const std::vector<std::string>& tas
     keys["task"] = task;
     TrainingData opened;
     const std::string refusal = refusal_of([&] {
-      opened = open_data(files, alone, resolve_defaults(config_of(keys)));
+      opened = open_data_quietly(files, alone, resolve_defaults(config_of(keys)));
       audit_on_leader(files, alone, *make_cpu_device(), opened.config, opened.splits,
                       /*is_under_way=*/false);
     });
@@ -76,7 +76,7 @@ DataFacts facts_of(const TrainingData& opened, bool holds_out) {
   if (sizes.empty()) return facts;
   std::ranges::sort(sizes, {}, &Size::area);
   const Size usual = sizes[sizes.size() / 2];
-  log::info("found: data for task: ", facts.task, ", in images of about ", usual, " pixels");
+  log::info("size: most images have about ", usual, " pixels");
   facts.shorter_side = std::min(usual.width, usual.height);
   facts.longer_side = usual.longer();
   return facts;
@@ -128,6 +128,9 @@ void init_config(FileSystem& files, const InitRequest& request) {
 
   const TrainingData opened = open_for_any(files, survey.tasks, data);
   const bool holds_out = !opened.splits.val && !chosen.contains("data.val");
+  log::info("found: ", opened.splits.train->size(), " training and ",
+            opened.splits.val ? opened.splits.val->size() : 0, " validation samples for ",
+            opened.config.task);
   StarterConfig recipe = starter_config(facts_of(opened, holds_out));
   if (!opened.splits.classes.empty()) {
     log::info(opened.config.task == "regression" ? "targets: " : "classes: ",

@@ -55,6 +55,12 @@ class Surveyor {
     return std::nullopt;
   }
 
+  std::optional<Path> images_in(const Path& folder) const {
+    const std::vector<std::string> names = names_in(folder);
+    const auto found = std::ranges::find_if(names, is_images_folder);
+    return found == names.end() ? std::nullopt : std::optional(folder / *found);
+  }
+
   /// Returns the folder's entries for training and validation, if it has just one for training.
   std::optional<DataSurvey> splits_in(const Path& folder,
                                       const std::function<bool(const std::string&)>& counts) const {
@@ -106,15 +112,14 @@ class Surveyor {
 
   /// Returns the task that the labels beside a folder of images are for, or "".
   std::string task_of_labels(const Path& parent) const {
-    if (!child_named(parent, {"images", "imgs", "img", "jpegimages"})) return "";
-    for (const char* name : {"masks", "annotations", "labels", "annots", "segmentationclass"}) {
-      const auto labels = child_named(parent, {name});
-      const std::vector<std::string> extensions =
-          labels ? extensions_in(*labels) : std::vector<std::string>();
-      if (extensions.empty()) continue;
-      return is_among(extensions[extensions.size() / 2], {"txt", "xml"}) ? "detection"
-                                                                         : "segmentation";
-    }
+    if (!images_in(parent)) return "";
+    const auto holds = [&](bool boxes, const char* name) {
+      const std::vector<std::string> extensions = extensions_in(parent / name);
+      return !extensions.empty() &&
+             is_among(extensions[extensions.size() / 2], {"txt", "xml"}) == boxes;
+    };
+    if (std::ranges::any_of(kMaskFolders, std::bind_front(holds, false))) return "segmentation";
+    if (std::ranges::any_of(kBoxFolders, std::bind_front(holds, true))) return "detection";
     return "";
   }
 
@@ -136,7 +141,7 @@ class Surveyor {
   }
 
   DataSurvey of_folder(const Path& root) const {
-    const Path top = child_named(root, {"images", "imgs", "img", "jpegimages"}).value_or(root);
+    const Path top = images_in(root).value_or(root);
     const auto is_split = [&](const std::string& name) { return is_folder(top / name); };
     DataSurvey found =
         splits_in(top, is_split).value_or(DataSurvey{.tasks = {}, .train = top, .val = {}});
@@ -145,8 +150,7 @@ class Surveyor {
     for (const Path& parent :
          {found.train, root, whole.parent_path(), whole.parent_path().parent_path()}) {
       const bool is_above = parent == found.train || parent == root ||
-                            is_among(lowercase(whole.lexically_relative(parent).begin()->string()),
-                                     {"images", "imgs", "img", "jpegimages"});
+                            is_images_folder(whole.lexically_relative(parent).begin()->native());
       if (const std::string task = is_above ? task_of_labels(parent) : ""; !task.empty()) {
         found.tasks = {task};
         return found;

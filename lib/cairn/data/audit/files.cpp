@@ -41,7 +41,29 @@ void audit_split_folders(const AuditedData& data) {
         "; set data.train to the training split alone, or to a list of the splits that are meant");
 }
 
-/// Finds images that lie beside those that a table or a list names, and are in neither split.
+/// Returns the names, without their extensions, in the lists of test images beside the given list.
+std::unordered_set<std::string> named_for_testing(FileSystem& files, const Path& list) {
+  constexpr uint64_t kMostBytes = uint64_t{1} << 26U;
+  std::unordered_set<std::string> names;
+  if (!files.is_file(list)) return names;
+  const Path folder = absolute_path(list).parent_path();
+  for (const std::string& name : files.list(folder)) {
+    if (split_named(name) != "test" || extension_of(name) != extension_of(list.native()) ||
+        !files.is_file(folder / name)) {
+      continue;
+    }
+    const std::string text = read_start(*files.open(folder / name), kMostBytes);
+    for (size_t start = 0; start < text.size();) {
+      const size_t end = std::min(text.find_first_of(",;\t\r\n\"", start), text.size());
+      const Path word = text.substr(start, end - start);
+      names.insert({word.filename(), word.stem()});
+      start = end + 1;
+    }
+  }
+  return names;
+}
+
+/// Finds images that lie beside those that a table or a list names, and are in no split.
 void audit_unlisted_images(const AuditedData& data) {
   const auto normal = [](const Path& path) {
     return is_bucket_path(path) ? path : path.lexically_normal();
@@ -55,12 +77,16 @@ void audit_unlisted_images(const AuditedData& data) {
     listed.insert(hash_number(path.native()));
     folders.insert(path.parent_path());
   }
+  const auto for_testing = named_for_testing(data.files, data.config.data.train);
   Findings unlisted;
   for (const Path& folder : folders) {
     if (info_if_possible(data.files, folder).kind != FileInfo::Kind::kFolder) continue;
     for (const std::string& name : data.files.list(folder)) {
       if (is_hidden(name) || !rank_of_extension(data.config.data, name)) continue;
-      if (!listed.contains(hash_number((folder / name).native()))) unlisted.add(folder / name);
+      if (!listed.contains(hash_number((folder / name).native())) &&
+          !for_testing.contains(Path(name).stem())) {
+        unlisted.add(folder / name);
+      }
     }
   }
   unlisted.warn(cat(data.config.data.train, " leaves out ", counted(unlisted.count(), "image"),

@@ -43,6 +43,11 @@ std::string_view split_named(std::string_view name) {
   return "";
 }
 
+bool is_images_folder(std::string_view name) {
+  const std::string word = lowercase(name);
+  return word == "images" || word == "imgs" || word == "img" || word == "jpegimages";
+}
+
 FileInfo info_if_possible(FileSystem& files, const Path& path) {
   constexpr size_t kMaxNameLength = 255;
   constexpr size_t kMaxPathLength = 4000;

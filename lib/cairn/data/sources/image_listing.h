@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "cairn/core/findings.h"
 #include "cairn/data/dataset.h"
 
@@ -22,6 +24,13 @@ std::optional<size_t> rank_of_extension(const DataConfig& data, std::string_view
 
 /// Returns "train", "val" or "test" for the usual names of those splits, and otherwise "".
 std::string_view split_named(std::string_view name);
+
+/// Whether the name is a usual one for a folder of images that has their labels beside it.
+bool is_images_folder(std::string_view name);
+
+/// The usual names of the folders beside it, in the order in which they are tried.
+inline constexpr std::array kMaskFolders{"masks", "annotations", "labels", "SegmentationClass"};
+inline constexpr std::array kBoxFolders{"labels", "Annotations", "annotations", "annots"};
 
 /// The image files in a folder and in those below it, going by `data.extensions`.
 class ImageListing {

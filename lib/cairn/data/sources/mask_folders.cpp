@@ -40,11 +40,10 @@ class ImagesWithMaskFiles final : public WrappedDataset {
 /// Returns the places where the masks of a folder of images may be, with the usual one first.
 std::vector<Path> places_for_masks(const Path& images) {
   std::vector<Path> places;
-  for (const char* name : {"masks", "annotations", "labels", "SegmentationClass"}) {
+  for (const char* name : kMaskFolders) {
     Path below;
     for (Path above = images; above.has_relative_path(); above = above.parent_path()) {
-      const std::string own = lowercase(above.filename().string());
-      if (own == "images" || own == "imgs" || own == "img" || own == "jpegimages") {
+      if (is_images_folder(above.filename().native())) {
         places.push_back(below.empty() ? above.parent_path() / name
                                        : above.parent_path() / name / below);
         break;

@@ -8,11 +8,6 @@
 namespace cairn {
 namespace {
 
-bool is_images_folder(const Path& name) {
-  const std::string characters = lowercase(name.string());
-  return characters == "images" || characters == "jpegimages";
-}
-
 /// Lists of images, names of classes and notes lie among label files.
 bool looks_like_labels(const std::string& name) {
   const std::string extension = extension_of(name);
@@ -91,17 +86,19 @@ class LabelSearch {
     return read_start(*source_.files.open(path), kMaxLabelFileBytes);
   }
 
-  /// Beside the images, or with another name in the place of their nearest folder of images.
+  /// Beside the images, or with another name in the place of a folder of images above them.
   std::vector<Path> folders_for(const Path& images, const Path& within_root) const {
-    Path top = images;
-    while (top.has_relative_path() && !is_images_folder(top.filename())) top = top.parent_path();
+    std::vector<Path> tops;
+    for (Path above = images; above.has_relative_path(); above = above.parent_path()) {
+      if (is_images_folder(above.filename().native())) tops.push_back(above);
+    }
     const auto below = [](const Path& folder, const Path& part) {
       return part.empty() || part == "." ? folder : folder / part;
     };
     if (named_folder_) {
       std::vector<Path> folders;
       if (within_root.is_relative()) folders.push_back(below(*named_folder_, within_root));
-      if (top.has_relative_path()) {
+      for (const Path& top : tops) {
         folders.push_back(below(*named_folder_, images.lexically_relative(top)));
       }
       folders.push_back(*named_folder_);
@@ -110,12 +107,11 @@ class LabelSearch {
       return {first == folders.end() ? *named_folder_ : *first};
     }
     std::vector folders{images};
-    if (!top.has_relative_path()) {
-      if (other_folder_) folders.push_back(*other_folder_);
-      return folders;
-    }
-    for (const std::string_view name : {"labels", "Annotations", "annotations", "annots"}) {
-      folders.push_back(below(top.parent_path() / name, images.lexically_relative(top)));
+    if (other_folder_) folders.push_back(*other_folder_);
+    for (const Path& top : tops) {
+      for (const char* name : kBoxFolders) {
+        folders.push_back(below(top.parent_path() / name, images.lexically_relative(top)));
+      }
     }
     return folders;
   }
