@@ -1,5 +1,6 @@
 """Traces a module that takes named tensors and returns its own loss."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -207,9 +208,17 @@ class Job:
                 results = self.call(*tensors)
             return dependence.of([results[name] for name in self.outputs])
 
+        needed = self.aside(follow, self.first)
         # A model may skip a mask that hides nothing, or an input that is all alike.
         blank = tuple(torch.zeros_like(tensor) for tensor in self.first)
-        return sorted(self.aside(follow, self.first) | self.aside(follow, blank))
+        try:
+            needed |= self.aside(follow, blank)
+        except CairnError:  # Then only some of its inputs may be zeros.
+            for place, zeros in enumerate(blank):
+                with contextlib.suppress(CairnError):
+                    mixed = (*self.first[:place], zeros, *self.first[place + 1 :])
+                    needed |= self.aside(follow, mixed)
+        return sorted(needed)
 
     def trace_prediction(self, needed: list[int], batches: list[Inputs]) -> ExportedProgram:
         """The other inputs are made up as zeros, and then drop out with the loss."""

@@ -62,8 +62,9 @@ def test_each_rank_writes_and_reads_a_share_of_the_same_files(project, state):
         *run.manifest()["files"],
     }
 
-    scored = project.cairn("run", "--nproc-per-node", 3, "eval", run.path, "--json")
-    assert scored.stdout == project.cairn("eval", run.path, "--json").stdout
+    scoring = ["eval", run.path, "--data=val-images-idx3-ubyte.gz", "--json"]
+    together = project.cairn("run", "--nproc-per-node", 3, *scoring)
+    assert together.stdout == project.cairn(*scoring).stdout
 
     # The checksum is as the manual says.
     record = run.manifest()["files"]["model.safetensors"]
