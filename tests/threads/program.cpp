@@ -13,26 +13,32 @@ namespace {
 class RacingSink final : public cairn::MetricSink {
  public:
   void write(const cairn::Json& event) override {
-    if (event.at("event") != "step") return;
-    while (event.at("step") == 2 && !is_saving_.load(std::memory_order_relaxed)) {
-      std::this_thread::yield();
-    }
+    if (event.at("event") != "step" || event.at("step") != 2) return;
+    wait_for(kSaving);
     ++unguarded_;
-    steps_.fetch_add(1, std::memory_order_relaxed);
+    stage_.store(kWrittenOnce, std::memory_order_relaxed);
+    wait_for(kWrittenTwice);
   }
 
-  // The first save and the second step wait for each other, in a way that does not order their
-  // writes.
   void sync() override {
-    is_saving_.store(true, std::memory_order_relaxed);
-    while (steps_.load(std::memory_order_relaxed) < 2) std::this_thread::yield();
+    if (stage_.load(std::memory_order_relaxed) != kNotBegun) return;
+    stage_.store(kSaving, std::memory_order_relaxed);
+    wait_for(kWrittenOnce);
     ++unguarded_;
+    stage_.store(kWrittenTwice, std::memory_order_relaxed);
   }
 
  private:
-  int unguarded_ = 0;
-  std::atomic<int> steps_ = 0;
-  std::atomic<bool> is_saving_ = false;
+  enum Stage : uint8_t { kNotBegun, kSaving, kWrittenOnce, kWrittenTwice };
+
+  // The first save and the second step take turns, in a way that does not order their writes.
+  // Neither does anything else in between, since the sanitizer forgets what lies far back.
+  void wait_for(Stage stage) const {
+    while (stage_.load(std::memory_order_relaxed) != stage) std::this_thread::yield();
+  }
+
+  int64_t unguarded_ = 0;
+  std::atomic<Stage> stage_ = kNotBegun;
 };
 
 }  // namespace
