@@ -125,6 +125,21 @@ def test_init_finds_the_task_and_the_splits_and_its_config_trains(project, layou
         project.cairn("train", "cairn.yaml", "--stop-at-step=1", *quick)
 
 
+@pytest.mark.parametrize(
+    ("cell", "others", "error"),
+    [
+        ("#DIV/0!", lambda n: n * 1.37, "t.csv:5: .*#DIV/0!"),
+        ("inf", lambda n: n * 1.37, "t.csv:5: .*inf"),
+        ("about 3", lambda n: n * 1.37, "t.csv:5: .*about 3"),
+        ("", lambda n: ("ant", "bee")[n % 2], "t.csv:5: this row has no label"),
+    ],
+)
+def test_init_names_a_bad_cell_and_takes_no_other_task_for_it(project, cell, others, error):
+    rows = table("path,target", lambda n: cell if n == 3 else others(n))
+    put(project, PICTURES | {"d/t.csv": rows})
+    assert re.search(error, project.cairn("init", "d/t.csv", code=2).stderr)
+
+
 def test_init_keeps_names_as_text_follows_the_user_and_replaces_nothing(project):
     data, file = "it's: #1 $(ü)", "my run.yaml"
     put(project, classes(data, each=10))

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "cairn/commands/commands.h"
 
@@ -40,11 +41,19 @@ Json keys_set_by(const std::vector<std::string>& overrides) {
   return keys;
 }
 
+/// Any table that the other tasks refuse can be read as lists of one label or none.
+bool has_several_labels(const Dataset& data) {
+  return std::ranges::any_of(std::views::iota(int64_t{0}, data.size()),
+                             [&](int64_t index) { return data.labels(index).size() > 1; });
+}
+
 /// Opens and checks the data as a run would, for the first of the tasks that it suits.
 TrainingData open_for_any(FileSystem& files, const std::vector<std::string>& tasks, Json keys) {
   ProcessGroup alone{DistEnv()};
-  std::string first_refusal;
+  std::string likeliest;
+  std::string cause;
   for (const std::string& task : tasks) {
+    if (task != tasks.front()) log::info("trying task: ", task);
     keys["task"] = task;
     TrainingData opened;
     const std::string refusal = refusal_of([&] {
@@ -52,13 +61,21 @@ TrainingData open_for_any(FileSystem& files, const std::vector<std::string>& tas
       audit_on_leader(files, alone, *make_cpu_device(), opened.config, opened.splits,
                       /*is_under_way=*/false);
     });
+    if (!refusal.empty()) {
+      // Where one task's error recommends another, that one's error names the line at fault.
+      if (cause.empty() || cause.find("task: " + task) != std::string::npos) {
+        likeliest = task;
+        cause = refusal;
+      }
+      continue;
+    }
     const bool has_lists = std::ranges::any_of(opened.splits.classes, [](const std::string& name) {
       return name.find_first_of(";|") != std::string::npos;
     });
-    if (refusal.empty() && (!has_lists || task == tasks.back())) return opened;
-    if (first_refusal.empty()) first_refusal = refusal;
+    if (task == "multilabel" && !cause.empty() && !has_several_labels(*opened.splits.train)) break;
+    if (!has_lists || task == tasks.back()) return opened;
   }
-  refuse(first_refusal, "\n`cairn init` took this for task: ", tasks.front(),
+  refuse(cause, "\n`cairn init` took this for task: ", likeliest,
          ", and takes any key as --set KEY=VALUE");
 }
 
