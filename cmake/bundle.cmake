@@ -45,11 +45,8 @@ function(cairn_bundle program module with_torch)
     file(COPY_FILE "${contents}" "${prefix}/lib/${name}")
   endforeach()
 
-  set(path "$ORIGIN/../lib")
-  if(NOT with_torch)  # The installation is then site-packages/cairn/native.
-    string(APPEND path ":$ORIGIN/../../../torch/lib")
-  endif()
-  file(RPATH_SET FILE "${prefix}/bin/cairn" NEW_RPATH "${path}")
+  # A torch beside the package may not be the one that Python finds, so its command names that.
+  file(RPATH_SET FILE "${prefix}/bin/cairn" NEW_RPATH "$ORIGIN/../lib")
   if(module)
     file(RPATH_SET FILE "${prefix}/lib/libcairn_parquet.so" NEW_RPATH "$ORIGIN")
   endif()

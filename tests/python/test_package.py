@@ -84,6 +84,10 @@ def test_a_wheel_runs_on_the_libraries_of_torch_and_names_one_that_does_not_suit
     python = venv / "bin/python"
     run(python, "-m", "pip", "install", "--no-index", next(project.path.glob("cairn_train-*.whl")))
     project.program = venv / "bin/cairn"
+    # Python passes over this torch, so the program must too.
+    beside = next(venv.glob("lib/*/site-packages")) / "torch/lib"
+    beside.mkdir(parents=True)
+    (beside / "libc10.so").write_text("of another release")
 
     words = project.train_words("run", *shard_words(project), ranks=2)
     trace = project.cairn(*words, env={"LD_DEBUG": "libs"}).stderr
