@@ -140,7 +140,8 @@ def test_pip_builds_it_for_the_newest_torch_which_other_packages_then_leave_alon
     run(venv / "bin/pip", "check")
     newest = (ROOT / "torch-releases.txt").read_text().split()[-1]
     assert list(venv.glob(f"lib/*/site-packages/torch-{newest}.*"))
-    assert "identical: ema.safetensors" in run(venv / "bin/cairn", "quickstart", cwd=project.path)
+    quickstart = project.cairn("quickstart", program=venv / "bin/cairn")
+    assert "identical: ema.safetensors" in quickstart.stdout
 
     # Each release trains and resumes the files of the other.
     saving = "import cairn, sys, timm, torch\n"
