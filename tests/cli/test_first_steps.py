@@ -13,7 +13,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from datasets_on_disk import classes, coco, encoded, put, voc, yolo
+from datasets_on_disk import BOX, classes, coco, encoded, put, voc, yolo
 from harness import CAIRN, ROOT
 
 NUMBERS = range(12)
@@ -76,6 +76,13 @@ LAYOUTS = {
         masks("d/images/train", "d/masks/train") | masks("d/images/val", "d/masks/val"),
         *("d", "segmentation", "d/images/train", "d/images/val"),
     ),
+    "capital-masks": (masks("d/Images", "d/Masks"), "d", "segmentation", "d/Images", 0.2),
+    "capital-labels": (yolo("d", 12, BOX, "Images", "Labels"), "d", "detection", "d/Images", 0.2),
+    "boxes-and-masks": (
+        masks("d/JPEGImages", "d/SegmentationClass")
+        | {f"d/Annotations/{n}.xml": voc() for n in NUMBERS},
+        *("d", "detection", "d/JPEGImages", 0.2),
+    ),
     "masks-beside": (masks("d/images", "d/labels"), "d/images", "segmentation", "d/images", 0.2),
     "data-yaml": (
         yolo("d/train", 12)
@@ -132,6 +139,9 @@ def test_init_finds_the_task_and_the_splits_and_its_config_trains(project, layou
         ("inf", lambda n: n * 1.37, "t.csv:5: .*inf"),
         ("about 3", lambda n: n * 1.37, "t.csv:5: .*about 3"),
         ("", lambda n: ("ant", "bee")[n % 2], "t.csv:5: this row has no label"),
+        ("ant;", lambda n: ("ant", "bee")[n % 2], '"ant;", which looks like a list'),
+        ("ant;bee", lambda n: ("ant", "bee")[n % 2], 'look like lists.*"ant;bee"'),
+        ("ant;wasp", lambda n: ("ant", "bee")[n % 2], '"ant;wasp", which looks like a list'),
     ],
 )
 def test_init_names_a_bad_cell_and_takes_no_other_task_for_it(project, cell, others, error):

@@ -185,6 +185,17 @@ WARNINGS = {
         ["d/t.csv"],
         "leaves out 1 image.*: d/new.png;",
     ),
+    "an unlisted namesake of an image for testing": (
+        table("x", "y") | {"d/new.png": None, "d/e/new.png": None, "d/test.csv": "e/new.png,x\n"},
+        ["d/t.csv"],
+        "leaves out 1 image.*: d/new.png;",
+    ),
+    "an unlisted image beside COCO's for testing": (
+        {f"d/{name}.png": None for name in ("a", "held", "new")}
+        | {"d/train.json": coco(["a.png"]), "d/test.json": coco(["held.png"])},
+        ["d/train.json", DETECTION],
+        "leaves out 1 image.*: d/new.png;",
+    ),
     "a blank image": (
         classes("d") | {"d/ant/0.png": encoded(Image.new("RGB", (9, 9)))},
         ["d"],

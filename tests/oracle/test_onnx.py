@@ -137,7 +137,7 @@ def test_what_cannot_be_written_is_refused_and_leaves_nothing(project):
     for python, cause in {"bare/bin/python": "lacks onnx", "nowhere": "cannot be started"}.items():
         env = {"CAIRN_PYTHON": python}
         error = project.cairn("export", "run", "-o", "m.onnx", env=env, code=2).stderr
-        assert f"{cause}; install the package cairn-train" in error
+        assert f"{cause}; install them" in error
     for name in ("m.h5", "m.pt2", "m.tflite"):
         assert "does not write" in project.cairn("export", "run", "-o", name, code=2).stderr
     assert set(project.path.iterdir()) == before

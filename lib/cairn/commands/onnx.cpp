@@ -151,7 +151,7 @@ void write_onnx(FileSystem& files, const TrainedModel& trained, const Json& desc
     refuse("writing ONNX needs Python with torch, onnx, onnxscript and onnxruntime, and ", python,
            succeeded ? " lacks " + read_file(local, folder / "missing", kMaxLogBytes)
                      : " cannot be started",
-           "; install the package cairn-train, or name another Python in CAIRN_PYTHON");
+           "; install them, or name another Python in CAIRN_PYTHON");
   }
   const bool has_answer = local.exists(folder / "answer");
   const std::string answer =

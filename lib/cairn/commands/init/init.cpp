@@ -41,10 +41,24 @@ Json keys_set_by(const std::vector<std::string>& overrides) {
   return keys;
 }
 
-/// Any table that the other tasks refuse can be read as lists of one label or none.
+/// Any table that the other tasks refuse can be read as lists of labels. Where hardly any image has
+/// several, those are likelier slips.
 bool has_several_labels(const Dataset& data) {
-  return std::ranges::any_of(std::views::iota(int64_t{0}, data.size()),
-                             [&](int64_t index) { return data.labels(index).size() > 1; });
+  constexpr int64_t kRare = 100;
+  const int64_t several =
+      std::ranges::count_if(std::views::iota(int64_t{0}, data.size()),
+                            [&](int64_t index) { return data.labels(index).size() > 1; });
+  return several > std::max<int64_t>(data.size() / kRare, 1);
+}
+
+/// A classifier takes any name for a class, but a guess of the task should not.
+void refuse_lists_as_classes(const TrainingData& opened) {
+  for (const std::string& name : opened.splits.classes) {
+    if (name.find_first_of(";|") == std::string::npos) continue;
+    refuse(opened.config.data.train, " has the label ", in_quotes(name),
+           ", which looks like a list; correct it, or set task: multilabel, or set task: "
+           "classification if it is one class");
+  }
 }
 
 /// Opens and checks the data as a run would, for the first of the tasks that it suits.
@@ -60,6 +74,7 @@ TrainingData open_for_any(FileSystem& files, const std::vector<std::string>& tas
       opened = open_data_quietly(files, alone, resolve_defaults(config_of(keys)));
       audit_on_leader(files, alone, *make_cpu_device(), opened.config, opened.splits,
                       /*is_under_way=*/false);
+      if (task == "classification" && tasks.size() > 1) refuse_lists_as_classes(opened);
     });
     if (!refusal.empty()) {
       // Where one task's error recommends another, that one's error names the line at fault.
@@ -69,11 +84,8 @@ TrainingData open_for_any(FileSystem& files, const std::vector<std::string>& tas
       }
       continue;
     }
-    const bool has_lists = std::ranges::any_of(opened.splits.classes, [](const std::string& name) {
-      return name.find_first_of(";|") != std::string::npos;
-    });
     if (task == "multilabel" && !cause.empty() && !has_several_labels(*opened.splits.train)) break;
-    if (!has_lists || task == tasks.back()) return opened;
+    return opened;
   }
   refuse(cause, "\n`cairn init` took this for task: ", likeliest,
          ", and takes any key as --set KEY=VALUE");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cairn/core/log.h"
 #include "cairn/data/sources/image_listing.h"
 #include "cairn/data/sources/source_description.h"
 
@@ -9,6 +10,7 @@ namespace cairn {
 namespace {
 
 using Words = std::initializer_list<std::string_view>;
+using NameTest = std::function<bool(const std::string&)>;
 
 bool is_among(std::string_view word, Words words) {
   return std::ranges::count(words, word) > 0;
@@ -20,9 +22,10 @@ class Surveyor {
 
   DataSurvey survey(const Path& given) const {
     if (!is_folder(given)) return of_file(given);
-    if (const auto file = child_named(given, {"data.yaml", "data.yml", "dataset.yaml"})) {
-      return of_file(*file);
-    }
+    const auto is_description = [](const std::string& name) {
+      return is_among(lowercase(name), {"data.yaml", "data.yml", "dataset.yaml"});
+    };
+    if (const auto file = first_child(given, is_description)) return of_file(*file);
     for (const Path& lists : {given / "ImageSets/Main", given / "annotations"}) {
       const auto is_list = [&](const std::string& name) {
         return lists.filename() == "Main"
@@ -48,22 +51,14 @@ class Surveyor {
     return names;
   }
 
-  std::optional<Path> child_named(const Path& folder, Words wanted) const {
-    for (const std::string& name : names_in(folder)) {
-      if (is_among(lowercase(name), wanted)) return folder / name;
-    }
-    return std::nullopt;
-  }
-
-  std::optional<Path> images_in(const Path& folder) const {
+  std::optional<Path> first_child(const Path& folder, const NameTest& is_wanted) const {
     const std::vector<std::string> names = names_in(folder);
-    const auto found = std::ranges::find_if(names, is_images_folder);
+    const auto found = std::ranges::find_if(names, is_wanted);
     return found == names.end() ? std::nullopt : std::optional(folder / *found);
   }
 
   /// Returns the folder's entries for training and validation, if it has just one for training.
-  std::optional<DataSurvey> splits_in(const Path& folder,
-                                      const std::function<bool(const std::string&)>& counts) const {
+  std::optional<DataSurvey> splits_in(const Path& folder, const NameTest& counts) const {
     std::map<std::string_view, std::vector<Path>> by_split;
     for (const std::string& name : names_in(folder)) {
       if (!split_named(name).empty() && counts(name)) {
@@ -112,19 +107,22 @@ class Surveyor {
 
   /// Returns the task that the labels beside a folder of images are for, or "".
   std::string task_of_labels(const Path& parent) const {
-    if (!images_in(parent)) return "";
+    if (!first_child(parent, is_images_folder)) return "";
     const auto holds = [&](bool boxes, const char* name) {
       const std::vector<std::string> extensions = extensions_in(parent / name);
       return !extensions.empty() &&
              is_among(extensions[extensions.size() / 2], {"txt", "xml"}) == boxes;
     };
-    if (std::ranges::any_of(kMaskFolders, std::bind_front(holds, false))) return "segmentation";
-    if (std::ranges::any_of(kBoxFolders, std::bind_front(holds, true))) return "detection";
-    return "";
+    const bool has_masks = std::ranges::any_of(kMaskFolders, std::bind_front(holds, false));
+    if (std::ranges::none_of(kBoxFolders, std::bind_front(holds, true))) {
+      return has_masks ? "segmentation" : "";
+    }
+    if (has_masks) log::info("there are boxes and masks; --set task=segmentation takes the masks");
+    return "detection";
   }
 
   bool has_boxes_among_images(const Path& folder) const {
-    if (child_named(folder, {"_annotations.coco.json"})) return true;
+    if (std::ranges::count(names_in(folder), "_annotations.coco.json") > 0) return true;
     const std::vector<std::string> extensions = extensions_in(folder);
     const int64_t labels = std::ranges::count_if(
         extensions, [](const std::string& one) { return is_among(one, {"txt", "xml"}); });
@@ -141,7 +139,7 @@ class Surveyor {
   }
 
   DataSurvey of_folder(const Path& root) const {
-    const Path top = images_in(root).value_or(root);
+    const Path top = first_child(root, is_images_folder).value_or(root);
     const auto is_split = [&](const std::string& name) { return is_folder(top / name); };
     DataSurvey found =
         splits_in(top, is_split).value_or(DataSurvey{.tasks = {}, .train = top, .val = {}});

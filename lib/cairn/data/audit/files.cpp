@@ -41,26 +41,19 @@ void audit_split_folders(const AuditedData& data) {
         "; set data.train to the training split alone, or to a list of the splits that are meant");
 }
 
-/// Returns the names, without their extensions, in the lists of test images beside the given list.
-std::unordered_set<std::string> named_for_testing(FileSystem& files, const Path& list) {
-  constexpr uint64_t kMostBytes = uint64_t{1} << 26U;
-  std::unordered_set<std::string> names;
-  if (!files.is_file(list)) return names;
-  const Path folder = absolute_path(list).parent_path();
-  for (const std::string& name : files.list(folder)) {
-    if (split_named(name) != "test" || extension_of(name) != extension_of(list.native()) ||
-        !files.is_file(folder / name)) {
-      continue;
-    }
-    const std::string text = read_start(*files.open(folder / name), kMostBytes);
-    for (size_t start = 0; start < text.size();) {
-      const size_t end = std::min(text.find_first_of(",;\t\r\n\"", start), text.size());
-      const Path word = text.substr(start, end - start);
-      names.insert({word.filename(), word.stem()});
-      start = end + 1;
-    }
+/// Opens the lists of test images beside the training list, as far as they can be read like it.
+std::vector<std::unique_ptr<Dataset>> open_test_lists(const AuditedData& data) {
+  DatasetSource source = configured_source(data.files, data.config, Split::kTraining, data.labels);
+  const Path train = absolute_path(source.path);
+  source.more_paths.clear();
+  source.is_part = true;
+  std::vector<std::unique_ptr<Dataset>> lists;
+  for (const std::string& name : data.files.list(train.parent_path())) {
+    if (split_named(name) != "test" || extension_of(name) != extension_of(train.native())) continue;
+    source.path = train.parent_path() / name;
+    refusal_of([&] { lists.push_back(open_dataset(source)); });
   }
-  return names;
+  return lists;
 }
 
 /// Finds images that lie beside those that a table or a list names, and are in no split.
@@ -77,17 +70,23 @@ void audit_unlisted_images(const AuditedData& data) {
     listed.insert(hash_number(path.native()));
     folders.insert(path.parent_path());
   }
-  const auto for_testing = named_for_testing(data.files, data.config.data.train);
-  Findings unlisted;
+  std::vector<Path> others;
   for (const Path& folder : folders) {
     if (info_if_possible(data.files, folder).kind != FileInfo::Kind::kFolder) continue;
     for (const std::string& name : data.files.list(folder)) {
       if (is_hidden(name) || !rank_of_extension(data.config.data, name)) continue;
-      if (!listed.contains(hash_number((folder / name).native())) &&
-          !for_testing.contains(Path(name).stem())) {
-        unlisted.add(folder / name);
-      }
+      if (!listed.contains(hash_number((folder / name).native()))) others.push_back(folder / name);
     }
+  }
+  if (others.empty()) return;
+  for (const std::unique_ptr<Dataset>& tests : open_test_lists(data)) {
+    for (int64_t index = 0; index < tests->size(); ++index) {
+      listed.insert(hash_number(normal(tests->sample_origin(index)).native()));
+    }
+  }
+  Findings unlisted;
+  for (const Path& path : others) {
+    if (!listed.contains(hash_number(path.native()))) unlisted.add(path);
   }
   unlisted.warn(cat(data.config.data.train, " leaves out ", counted(unlisted.count(), "image"),
                     " beside those that it names"),

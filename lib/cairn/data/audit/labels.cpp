@@ -82,11 +82,17 @@ void audit_measurements(const AuditedData& data, const ClassList& classes, bool 
              "classes in data.class_names");
 }
 
+/// Whether the name is a usual one for the folder of a dataset's images, labels or lists.
+bool is_part_of_dataset(const std::string& name) {
+  const std::string word = lowercase(name);
+  return is_images_folder(name) || word == "imagesets" ||
+         std::ranges::count(kMaskFolders, word, lowercase) > 0 ||
+         std::ranges::count(kBoxFolders, word, lowercase) > 0;
+}
+
 /// Labels of another kind, or folders of another kind, pass for classes.
 void audit_meaning(const std::string& where, const ClassList& classes,
                    const std::vector<int64_t>& counts, bool is_settled) {
-  static const std::set<std::string> kParts{"images",      "jpegimages", "labels",
-                                            "annotations", "masks",      "imagesets"};
   constexpr int64_t kManyClasses = 8;
   constexpr size_t kMaxShown = 1000;
   const std::set<std::string_view> known(classes.begin(), classes.end());
@@ -96,7 +102,7 @@ void audit_meaning(const std::string& where, const ClassList& classes,
 
   for (const std::string& name : classes) {
     if (!split_named(name).empty()) splits.insert(split_named(name));
-    if (kParts.contains(lowercase(name))) folders.add(in_quotes(name));
+    if (is_part_of_dataset(name)) folders.add(in_quotes(name));
     if (is_several_labels(name, known)) several.add(in_quotes(name));
   }
   if (splits.size() > 1 || folders.count() > 1 || classes.size() == 1) {

@@ -29,8 +29,9 @@ std::string_view split_named(std::string_view name);
 bool is_images_folder(std::string_view name);
 
 /// The usual names of the folders beside it, in the order in which they are tried.
-inline constexpr std::array kMaskFolders{"masks", "annotations", "labels", "SegmentationClass"};
-inline constexpr std::array kBoxFolders{"labels", "Annotations", "annotations", "annots"};
+inline constexpr std::array kMaskFolders{"masks", "annotations", "labels", "SegmentationClass",
+                                         "Masks", "Annotations", "Labels"};
+inline constexpr std::array kBoxFolders{"labels", "Annotations", "annotations", "annots", "Labels"};
 
 /// The image files in a folder and in those below it, going by `data.extensions`.
 class ImageListing {
