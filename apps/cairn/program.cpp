@@ -29,6 +29,9 @@ ExitCode dispatch(int argc, const char* const* argv) {
   SignalScope::keep_until_exit();
   CLI::App app("Cairn trains PyTorch models on many GPUs, and resumes them bit for bit.",
                argc > 0 ? Path(argv[0]).filename().string() : "cairn");
+#if CLI11_VERSION_MAJOR > 2 || CLI11_VERSION_MINOR >= 5  // Earlier releases do not wrap the help.
+  app.get_formatter()->right_column_width(79 - app.get_formatter()->get_column_width());
+#endif
   app.set_version_flag("--version", cat("cairn ", version()));
   app.require_subcommand(0, 1);
   const std::vector<Subcommand> commands{

@@ -228,3 +228,11 @@ def test_a_terminal_of_80_columns_has_whole_lines_that_lead_with_the_deciding_sc
     assert re.search(r"epoch 1 validation: f1 [\d.]+ \(EMA [\d.]+\); best so far\r\n +loss ", text)
     assert "top5" not in text
     assert project.cairn("eval", "run").stdout.startswith("step 3: f1 ")
+
+
+def test_tables_and_help_fit_80_columns(project):
+    text = project.cairn("plan", "run.yaml").stdout.split("\n\n")[0]
+    assert re.search(r"^activations( +[\d.]+ \w+){5}$", text, re.MULTILINE)
+    for words in [[], ["train"], ["run"], ["export"], ["data", "pack"]]:
+        text += "\n" + project.cairn(*words, "--help").stdout
+    assert [line for line in text.splitlines() if len(line) > 80] == []

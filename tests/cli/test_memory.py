@@ -42,7 +42,7 @@ def test_one_byte_too_few_is_an_error_whose_advice_works(project):
         "short", *settings, f"memory.limit_by_rank=[1GiB,{peak - 1}]", ranks=2, code=1
     ).stderr
     assert error.startswith("error: rank 1: out of memory in phase train")
-    assert re.search(r"activations.*\n  train ", error)
+    assert re.search(r"phase +train\n(.*\n)+  activations +[1-9]", error)
 
     limit = f"memory.limit={peak * 3 // 4}"
     error = project.train("short", *settings, limit, ranks=2, code=1).stderr

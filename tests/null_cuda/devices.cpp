@@ -123,6 +123,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
       {cudaDevAttrMultiProcessorCount, card.multiProcessorCount},
       {cudaDevAttrMaxThreadsPerMultiProcessor, card.maxThreadsPerMultiProcessor},
       {cudaDevAttrMaxGridDimX, card.maxGridSize[0]},
+      {cudaDevAttrWarpSize, card.warpSize},
+      {cudaDevAttrMaxThreadsPerBlock, card.maxThreadsPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlock, card.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, card.sharedMemPerBlockOptin},
       {cudaDevAttrMaxSharedMemoryPerMultiprocessor, card.sharedMemPerMultiprocessor}};

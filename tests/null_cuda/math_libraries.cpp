@@ -144,8 +144,8 @@ int cudnnBackendGetAttribute(const Descriptor* descriptor, int attribute, int ty
   const std::vector<int64_t>& workspaces = settings().workspaces;
   int64_t found = attribute == kEngineOfConfig || type == kInt64Type ? 1 : 0;
   if (attribute == kHeuristicResults) {
-    found = std::ssize(workspaces);
-    for (size_t i = 0; values != nullptr && std::cmp_less(i, std::min(room, found)); ++i) {
+    found = values == nullptr ? std::ssize(workspaces) : std::min(room, std::ssize(workspaces));
+    for (size_t i = 0; values != nullptr && std::cmp_less(i, found); ++i) {
       static_cast<Descriptor**>(values)[i]->engine = i;
     }
   } else if (attribute == kSharedMemoryOfConfig) {

@@ -95,6 +95,16 @@ ncclResult_t ncclCommUserRank(ncclComm_t communicator, int* rank) {
   return ncclSuccess;
 }
 
+ncclResult_t ncclCommRegister(ncclComm_t /*communicator*/, void* buffer, size_t /*bytes*/,
+                              void** handle) {
+  *handle = buffer;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t /*communicator*/, void* /*handle*/) {
+  return ncclSuccess;
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* error) {
   return *error = ncclSuccess;
 }

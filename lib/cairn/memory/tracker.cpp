@@ -25,16 +25,17 @@ Json PhaseMemory::to_json() const {
 }
 
 std::string memory_table(const std::vector<PhaseMemory>& phases) {
-  constexpr std::array kColumns{"parameters", "gradients",   "optimizer", "ema",
-                                "snapshot",   "activations", "other",     "peak"};
+  constexpr std::array kRows{"parameters", "gradients",   "optimizer", "ema",
+                             "snapshot",   "activations", "other",     "peak"};
+  constexpr int kWidth = 12;
   std::ostringstream table;
-  table << "phase   ";
-  for (const char* column : kColumns) table << std::setw(12) << column;
-  for (const PhaseMemory& phase : phases) {
-    const Json row = phase.to_json();
-    table << '\n' << std::left << std::setw(8) << phase_name(phase.phase) << std::right;
-    for (const char* column : kColumns) {
-      table << std::setw(12) << format_bytes(row.at(cat(column, "_bytes")).get<int64_t>());
+  table << std::left << std::setw(kWidth) << "phase" << std::right;
+  for (const PhaseMemory& phase : phases) table << std::setw(kWidth) << phase_name(phase.phase);
+  for (const char* row : kRows) {
+    table << '\n' << std::left << std::setw(kWidth) << row << std::right;
+    for (const PhaseMemory& phase : phases) {
+      table << std::setw(kWidth)
+            << format_bytes(phase.to_json().at(cat(row, "_bytes")).get<int64_t>());
     }
   }
   return table.str();

@@ -39,7 +39,7 @@ struct PhaseMemory {
   Json to_json() const;
 };
 
-/// A table with a row for each phase.
+/// A table with a column for each phase.
 std::string memory_table(const std::vector<PhaseMemory>& phases);
 
 /// Records one rank's memory, phase by phase. It starts in `kBuild`.
