@@ -1,6 +1,7 @@
 """Teaches a small network the features of a frozen ResNet-50, beside the labels.
 
 usage: python distillation.py, beside the class folders train and val
+needs: pip install timm torchmetrics
 """
 
 import os

@@ -1,6 +1,7 @@
 """Fine-tunes DINOv2 with LoRA, and saves the adapter as peft does.
 
 usage: python lora.py, beside the class folders train and val
+needs: pip install transformers peft
 """
 
 import os
@@ -49,7 +50,9 @@ def make_job() -> tuple[nn.Module, dict[str, object]]:
     base = AutoModelForImageClassification.from_pretrained(
         BASE, num_labels=len(data.folder.classes)
     )
-    lora = LoraConfig(r=8, target_modules=["query", "value"], modules_to_save=["classifier"])
+    # Releases of transformers have the first two names for these layers, or else the last two.
+    layers = ["q_proj", "v_proj", "query", "value"]
+    lora = LoraConfig(r=8, target_modules=layers, modules_to_save=["classifier"])
     model = get_peft_model(base, lora)
     cairn.save_model(model, "lora.pt2", default_collate([data[0], data[1]]))
     return model, {

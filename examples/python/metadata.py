@@ -1,6 +1,7 @@
 """Classifies photographs with the help of a table's other columns, and chooses the best by AUC.
 
 usage: python metadata.py, beside train.csv and val.csv with the columns path, age, sex and label
+needs: pip install timm albumentations scikit-learn
 """
 
 import csv

@@ -1,6 +1,7 @@
 """Learns features from pictures without labels, by SimCLR.
 
 usage: python simclr.py, beside a folder train with pictures at any depth
+needs: pip install timm
 """
 
 from pathlib import Path

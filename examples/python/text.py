@@ -1,6 +1,7 @@
 """Fine-tunes DistilBERT to classify texts of any length.
 
 usage: python text.py, beside train.csv and val.csv with the columns text and label
+needs: pip install transformers torchmetrics
 """
 
 import csv

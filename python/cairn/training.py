@@ -49,13 +49,17 @@ class EndOfImport(BaseException):
 class Console:
     """Shows the program's lines. In a notebook or a terminal, each step replaces the one before."""
 
-    def __init__(self, shows_progress: bool) -> None:
+    def __init__(self, shows_progress: bool, passing_file: Path | None) -> None:
+        """`passing_file` holds a config that was given as a dictionary. Its name tells nothing."""
         self.shows_progress = shows_progress
+        self.passing_file = passing_file
         self.overwrites = sys.stdout.isatty() or "ipykernel" in sys.modules
         self.width = 0
         self.last_lines: deque[str] = deque(maxlen=100)
 
     def show(self, line: str) -> None:
+        if self.passing_file:
+            line = re.sub(re.escape(str(self.passing_file)) + r"(:1)?\b", "config", line)
         self.last_lines.append(line)
         text = re.sub(r"^\d\d:\d\d:\d\d ", "", line)
         if not self.shows_progress and not line.startswith("warning: "):
@@ -125,12 +129,12 @@ def train(
     words += [] if output is None else ["--output", os.fspath(output)]
     words += [] if stop_at_step is None else [f"--stop-at-step={stop_at_step}"]
     words += ["--resume"] * resume + ["--allow-changes"] * allow_changes
-    console = Console(progress)
     with contextlib.ExitStack() as cleanup:
         if isinstance(config, Mapping):
             file = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "config")
             file.write_text(as_json(with_stored_objects(config, file.parent)), encoding="utf-8")
         source = ["-c", os.fspath(file if isinstance(config, Mapping) else config)]
+        console = Console(progress, file if isinstance(config, Mapping) else None)
         process = cleanup.enter_context(start([*words, *source]))
         cleanup.callback(process.kill)
         try:

@@ -47,7 +47,7 @@ def test_a_dictionary_trains_as_the_file_does_and_the_results_come_back(project,
         cairn.load_weights(create_model("smallnet", 3), run.best)
     with pytest.raises(cairn.CairnError, match="is not a run folder"):
         cairn.read_metrics("nowhere")
-    with pytest.raises(cairn.CairnError, match='did you mean "epochs"') as refusal:
+    with pytest.raises(cairn.CairnError, match=r'^config: .*did you mean "epochs"') as refusal:
         cairn.train({**config, "train": {"epoch": 3}})
     assert refusal.value.exit_code == 2
 
