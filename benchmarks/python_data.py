@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Compare Cairn's workers with PyTorch's DataLoader, on the same datasets and as many workers."""
+"""Compare Cairn's workers with PyTorch's DataLoader, on the same datasets and as many workers.
+
+It needs Cairn's Python package, or PYTHONPATH=python in the checkout.
+"""
 
 import argparse
 import os
