@@ -211,7 +211,7 @@ def test_the_plan_answers_for_a_batch_too_large_to_run(project):
     ]
     text = project.cairn("plan", "-c", "run.yaml", *(f"--set={word}" for word in settings)).stdout
     assert re.search(r"peaks at \d\d\.\d GiB, which does not fit in 2.0 GiB", text)
-    assert [line.split()[0] for line in text.splitlines()[:6]] == [
+    assert text.splitlines()[0].split() == [
         "phase",
         "build",
         "restore",
