@@ -45,7 +45,7 @@ Json keys_set_by(const std::vector<std::string>& overrides) {
 /// several, those are likelier slips.
 bool has_several_labels(const Dataset& data) {
   constexpr int64_t kRare = 100;
-  const int64_t several =
+  const auto several =
       std::ranges::count_if(std::views::iota(int64_t{0}, data.size()),
                             [&](int64_t index) { return data.labels(index).size() > 1; });
   return several > std::max<int64_t>(data.size() / kRare, 1);
